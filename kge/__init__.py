@@ -1,0 +1,61 @@
+"""From a file of triples to knowledge-graph embeddings.
+
+The names in `__all__` are the public API; every submodule is internal.
+
+    dataset = kgeflow.ingest("demo", "out/dataset")
+    trained = kgeflow.train(dataset.path, "out/model", {"model.name": "RotatE"})
+    kgeflow.evaluate(trained.path, dataset.path).mrr
+    kgeflow.load_model(trained.path).predict(head="person/0042", relation="lives_in")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from kgeflow.errors import InputError, KgeflowError, TrainingError
+
+if TYPE_CHECKING:
+    from kgeflow.data.ingestion import IngestReport, ingest
+    from kgeflow.evaluation.metrics import EvaluationReport, Metrics
+    from kgeflow.evaluation.shards import evaluate
+    from kgeflow.inference.model import Model, Neighbour, Prediction, load_model
+    from kgeflow.training.report import TrainReport
+    from kgeflow.training.trainer import train
+
+__all__ = [
+    "EvaluationReport",
+    "IngestReport",
+    "InputError",
+    "KgeflowError",
+    "Metrics",
+    "Model",
+    "Neighbour",
+    "Prediction",
+    "TrainReport",
+    "TrainingError",
+    "evaluate",
+    "ingest",
+    "load_model",
+    "train",
+]
+
+# Imported on first use, so that a command or a worker loads only the libraries that it needs.
+_HOMES = {
+    "data.ingestion": ("IngestReport", "ingest"),
+    "evaluation.metrics": ("EvaluationReport", "Metrics"),
+    "evaluation.shards": ("evaluate",),
+    "inference.model": ("Model", "Neighbour", "Prediction", "load_model"),
+    "training.report": ("TrainReport",),
+    "training.trainer": ("train",),
+}
+
+if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

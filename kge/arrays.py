@@ -1,0 +1,34 @@
+"""Names for the arrays that the engine passes around."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+# The columns of an [n, 3] array of triples.
+HEAD, RELATION, TAIL = range(3)
+TRIPLE_COLUMNS = ("head", "relation", "tail")
+
+
+def blocks(stop: int, size: int, start: int = 0) -> Iterator[slice]:
+    """Cut range(start, stop) into slices of `size`. The last may be shorter."""
+    for first in range(start, stop, size):
+        yield slice(first, min(first + size, stop))
+
+
+def row_blocks(table: Floats) -> Iterator[slice]:
+    """Slices that walk a table of any size a few megabytes at a time."""
+    return blocks(len(table), max(1, 2**20 // table.shape[1]))
+
+
+def first_non_finite_row(table: Floats) -> int | None:
+    for rows in row_blocks(table):
+        finite = np.isfinite(table[rows]).all(axis=1)
+        if not finite.all():
+            return int(rows.start + finite.argmin())
+    return None

@@ -1,0 +1,22 @@
+"""Errors whose message is written for the user: where, why, and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class KgeflowError(Exception):
+    """A failure that kgeflow can explain. The command line prints it without a traceback."""
+
+
+class InputError(KgeflowError):
+    """A file, folder, label or setting is wrong. Trying again unchanged cannot help."""
+
+
+class TrainingError(KgeflowError):
+    """Training started and could not finish."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that names the choice nearest to `word`, or nothing if none is near."""
+    nearest = get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,53 @@
+"""Array operations that numpy and torch share, so that a formula is written once."""
+
+import sys
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any  # a numpy array or a torch tensor; vectors run along the last axis
+
+
+def library_of(array: Array) -> Any:
+    """The module, numpy or torch, whose functions take `array`."""
+    return sys.modules[type(array).__module__.partition(".")[0]]
+
+
+def halves(vectors: Array) -> tuple[Array, Array]:
+    """The real and imaginary parts of complex vectors."""
+    half = vectors.shape[-1] // 2
+    return vectors[..., :half], vectors[..., half:]
+
+
+def joined(first: Array, second: Array) -> Array:
+    return library_of(first).concatenate([first, second], -1)
+
+
+def root(squares: Array) -> Array:
+    """A square root whose gradient is finite at zero."""
+    return library_of(squares).sqrt(squares + 1e-30)
+
+
+def moduli(vectors: Array) -> Array:
+    real, imaginary = halves(vectors)
+    return root(real * real + imaginary * imaginary)
+
+
+def add(entities: Array, relations: Array) -> Array:
+    return entities + relations
+
+
+def subtract(entities: Array, relations: Array) -> Array:
+    return entities - relations
+
+
+def multiply(entities: Array, relations: Array) -> Array:
+    return entities * relations
+
+
+def multiply_complex(entities: Array, relations: Array) -> Array:
+    (a, b), (c, d) = halves(entities), halves(relations)
+    return joined(a * c - b * d, b * c + a * d)
+
+
+def multiply_conjugate(entities: Array, relations: Array) -> Array:
+    (a, b), (c, d) = halves(entities), halves(relations)
+    return joined(a * c + b * d, b * c - a * d)

@@ -1,0 +1,73 @@
+"""The model folder, opened and checked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..arrays import Floats, first_non_finite_row
+from ..errors import InputError
+from ..storage import FolderFormat, Json, PathLike, absolute
+from .definitions import MODELS
+from .labels import ENTITIES, RELATIONS, Labels
+from .scorer import Scorer
+
+KNOWN_TRIPLES, HISTORY = "known.parquet", "history.json"
+
+MODEL = FolderFormat(
+    "model",
+    version=1,
+    made_by="kgeflow train",
+    contents=frozenset({"entity.npy", "relation.npy", ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY}),
+)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    path: Path
+    manifest: Json
+    scorer: Scorer
+    tables: dict[str, Floats]  # mapped from disk
+    entities: Labels
+    relations: Labels
+
+    @classmethod
+    def open(cls, folder: PathLike) -> "StoredModel":
+        path = absolute(folder)
+        manifest = MODEL.read_manifest(path)
+        entities = Labels.read(path / ENTITIES, MODEL)
+        relations = Labels.read(path / RELATIONS, MODEL)
+        scorer = _read_scorer(path / MODEL.manifest, manifest, len(relations))
+        tables = {
+            name: _read_table(path / f"{name}.npy", shape)
+            for name, shape in scorer.table_shapes(len(entities)).items()
+        }
+        return cls(path, manifest, scorer, tables, entities, relations)
+
+
+def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:
+    with MODEL.reading(path):
+        model = manifest["model"]
+        if model["name"] not in MODELS:
+            raise InputError(
+                f"{path} describes a {model['name']} model, which this kgeflow does not have. "
+                "Upgrade kgeflow."
+            )
+        return Scorer.create(
+            model["name"],
+            int(model["dim"]),
+            float(model["gamma"]),
+            bool(model["reciprocal"]),
+            relation_count,
+            manifest.get("phase_scale"),
+        )
+
+
+def _read_table(path: Path, shape: tuple[int, int]) -> Floats:
+    with MODEL.reading(path):
+        table = np.ascontiguousarray(np.load(path, mmap_mode="r"), np.float32)
+        if table.shape != shape:
+            raise ValueError(f"its shape is {table.shape}, but the labels and dim call for {shape}")
+        if (row := first_non_finite_row(table)) is not None:
+            raise ValueError(f"row {row} holds a value that is not finite")
+    return table

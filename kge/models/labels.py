@@ -1,0 +1,49 @@
+"""The label files that datasets and models share: row i names id i."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..arrays import Bools, Ints
+from ..storage import FolderFormat
+
+ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    texts: pa.Array
+    active: Bools  # false once a label has left the graph: never a negative or a candidate
+    train_degree: Ints
+
+    @classmethod
+    def read(cls, path: Path, folder_format: FolderFormat) -> "Labels":
+        with folder_format.reading(path):
+            table = pq.ParquetFile(path).read().sort_by("id")
+            if not np.array_equal(table["id"], np.arange(len(table))):
+                raise ValueError("its ids do not count from 0 without gaps")
+            texts = table["label"].cast(pa.large_string()).combine_chunks()
+            return cls(texts, np.array(table["active"]), np.array(table["train_degree"]))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, index: int) -> str:
+        return str(self.texts[index].as_py())
+
+    def id_of(self, label: str) -> int:
+        return self._ids.get(label, UNKNOWN)
+
+    def ids_of(self, other: "Labels") -> Ints:
+        """For each id of `other`, the id that its label has here, or UNKNOWN."""
+        return np.array(pc.index_in(other.texts, self.texts).fill_null(UNKNOWN))
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.texts.to_pylist())}

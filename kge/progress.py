@@ -1,0 +1,67 @@
+"""Progress on standard error: a bar for a person, plain lines for a log."""
+
+import logging
+import sys
+import threading
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 5.0
+SECONDS_BEFORE_BAR = 0.3
+
+log = logging.getLogger("kgeflow")
+
+
+class Progress:
+    """Counts work done, from any thread, and shows its rate and the time left."""
+
+    def __init__(self, title: str, total: int, unit: str) -> None:
+        self._title, self._total, self._unit = title, total, unit
+        self._done = self._done_at_last_line = 0
+        self._status = ""
+        self._started = self._last_line = time.monotonic()
+        self._lock = threading.Lock()
+        self._bar = None
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+            self._bar = tqdm(
+                desc=title,
+                total=total,
+                unit=f" {unit}",
+                unit_scale=True,
+                dynamic_ncols=True,
+                smoothing=0.05,
+                delay=SECONDS_BEFORE_BAR,
+            )
+
+    def advance(self, amount: int, status: str = "") -> None:
+        with self._lock:
+            self._done += amount
+            self._status = status or self._status
+            if self._bar is not None:
+                self._bar.set_postfix_str(self._status, refresh=False)
+                self._bar.update(amount)
+            elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+                self._print_line()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        elif self._done > self._done_at_last_line:
+            self._print_line()
+
+    def _print_line(self) -> None:
+        self._last_line, self._done_at_last_line = time.monotonic(), self._done
+        rate = self._done / max(self._last_line - self._started, 1e-9)
+        left = tqdm.format_interval((self._total - self._done) / rate) if rate else "?"
+        facts = [
+            f"{self._done:,}/{self._total:,} {self._unit} ({self._done / self._total:.0%})",
+            f"{rate:,.1f} {self._unit}/s",
+            f"{left} left",
+            self._status,
+        ]
+        print(f"{self._title}: {', '.join(filter(None, facts))}", file=sys.stderr, flush=True)

@@ -1,0 +1,74 @@
+"""The settings that a user gave: flattened to dotted keys, layered and checked."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from kgeflow.errors import InputError, did_you_mean
+from kgeflow.settings.schema import FIELDS, Section
+
+Given = dict[str, Any]
+LENGTHS = ("train.steps", "train.epochs")
+
+
+def layered(*layers: Mapping[str, Any] | None) -> Given:
+    """Merge mappings with dotted or nested keys. The last to set a key wins; None unsets it."""
+    given: Given = {}
+    for layer in layers:
+        for key, value in flattened(layer or {}):
+            _check_key(key)
+            if value is None:
+                given.pop(key, None)
+                continue
+            for replaced in LENGTHS if key in LENGTHS else ():
+                given.pop(replaced, None)
+            given[key] = _checked_value(key, value)
+    return given
+
+
+def read_config(path: Path) -> Given:
+    try:
+        return layered(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            f'{path} is not TOML in UTF-8: {error}. Write lines such as model.name = "RotatE".'
+        ) from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def parse_assignment(text: str) -> Given:
+    """One `key=value` of the command line. The setting's type decides how the value is read."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text} has no value. Write it as key=value, as in model.dim=256.")
+    return {key.strip(): value.strip().strip("\"'")}
+
+
+def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _check_key(key: str) -> None:
+    if key not in FIELDS:
+        same_name = [known for known in FIELDS if known.endswith(f".{key.rpartition('.')[2]}")]
+        raise InputError(f"Unknown setting {key!r}.{did_you_mean(key, same_name or FIELDS, 0)}")
+
+
+def _checked_value(key: str, value: object) -> object:
+    field = FIELDS[key]
+    declared: Any = Annotated[field.annotation, field]
+    try:
+        return TypeAdapter(declared, config=Section.model_config).validate_python(value)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input", "it")
+        raise InputError(f"Setting {key} cannot be {value!r}: {cause}.") from error

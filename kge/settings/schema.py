@@ -1,0 +1,135 @@
+"""Every setting, declared once. One that has no default here gets it in `derived`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+from kgeflow.models.definitions import MODELS
+
+
+def _model_name(name: str) -> str:
+    for known in MODELS:
+        if known.lower() == name.lower():
+            return known
+    raise ValueError(f"the models are {', '.join(MODELS)}")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    name: Annotated[str, AfterValidator(_model_name)] = Field(
+        "ComplEx", description=f"One of {', '.join(MODELS)}, in any letter case."
+    )
+    dim: int = Field(ge=1, description="Floats per entity. A complex number takes two.")
+    gamma: float = Field(
+        ge=0, description="γ, which a distance is subtracted from. It also sets ρ, below."
+    )
+    reciprocal: bool = Field(
+        True, description="Learn an inverse for each relation, which answers its head queries."
+    )
+    init: Literal["normal", "uniform"] = Field(description="How the tables start.")
+    init_scale: float = Field(
+        gt=0,
+        description="The standard deviation of a normal start, or the bound of a uniform one. "
+        "A uniform start defaults to ρ = (γ + 2) / floats per relation.",
+    )
+
+
+class LossSettings(Section):
+    name: Literal["softmax", "logsigmoid"] = Field(
+        "softmax", description="Sampled softmax, or log-sigmoid with self-adversarial weights."
+    )
+    adversarial_temperature: float = Field(
+        1.0, ge=0, description="How much `logsigmoid` favours hard negatives; 0 is off."
+    )
+
+
+class RegularizerSettings(Section):
+    name: Literal["n3"] = Field(
+        "n3", description="Cubed moduli of each triple's head, relation and tail."
+    )
+    weight: float = Field(ge=0, description="Its weight beside the mean loss; 0 is off.")
+
+
+class NegativeSettings(Section):
+    count: int = Field(ge=1, description="Negatives for each positive, drawn uniformly.")
+    chunk: int = Field(ge=1, description="How many positives share one draw of negatives.")
+
+
+class TrainSettings(Section):
+    batch_size: int = Field(ge=1, description="Triples in a step.")
+    optimizer: Literal["adagrad", "row_adagrad"] = Field(
+        "adagrad", description="One accumulator for each element, or one for each row."
+    )
+    lr: float = Field(gt=0, description="The learning rate.")
+    seed: int = Field(0, ge=0, description="With one worker, a seed repeats a run exactly.")
+    steps: int | None = Field(
+        ge=0,
+        description="The length, in batches over all workers, each corrupted on one side. "
+        "Of `steps` and `epochs`, the one set last wins.",
+    )
+    epochs: int | None = Field(
+        ge=0, description="The length, in passes that present each triple once for each side."
+    )
+    max_seconds: float | None = Field(
+        None, gt=0, description="Stop after this long, validation included."
+    )
+    validate_every: int = Field(
+        ge=0,
+        description="Validate every so many steps and at the end, and keep the best model; "
+        "0 never validates and keeps the last.",
+    )
+    validation_triples: int = Field(ge=1, description="The size of the validation sample.")
+    patience: int = Field(
+        ge=0,
+        description="Stop after this many validations without a new best; 0 never does, and is "
+        "the default when a length is given.",
+    )
+    workers: int = Field(ge=1, description="Worker processes.")
+    threads: int = Field(1, ge=1, description="Threads for each worker's matrix products.")
+    sync_interval: int = Field(
+        ge=0,
+        description="Workers wait for each other every so many steps, so that none runs far "
+        "ahead; 0 leaves that to validation.",
+    )
+    backend: Literal["auto", "numba", "torch"] = Field(
+        "auto", description="Fused kernels, which `auto` takes, or plain autograd."
+    )
+    device: Literal["auto", "cpu"] = Field("auto", description="Where the arithmetic runs.")
+    precision: Literal["auto", "fp32"] = Field("auto", description="Of the matrix products.")
+
+
+class PartitionSettings(Section):
+    strategy: Literal["relation", "random"] = Field(
+        "relation", description="Give each worker its own relations, or a random share."
+    )
+
+
+class PublishSettings(Section):
+    known_triples: bool = Field(
+        True, description="Whether the registered model carries the graph's triples."
+    )
+
+
+class Settings(Section):
+    model: ModelSettings
+    loss: LossSettings
+    regularizer: RegularizerSettings
+    negatives: NegativeSettings
+    train: TrainSettings
+    partition: PartitionSettings
+    publish: PublishSettings
+
+    def for_training(self) -> dict[str, Any]:
+        """The sections that shape a model, nested."""
+        return self.model_dump(exclude={"publish"})
+
+
+FIELDS: dict[str, FieldInfo] = {
+    f"{name}.{key}": field
+    for name, section in Settings.__annotations__.items()
+    for key, field in section.model_fields.items()
+}
