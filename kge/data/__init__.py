@@ -1,0 +1,1 @@
+"""From a user's files to a dataset, and from a dataset to the workers' parts."""

@@ -1,0 +1,72 @@
+"""The dataset folder, opened and checked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from kgeflow.arrays import TRIPLE_COLUMNS, Ints
+from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
+from kgeflow.storage import FolderFormat, Json, PathLike, absolute
+
+SPLITS = ("train", "valid", "test")
+TRIPLES_PER_READ = 2**18
+
+DATASET = FolderFormat(
+    "dataset",
+    version=1,
+    made_by="kgeflow ingest",
+    contents=frozenset({ENTITIES, RELATIONS, *SPLITS}),
+)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    manifest: Json
+    digest: str
+    sizes: dict[str, int]  # triples in each split
+    entities: Labels
+    relations: Labels
+
+    @classmethod
+    def open(cls, folder: PathLike) -> "Dataset":
+        path = absolute(folder)
+        manifest = DATASET.read_manifest(path)
+        with DATASET.reading(path / DATASET.manifest):
+            digest, sizes = manifest["digest"], {name: manifest["triples"][name] for name in SPLITS}
+        for split, size in sizes.items():
+            with DATASET.reading(path / split):
+                found = sum(pq.read_metadata(file).num_rows for file in _files(path / split))
+                if found != size:
+                    raise ValueError(f"it holds {found:,} triples, not {size:,}")
+        entities = Labels.read(path / ENTITIES, DATASET)
+        return cls(path, manifest, digest, sizes, entities, Labels.read(path / RELATIONS, DATASET))
+
+    def stream(self, split: str, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
+        """A split as [n, 3] arrays of at most `batch_size` triples, always in the same order."""
+        limits = (len(self.entities), len(self.relations), len(self.entities))
+        for file in _files(self.path / split):
+            with DATASET.reading(file):
+                for triples in read_triples(file, batch_size):
+                    if triples.min() < 0 or (triples >= limits).any():
+                        raise ValueError("it holds an id that has no label")
+                    yield triples
+
+    def stream_known(self) -> Iterator[Ints]:
+        """The triples of every split."""
+        for split in SPLITS:
+            yield from self.stream(split)
+
+
+def read_triples(file: Path, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
+    with pq.ParquetFile(file, pre_buffer=False) as parquet:
+        for batch in parquet.iter_batches(batch_size, use_threads=False):
+            columns = [batch[name].to_numpy() for name in TRIPLE_COLUMNS]
+            yield np.stack(columns, axis=1, dtype=np.int64)
+
+
+def _files(split_folder: Path) -> list[Path]:
+    return sorted(split_folder.glob("*.parquet"))

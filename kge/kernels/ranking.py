@@ -1,0 +1,44 @@
+"""Counting, in a block of scores [queries, candidates], the candidates that beat each answer."""
+
+import numpy as np
+from numpy import int32
+
+from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels import kernel
+
+EXCLUDED = np.finfo(np.float32).min
+
+
+@kernel
+def exclude_known(scores: Floats, first_candidate: int, spans: Ints, known: Ints) -> None:
+    """The known answers of query i are known[spans[i, 0]:spans[i, 1]], in rising order."""
+    for i in range(len(scores)):
+        answers = known[spans[i, 0] : spans[i, 1]]
+        for position in range(np.searchsorted(answers, first_candidate), len(answers)):
+            column = answers[position] - first_candidate
+            if column >= scores.shape[1]:
+                break
+            scores[i, column] = EXCLUDED
+
+
+@kernel
+def count_above(scores: Floats, lower: Floats, upper: Floats, above: Ints, close: Ints) -> int:
+    """Add to above[i] the number of row i's scores over upper[i].
+
+    Scores from lower[i] to upper[i] are too close to call. Their flat positions are written to
+    `close`, and their number is returned.
+    """
+    found = 0
+    for i in range(len(scores)):
+        row, low, high = scores[i], lower[i], upper[i]
+        over_high = from_low = int32(0)
+        for j in range(len(row)):
+            over_high = int32(over_high + (row[j] > high))
+            from_low = int32(from_low + (row[j] >= low))
+        above[i] += over_high
+        if from_low > over_high:
+            for j in range(len(row)):
+                if (row[j] >= low) & (row[j] <= high):
+                    close[found] = i * len(row) + j
+                    found += 1
+    return found

@@ -1,0 +1,80 @@
+"""Work on the rows that a batch touched: gradients[i] belongs to table[ids[i]]."""
+
+import numpy as np
+from numpy import float32
+
+from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels import kernel
+
+ADAGRAD_EPSILON = float32(1e-10)
+
+
+@kernel
+def scatter_add(rows: Floats, slots: Ints, gradients: Floats) -> None:
+    for i in range(len(rows)):
+        row, gradient = rows[i], gradients[slots[i]]
+        for k in range(len(row)):
+            gradient[k] += row[k]
+
+
+@kernel
+def n3_real(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> float:
+    """Σ weight·|x|³ over the rows. Its gradient is added to `gradients`."""
+    penalty = 0.0
+    for i in range(len(ids)):
+        if weights[i] == 0:
+            continue
+        row, gradient, weight = table[ids[i]], gradients[i], float32(weights[i])
+        cubes = float32(0)
+        for k in range(len(row)):
+            x = row[k]
+            cubes += abs(x) * x * x
+            gradient[k] += float32(3) * weight * abs(x) * x
+        penalty += weight * cubes
+    return penalty
+
+
+@kernel
+def n3_complex(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> float:
+    """As `n3_real`, with the modulus of each complex number."""
+    penalty = 0.0
+    for i in range(len(ids)):
+        if weights[i] == 0:
+            continue
+        row, gradient, weight = table[ids[i]], gradients[i], float32(weights[i])
+        half, cubes = len(row) // 2, float32(0)
+        for k in range(half):
+            x, y = row[k], row[half + k]
+            modulus = np.sqrt(x * x + y * y)
+            cubes += modulus * (x * x + y * y)
+            gradient[k] += float32(3) * weight * modulus * x
+            gradient[half + k] += float32(3) * weight * modulus * y
+        penalty += weight * cubes
+    return penalty
+
+
+@kernel
+def adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
+    """`state` holds each element's sum of squared gradients."""
+    for i in range(len(ids)):
+        row, sums, gradient = table[ids[i]], state[ids[i]], gradients[i]
+        for k in range(len(row)):
+            # Not read back from `sums`, which another worker may have overwritten with less.
+            total = sums[k] + gradient[k] * gradient[k]
+            sums[k] = total
+            row[k] -= float32(rate) * gradient[k] / (np.sqrt(total) + ADAGRAD_EPSILON)
+
+
+@kernel
+def row_adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
+    """`state` holds each row's sum of mean squared gradients, as [rows, 1]."""
+    for i in range(len(ids)):
+        row, gradient = table[ids[i]], gradients[i]
+        squares = float32(0)
+        for k in range(len(row)):
+            squares += gradient[k] * gradient[k]
+        total = state[ids[i], 0] + squares / float32(len(row))
+        state[ids[i], 0] = total
+        step = float32(rate) / (np.sqrt(total) + ADAGRAD_EPSILON)
+        for k in range(len(row)):
+            row[k] -= step * gradient[k]
