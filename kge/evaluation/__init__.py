@@ -1,0 +1,1 @@
+"""Filtered ranking of held-out triples against every entity."""

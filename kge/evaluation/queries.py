@@ -1,0 +1,48 @@
+"""Triples to rank, with the known answers that their ranks leave out."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from kgeflow.arrays import RELATION, Ints
+from kgeflow.models.scorer import Side
+
+LOW_BITS = 2**32 - 1
+
+
+class Queries(NamedTuple):
+    triples: Ints  # [n, 3]; each gives a query for each side
+    spans: Ints  # [n, side, 2]: where in `known` a query's answers start and stop
+    known: Ints  # entity ids, rising within each span
+
+    @classmethod
+    def filtered_by(cls, triples: Ints, known_triples: Iterable[Ints]) -> "Queries":
+        """One pass over `known_triples` keeps those that answer some query, and no others."""
+        keys = np.stack([_keys(triples, side) for side in Side], axis=1)
+        distinct, query_slots = np.unique(keys, return_inverse=True)
+        found = [np.empty(0, np.int64)]
+        for batch in known_triples:
+            for side in Side:
+                found.append(
+                    _slots_and_answers(distinct, _keys(batch, side), batch[:, side.answer])
+                )
+        pairs = np.sort(np.concatenate(found))
+        edges = np.searchsorted(pairs >> 32, np.arange(len(distinct) + 1))
+        spans = np.stack([edges[query_slots], edges[query_slots + 1]], axis=-1)
+        return cls(triples, spans, pairs & LOW_BITS)
+
+    def subset(self, rows: slice) -> "Queries":
+        return Queries(self.triples[rows], self.spans[rows], self.known)
+
+
+def _keys(triples: Ints, side: Side) -> Ints:
+    """One number for each (relation, side, anchor)."""
+    return (2 * triples[:, RELATION] + side) << 32 | triples[:, side.anchor]
+
+
+def _slots_and_answers(distinct: Ints, keys: Ints, answers: Ints) -> Ints:
+    slots = np.minimum(np.searchsorted(distinct, keys), len(distinct) - 1)
+    asked = distinct[slots] == keys
+    pairs: Ints = slots[asked] << 32 | answers[asked]
+    return pairs

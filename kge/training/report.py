@@ -1,0 +1,22 @@
+"""What a training run reports."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+StopReason = Literal["length", "patience", "max_seconds"]
+
+
+@dataclass(frozen=True)
+class TrainReport:
+    path: Path
+    steps: int
+    seconds: float  # in training steps, without start-up or validation
+    triples_per_second: float  # over those seconds
+    resumed_from_step: int
+    wall_seconds: float  # of the whole stage
+    validation_seconds: float
+    phase_seconds: dict[str, float]  # summed over the workers
+    stopped_by: StopReason
+    best_step: int  # whose tables were kept
+    validation_mrr: float | None  # at that step, on the sample

@@ -1,0 +1,49 @@
+"""Validation on a sample while training, and the decision to stop early."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from kgeflow.data.dataset import Dataset
+from kgeflow.data.partition import apportion
+from kgeflow.evaluation.metrics import Metrics, RankSums
+from kgeflow.evaluation.queries import Queries
+from kgeflow.kernels.shuffling import key_for, permute
+from kgeflow.training.pool import WorkerPool
+
+
+def validation_sample(dataset: Dataset, size: int) -> Queries:
+    """The same triples whatever the seed, so that runs can be compared."""
+    total, position, chosen = dataset.sizes["valid"], 0, []
+    for triples in dataset.stream("valid"):
+        places = permute(position + np.arange(len(triples)), total, key_for("validation"))
+        chosen.append(triples[places < size])
+        position += len(triples)
+    return Queries.filtered_by(np.concatenate(chosen), dataset.stream_known())
+
+
+def validate(pool: WorkerPool, sample_size: int) -> Metrics:
+    """The workers rank a stretch of the sample each, while the tables stand still."""
+    stretches = pairwise(accumulate(apportion(sample_size, [1] * len(pool)), initial=0))
+    results = pool.call("validate", dict(enumerate(stretches)))
+    return sum((RankSums(*sums) for sums in results), RankSums()).metrics()
+
+
+@dataclass
+class EarlyStopping:
+    patience: int  # 0 never stops
+    best_mrr: float | None = None
+    best_step: int | None = None
+    since_best: int = 0
+
+    def is_new_best(self, step: int, mrr: float) -> bool:
+        if self.best_mrr is not None and mrr <= self.best_mrr:
+            self.since_best += 1
+            return False
+        self.best_mrr, self.best_step, self.since_best = mrr, step, 0
+        return True
+
+    @property
+    def should_stop(self) -> bool:
+        return 0 < self.patience <= self.since_best

@@ -1,0 +1,125 @@
+"""A worker process: `python -m kgeflow.training.worker DESCRIPTOR`.
+
+It obeys JSON commands from its parent, one at a time, and talks to nobody else. It shares no lock
+with other workers, since one that is killed would never release it.
+"""
+
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import astuple, replace
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+
+import numpy as np
+
+from kgeflow.arrays import Floats
+from kgeflow.errors import KgeflowError
+from kgeflow.evaluation.metrics import RankSums
+from kgeflow.evaluation.queries import Queries
+from kgeflow.evaluation.ranking import Ranker
+from kgeflow.settings.schema import Settings
+from kgeflow.storage import Json
+from kgeflow.training.backend import Backend, Stopwatch
+from kgeflow.training.messages import Job, Work, receive, send
+from kgeflow.training.numba_backend import NumbaBackend
+from kgeflow.training.sampler import Sampler
+from kgeflow.training.shared import Handle
+from kgeflow.training.tables import Tables, embeddings, lay_out, scorer_for
+
+SECONDS_BETWEEN_REPORTS = 0.5
+
+
+class Worker:
+    def __init__(self, job: Job, report: Callable[[Work], None]) -> None:
+        self._job, self._report = job, report
+        self._arrays = {name: Handle(*handle).map() for name, handle in job.arrays.items()}
+        self._settings = Settings.model_validate(job.settings)
+        self._scorer = scorer_for(self._settings, job.relation_count)
+        self._tables = self._lay_out(
+            len(self._arrays["active"]), lambda name, _: self._arrays[name]
+        )
+        self._backend = self._backend_on(self._tables)
+        part, candidates = self._arrays["triples"][slice(*job.part)], self._arrays["candidates"]
+        self._sampler = Sampler(part, candidates, self._scorer, self._settings, job.index)
+        self._step = 0
+
+    def warm_up(self) -> None:
+        """Compile or load the kernels, by a step on throwaway tables."""
+        backend = self._backend_on(self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32)))
+        part = np.zeros((1, 3), self._sampler.part.dtype)
+        sampler = replace(self._sampler, part=part, candidates=np.zeros(1, np.int64))
+        backend.update(backend.gradients(sampler.batch(0), Stopwatch()))
+
+    def train(self, steps: int, seconds: float | None) -> None:
+        """Take `steps` further steps, or as many as there is time for."""
+        stop = self._step + steps
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while self._step < stop and time.monotonic() < deadline:
+            report_at = min(stop, self._step + self._job.steps_between_reports)
+            self._train_until(report_at, min(deadline, time.monotonic() + SECONDS_BETWEEN_REPORTS))
+
+    def validate(self, start: int, stop: int) -> tuple[int, ...]:
+        """The `RankSums` of a stretch of the validation sample."""
+        sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
+        ranker = Ranker(self._scorer, embeddings(self._tables), self._arrays["active"])
+        return astuple(RankSums.of(ranker.ranks(sample.subset(slice(start, stop)))))
+
+    def _train_until(self, stop: int, deadline: float) -> None:
+        first, triples, loss, watch = self._step, 0, 0.0, Stopwatch()
+        while True:
+            batch = self._sampler.batch(self._step)
+            gradients = self._backend.gradients(batch, watch)
+            self._backend.update(gradients)
+            watch.lap("update")
+            self._step += 1
+            triples += len(batch)
+            loss += gradients.loss
+            if self._step == stop or time.monotonic() >= deadline:
+                break
+        self._report(Work(self._step - first, triples, loss, watch.seconds))
+
+    def _lay_out(self, entities: int, array: Callable[[str, tuple[int, int]], Floats]) -> Tables:
+        return lay_out(self._scorer, entities, self._settings, array)
+
+    def _backend_on(self, tables: Tables) -> Backend:
+        if self._settings.train.backend == "torch":
+            from kgeflow.training.torch_backend import TorchBackend  # torch is slow to import
+
+            return TorchBackend(tables, self._scorer, self._settings)
+        return NumbaBackend(tables, self._scorer, self._settings)
+
+
+def main() -> None:
+    parent = Connection(int(sys.argv[1]))
+    commands: SimpleQueue[Json] = SimpleQueue()
+    threading.Thread(target=_listen, args=(parent, commands), daemon=True).start()
+    try:
+        worker = Worker(Job(**commands.get()), lambda work: send(parent, {"work": vars(work)}))
+        while True:
+            command = commands.get()
+            send(parent, {"result": getattr(worker, command["method"])(*command["arguments"])})
+    except Exception as error:
+        cause = (
+            str(error) if isinstance(error, KgeflowError) else f"{type(error).__name__}: {error}"
+        )
+        traceback.print_exc()
+        send(parent, {"error": cause})
+        sys.exit(1)
+
+
+def _listen(parent: Connection, commands: SimpleQueue[Json]) -> None:
+    """Pass on commands, and end the process when the parent is gone, even in mid-step."""
+    try:
+        while True:
+            commands.put(receive(parent))
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Filling the shared arrays, and telling each worker where its work lies in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgeflow.data.dataset import DATASET, Dataset
+from kgeflow.models.scorer import Scorer
+from kgeflow.training.history import steps_per_point
+from kgeflow.training.messages import Job
+from kgeflow.training.plan import Plan
+from kgeflow.training.schedule import steps_by_worker
+from kgeflow.training.shared import SharedArrays
+from kgeflow.training.tables import Tables, initialise, lay_out, scorer_for
+from kgeflow.training.validation import validation_sample
+
+
+@dataclass(frozen=True)
+class Workspace:
+    scorer: Scorer
+    tables: Tables
+    validation_triples: int  # 0 when the run does not validate
+    steps: list[int]  # for each worker
+    jobs: list[Job]
+
+
+def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
+    settings = plan.settings
+    scorer = scorer_for(settings, len(dataset.relations))
+    tables = lay_out(
+        scorer, len(dataset.entities), settings, lambda name, shape: shared.zeros(name, shape, "f4")
+    )
+    initialise(tables, scorer, settings)
+    _share_graph(plan, dataset, shared)
+    validation_triples = _share_validation(plan, dataset, shared)
+
+    steps = steps_by_worker(settings.train, plan.partition.sizes)
+    jobs = [
+        Job(
+            index=index,
+            part=span,
+            settings=settings.model_dump(),
+            relation_count=len(dataset.relations),
+            steps_between_reports=steps_per_point(steps[index]),
+            arrays=shared.handles,
+        )
+        for index, span in enumerate(plan.partition.spans)
+    ]
+    return Workspace(scorer, tables, validation_triples, steps, jobs)
+
+
+def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
+    triples = shared.zeros("triples", (dataset.sizes["train"], 3), np.int32)
+    with DATASET.reading(dataset.path / "train"):
+        plan.partition.arrange(dataset.stream("train"), triples, plan.settings.train.seed)
+    shared.share("active", dataset.entities.active)
+    shared.share("candidates", np.flatnonzero(dataset.entities.active))
+
+
+def _share_validation(plan: Plan, dataset: Dataset, shared: SharedArrays) -> int:
+    if not plan.settings.train.validate_every:
+        return 0
+    sample = validation_sample(dataset, plan.settings.train.validation_triples)
+    for name, array in sample._asdict().items():
+        shared.share(f"validation.{name}", array)
+    return len(sample.triples)
