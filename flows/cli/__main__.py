@@ -1,0 +1,5 @@
+import sys
+
+from kgeflow.flows.cli import main
+
+sys.exit(main())

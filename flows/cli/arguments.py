@@ -1,0 +1,85 @@
+"""The commands' arguments and help."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from kgeflow.flows.cli import commands
+
+SOURCE = "a folder with tab-separated train, valid and test files, or 'demo'"
+DATASET = "a folder that `kgeflow ingest` wrote"
+MODEL = "a model folder, or a registered version such as models:/NAME@champion"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="kgeflow",
+        description="From a file of triples to versioned knowledge-graph embeddings.",
+        epilog="Try: kgeflow run demo",
+    )
+    parser.add_argument("--version", action="version", version=f"kgeflow {version('kgeflow')}")
+    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Callable[[Namespace], commands.Outcome], **positional: str) -> ArgumentParser:
+        summary = command.__doc__
+        sub = subcommands.add_parser(command.__name__, help=summary, description=summary)
+        sub.set_defaults(command=command)
+        for name, meaning in positional.items():
+            sub.add_argument(name, metavar=name.upper(), help=meaning)
+        sub.add_argument("--json", action="store_true", help="print the result as one JSON value")
+        sub.add_argument("--verbose", action="store_true", help="log more, with tracebacks")
+        return sub
+
+    run = add(commands.run, source=SOURCE)
+    run.add_argument("--name", help="the model's name in the registry (default: the source's)")
+    _add_settings(run)
+    _add_shards(run)
+
+    ingest = add(commands.ingest, source=SOURCE)
+    ingest.add_argument("--out", required=True, metavar="DATASET", help="the folder to write")
+
+    train = add(commands.train, dataset=DATASET)
+    train.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+    _add_settings(train)
+
+    evaluate = add(commands.evaluate, model=MODEL, dataset=DATASET)
+    evaluate.add_argument("--split", default="test", help="train, valid or test (the default)")
+    evaluate.add_argument("--by-relation", action="store_true", help="print a line per relation")
+    _add_shards(evaluate)
+
+    predict = add(commands.predict, model=MODEL)
+    for part in ("head", "relation", "tail"):
+        predict.add_argument(f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label")
+    _add_top(predict)
+
+    _add_top(add(commands.similar, model=MODEL, entity="an entity's label"))
+    return parser
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="one setting, as in model.name=RotatE; repeat it for more, and the last wins",
+    )
+
+
+def _add_shards(parser: ArgumentParser) -> None:
+    meaning = "how many shards to rank side by side (default: one for each core)"
+    parser.add_argument("--shards", type=_count, metavar="N", help=meaning)
+
+
+def _add_top(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--top", type=_count, default=10, metavar="K", help="how many (default: 10)"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return int(text)

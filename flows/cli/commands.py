@@ -1,0 +1,82 @@
+"""What each command does. Its docstring is its line in the help."""
+
+from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import kgeflow
+from kgeflow.flows.cli import text
+
+Outcome = tuple[object, str]  # the result, and how a person reads it
+
+
+def run(arguments: Namespace) -> Outcome:
+    """Ingest, train, evaluate and register a model, under Prefect."""
+    from kgeflow.data.sources import split_files
+    from kgeflow.flows.embedded import embedded_prefect, is_embedded
+    from kgeflow.tasks.home import model_name
+
+    # The quick checks come first, so that a typo does not wait for Prefect to start.
+    name, given = model_name(arguments.source, arguments.name), _given_settings(arguments)
+    with split_files(arguments.source):
+        pass
+    with embedded_prefect() if is_embedded() else nullcontext():
+        from kgeflow.flows.launch import launch
+        from kgeflow.tasks.store import tracking_uri, without_credentials
+
+        result = launch(arguments.source, name, given, arguments.shards)
+    return result, text.describe_run(result, without_credentials(tracking_uri()))
+
+
+def ingest(arguments: Namespace) -> Outcome:
+    """Turn files of triples into a dataset."""
+    report = kgeflow.ingest(arguments.source, arguments.out)
+    return report, text.describe_dataset(report)
+
+
+def train(arguments: Namespace) -> Outcome:
+    """Train a model on a dataset."""
+    given = _given_settings(arguments)
+    report = kgeflow.train(arguments.dataset, arguments.out, given)
+    return report, text.describe_training(report)
+
+
+def evaluate(arguments: Namespace) -> Outcome:
+    """Rank a split's triples against all entities, filtered."""
+    with _model_folder(arguments.model) as model:
+        report = kgeflow.evaluate(model, arguments.dataset, arguments.split, arguments.shards)
+    return report, text.describe_evaluation(report, arguments.by_relation)
+
+
+def predict(arguments: Namespace) -> Outcome:
+    """Complete a triple: give two of head, relation and tail."""
+    with _model_folder(arguments.model) as folder:
+        model = kgeflow.load_model(folder)
+        found = model.predict(arguments.head, arguments.relation, arguments.tail, arguments.top)
+    return found, "\n".join(f"{p.head}\t{p.relation}\t{p.tail}\t{p.score:.4f}" for p in found)
+
+
+def similar(arguments: Namespace) -> Outcome:
+    """List the entities whose embeddings are nearest, by cosine."""
+    with _model_folder(arguments.model) as folder:
+        found = kgeflow.load_model(folder).similar(arguments.entity, arguments.top)
+    return found, "\n".join(f"{neighbour.entity}\t{neighbour.score:.4f}" for neighbour in found)
+
+
+def _given_settings(arguments: Namespace) -> dict[str, Any]:
+    from kgeflow.settings.derived import check_consistent
+    from kgeflow.settings.given import layered, parse_assignment, read_config
+
+    config = read_config(arguments.config) if arguments.config else None
+    given = layered(config, *map(parse_assignment, arguments.set))
+    check_consistent(given)
+    return given
+
+
+def _model_folder(model: str) -> AbstractContextManager[Path]:
+    if not model.startswith("models:"):
+        return nullcontext(Path(model))
+    from kgeflow.tasks.registry import fetched_model
+
+    return fetched_model(model)

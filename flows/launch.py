@@ -1,0 +1,61 @@
+"""Running the pipeline once, in this process, on whichever Prefect server is configured."""
+
+import time
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.client.schemas.objects import TaskRun
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings
+
+from kgeflow.errors import KgeflowError
+from kgeflow.flows.pipeline import RunResult, pipeline
+from kgeflow.settings.given import Given
+from kgeflow.tasks import stages
+from kgeflow.tasks.store import without_credentials
+
+SECONDS_TO_RECORD = 15
+
+
+def launch(source: str, name: str, given: Given, shards: int | None) -> RunResult:
+    _check_server()
+    try:
+        state = pipeline(source, name, given, shards, return_state=True)
+    finally:
+        # Left to the interpreter's exit, these would find an embedded server gone.
+        EventsWorker.drain_all(timeout=SECONDS_TO_RECORD)
+        APILogWorker.drain_all(timeout=SECONDS_TO_RECORD)
+    if flow_run_id := state.state_details.flow_run_id:
+        _wait_until_recorded(flow_run_id)
+    return state.result()
+
+
+def _check_server() -> None:
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            message = f"Prefect at {get_current_settings().api.url} does not answer: {error}."
+            raise KgeflowError(
+                f"{without_credentials(message)} Start it, or unset PREFECT_API_URL."
+            )
+
+
+def _wait_until_recorded(flow_run_id: UUID) -> None:
+    """A server stores task runs some time after it hears of them, and loses them if it stops."""
+    deadline = time.monotonic() + SECONDS_TO_RECORD
+    ours = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            if _tell_the_whole_story(client.read_task_runs(flow_run_filter=ours)):
+                return
+            time.sleep(0.2)
+
+
+def _tell_the_whole_story(runs: list[TaskRun]) -> bool:
+    """All have ended, and one of them ended the flow: the last stage, or one that failed."""
+    states = [run.state for run in runs]
+    return all(state and state.is_final() for state in states) and any(
+        run.task_key == stages.publish.task_key or not (run.state and run.state.is_completed())
+        for run in runs
+    )

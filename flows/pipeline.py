@@ -1,0 +1,61 @@
+"""The flow: ingest, partition, train, evaluate in shards, publish."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.evaluation.shards import Evaluation
+from kgeflow.machine import usable_cores
+from kgeflow.settings.given import layered
+from kgeflow.tasks import stages
+from kgeflow.tasks.home import model_name
+from kgeflow.tasks.registry import Release
+
+SHARD_RUNNER: Any = ThreadPoolTaskRunner(max_workers=usable_cores())
+
+
+@dataclass(frozen=True)
+class RunResult:
+    metrics: EvaluationReport | None  # on test; absent when that split is empty
+    dataset_path: Path
+    model_path: Path
+    model_uri: str
+    version: int
+    promoted: bool
+    run_id: str  # in MLflow
+
+
+@flow(name="kgeflow", task_runner=SHARD_RUNNER, persist_result=False)
+def pipeline(
+    source: str,
+    name: str | None = None,
+    settings: dict[str, Any] | None = None,
+    shards: int | None = None,
+) -> RunResult:
+    """Turn a graph into a registered model.
+
+    Args:
+        source: A folder with train, valid and test files, or "demo".
+        name: The model's name in the registry. By default, the source's.
+        settings: Dotted or nested keys, as in {"model.name": "RotatE"}.
+        shards: How many tasks share the evaluation. By default, one for each core.
+    """
+    name, given = model_name(source, name), layered(settings)
+    dataset = stages.ingest(source)
+    plan = stages.partition(dataset, given)
+    # Called, not submitted: a cancellation reaches only the main thread, and must stop the workers.
+    model = stages.train(plan, name)
+    metrics = _evaluate(model.path, dataset.path, shards) if dataset.triples["test"] else None
+    published = stages.publish(Release(name, dataset, model.path, metrics, plan.settings.publish))
+    return RunResult(metrics, dataset.path, model.path, **vars(published))
+
+
+def _evaluate(model: Path, dataset: Path, shards: int | None) -> EvaluationReport:
+    with Evaluation(model, dataset, "test", shards) as evaluation:
+        running = [stages.evaluate_shard.submit(evaluation, i) for i in range(evaluation.shards)]
+        tallies = [shard.result() for shard in running]
+    return stages.merge_shards(evaluation, tallies)

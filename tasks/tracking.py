@@ -1,0 +1,98 @@
+"""What the MLflow run of a model records."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, fields
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset as DatasetRecord
+from mlflow.entities import DatasetInput, InputTag, Metric, Param
+from mlflow.exceptions import MlflowException
+
+from kgeflow.data.ingestion import IngestReport
+from kgeflow.errors import InputError
+from kgeflow.evaluation.metrics import EvaluationReport, Metrics
+from kgeflow.models.folder import HISTORY, MODEL, StoredModel
+from kgeflow.settings.given import flattened
+from kgeflow.settings.schema import FIELDS
+from kgeflow.tasks.home import home
+from kgeflow.tasks.store import is_embedded
+
+LONGEST_DIGEST = 32  # MLflow's field is too short for a SHA-256, so a tag has the whole of it
+SCORES = [field.name for field in fields(Metrics) if field.name != "queries"]
+
+
+def experiment_id(client: MlflowClient, name: str) -> str:
+    """Each model name has an experiment of the same name."""
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        # Left to itself, an embedded store would put artifacts under the working directory.
+        location = (home() / "artifacts" / name).as_uri() if is_embedded() else None
+        try:
+            return str(client.create_experiment(name, artifact_location=location))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+            return experiment_id(client, name)  # another run was quicker
+    if experiment.lifecycle_stage != "active":
+        raise InputError(
+            f"The MLflow experiment {name!r} was deleted. Restore it, or choose another --name."
+        )
+    return str(experiment.experiment_id)
+
+
+def log_dataset(client: MlflowClient, run_id: str, dataset: IngestReport) -> None:
+    counts = {"entities": dataset.entities, "relations": dataset.relations, **dataset.triples}
+    record = DatasetRecord(
+        name="graph",
+        digest=dataset.digest[:LONGEST_DIGEST],
+        source_type="local",
+        source=json.dumps({"uri": str(dataset.path)}),
+        profile=json.dumps(counts),
+    )
+    context = InputTag("mlflow.data.context", "training")
+    client.log_inputs(run_id, [DatasetInput(record, [context])])
+    client.set_tag(run_id, "dataset_digest", dataset.digest)
+
+
+def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
+    settings = [
+        Param(key, str(value))
+        for key, value in flattened(model.manifest)
+        if key in FIELDS and value is not None
+    ]
+    client.log_batch(run_id, metrics=_stamped(_training_metrics(model)), params=settings)
+    client.log_artifact(run_id, str(model.path / MODEL.manifest))
+
+
+def log_evaluation(client: MlflowClient, run_id: str, report: EvaluationReport) -> None:
+    client.log_batch(run_id, metrics=_stamped(_evaluation_metrics(report)))
+    client.log_dict(run_id, asdict(report), "evaluation.json")  # with the metrics by relation
+
+
+def _training_metrics(model: StoredModel) -> Iterator[tuple[str, float, int]]:
+    with MODEL.reading(model.path / HISTORY):
+        curves = json.loads((model.path / HISTORY).read_bytes())
+    for point in curves["training"]:
+        yield "train_loss", point["loss"], point["step"]
+    for point in curves["validation"]:
+        for name in SCORES:
+            yield f"valid_{name}", point[name], point["step"]
+    report = model.manifest["report"]
+    for phase, seconds in report["phase_seconds"].items():
+        yield f"{phase}_seconds", seconds, 0
+    for name in ("steps", "seconds", "triples_per_second", "best_step", "validation_seconds"):
+        yield f"train_{name}", report[name], 0
+
+
+def _evaluation_metrics(report: EvaluationReport) -> Iterator[tuple[str, float, int]]:
+    for name in SCORES:
+        yield f"{report.split}_{name}", getattr(report, name), 0
+        for side, metrics in report.by_side.items():
+            yield f"{report.split}_{side}/{name}", getattr(metrics, name), 0
+
+
+def _stamped(points: Iterator[tuple[str, float, int]]) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, step) for name, value, step in points]
