@@ -79,9 +79,9 @@ def _wait_until_healthy(port: int, log_file: Path) -> None:
 
 
 def _bypass_proxies() -> None:
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if exempt != "*":
-        os.environ["no_proxy"] = f"{exempt},{LOOPBACK}" if exempt else LOOPBACK  # noqa: SIM112
+        os.environ["no_proxy"] = f"{exempt},{LOOPBACK}" if exempt else LOOPBACK
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:

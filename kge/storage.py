@@ -24,11 +24,15 @@ class FolderFormat:
     kind: str
     version: int
     made_by: str
-    contents: frozenset[str]  # what such a folder may hold beside its manifest
+    contents: frozenset[str]  # what the stage writes beside the manifest
 
     @property
     def manifest(self) -> str:
         return f"{self.kind}.json"
+
+    @property
+    def files(self) -> frozenset[str]:
+        return self.contents | {self.manifest}
 
     def read_manifest(self, folder: Path) -> Json:
         path = folder / self.manifest
@@ -75,7 +79,7 @@ class FolderFormat:
             ) from error
         try:
             yield draft
-            _replace(target, draft)
+            self._replace(target, draft)
         except OSError as error:
             raise KgeflowError(
                 f"Cannot write {target}: {error}. Nothing there was changed."
@@ -93,13 +97,30 @@ class FolderFormat:
                 f"{target} is a mount point or the working directory, which cannot be replaced "
                 f"as a whole. Choose a folder inside it for the {self.kind}."
             )
-        names = {entry.name for entry in target.iterdir()}
-        ours = {self.manifest, *self.contents} if self.manifest in names else set()
-        if foreign := sorted(names - ours):
+        if any(target.iterdir()) and not (target / self.manifest).exists():
             raise InputError(
-                f"{target} holds {foreign[0]!r}, which is not part of a kgeflow {self.kind} and "
-                "would be lost. Move it, or choose a new or empty output folder."
+                f"{target} is not empty and is not a kgeflow {self.kind}, so it will not be "
+                "replaced. Choose a new or empty output folder."
             )
+
+    def _replace(self, target: Path, draft: Path) -> None:
+        for path in [*draft.rglob("*"), draft]:
+            _sync(path)
+        # A folder cannot be renamed over a full one, so the old one steps aside first.
+        previous = _beside(target, "previous")
+        try:
+            if target.exists():
+                target.rename(previous)
+            draft.rename(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+        _sync(target.parent)
+        if previous.exists():
+            for entry in previous.iterdir():
+                if entry.name not in self.files:  # the user's own notes or logs
+                    entry.rename(target / entry.name)
+            shutil.rmtree(previous, ignore_errors=True)
 
 
 def absolute(path: PathLike) -> Path:
@@ -122,22 +143,6 @@ def file_digest(path: Path) -> str:
 
 def _beside(target: Path, purpose: str) -> Path:
     return target.with_name(f".{target.name}.{purpose}-{secrets.token_hex(4)}")
-
-
-def _replace(target: Path, draft: Path) -> None:
-    for path in [*draft.rglob("*"), draft]:
-        _sync(path)
-    # A folder cannot be renamed over a full one, so the old one steps aside until the new one is in.
-    previous = _beside(target, "previous")
-    try:
-        if target.exists():
-            target.rename(previous)
-        draft.rename(target)
-    finally:
-        if previous.exists() and not target.exists():
-            previous.rename(target)
-    _sync(target.parent)
-    shutil.rmtree(previous, ignore_errors=True)
 
 
 def _sync(path: Path) -> None:

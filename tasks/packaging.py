@@ -13,7 +13,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 import kgeflow
-from kgeflow.models.folder import KNOWN_TRIPLES
+from kgeflow.models.folder import KNOWN_TRIPLES, MODEL
 
 ENGINE_FILES = ("arrays.py", "errors.py", "storage.py", "models/*.py", "inference/*.py")
 ENTRY_POINT = Path(__file__).with_name("registered_model.py")
@@ -44,8 +44,9 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
         )  # advice for those who lack a signature
         engine, view = Path(scratch, "engine"), Path(scratch, FOLDER_IN_PACKAGE.name)
         _copy_engine(engine)
-        left_out = None if known_triples else shutil.ignore_patterns(KNOWN_TRIPLES)
-        shutil.copytree(model, view, ignore=left_out, copy_function=_link_or_copy)
+        view.mkdir()
+        for name in MODEL.files - (set() if known_triples else {KNOWN_TRIPLES}):
+            _link_or_copy(model / name, view / name)
         mlflow.pyfunc.save_model(
             str(out),
             python_model=str(ENTRY_POINT),
@@ -64,7 +65,7 @@ def _copy_engine(target: Path) -> None:
             shutil.copyfile(file, copy)
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:  # another file system, or one without hard links

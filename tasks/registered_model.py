@@ -22,7 +22,7 @@ TRIPLE = ("head", "relation", "tail")
 
 class Embeddings(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
-        # Under a name of its own, so that models packaged by different releases can share a process.
+        # Under a name of its own, so that models from different releases can share a process.
         engine = types.ModuleType(f"kgeflow_engine_{uuid.uuid4().hex}")
         engine.__path__ = [context.artifacts["engine"]]
         sys.modules[engine.__name__] = engine
@@ -48,7 +48,8 @@ class Embeddings(PythonModel):
             raise ValueError(f"There is no task {options['task']!r}. Use one of {list(tasks)}.")
         answer, no_answer = tasks[options["task"]]
 
-        answers, errors = [], []
+        answers: list[Answer] = []
+        errors: list[str | None] = []
         for values in model_input.to_numpy(object):
             row = {
                 c: v for c, v in zip(model_input, values, strict=True) if isinstance(v, str) and v

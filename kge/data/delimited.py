@@ -1,7 +1,7 @@
 """Reading a file of tab-separated triples, with every label exactly as typed.
 
-Arrow's reader does the work. It cannot say on which line a fault lies, so after one the file is
-read again in Python.
+The file is read in blocks of lines. Arrow splits a block in which every line is a triple; any
+other block is read line by line, to skip what is blank and to name what is wrong.
 """
 
 import gzip
@@ -10,18 +10,17 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.errors import InputError
 from kgeflow.progress import log
 
-LONGEST_LINE = 2**22  # bytes, and the size of the blocks that are read
+BLOCK = LONGEST_LINE = 2**22  # characters
 GZIP_MAGIC = b"\x1f\x8b"
+WIDTH = len(TRIPLE_COLUMNS)
 HEADERS = (
     ("head", "relation", "tail"),
     ("subject", "predicate", "object"),
@@ -31,85 +30,71 @@ HEADERS = (
 UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # NULs are what UTF-16 looks like as UTF-8
 
 
-def read_labelled_triples(path: Path, on_bytes: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
-    """Batches of text columns head, relation and tail. `on_bytes` hears of progress in the file."""
+def read_labelled_triples(path: Path, on_bytes: Callable[[int], None]) -> Iterator[pa.Table]:
+    """Tables of text columns head, relation and tail. `on_bytes` hears of progress in the file."""
+    first_line, names = 1, None
+    for block in _blocks(path, on_bytes):
+        rows = _split_if_clean(block) or _split_line_by_line(block, path, first_line)
+        first_line += block.count("\n") + 1
+        if names is None and len(rows):
+            names = _columns_named_by(rows[0].as_py())
+            if names:
+                log.info("%s starts with a header, which gives the order of its columns", path)
+                rows = rows[1:]
+            names = names or TRIPLE_COLUMNS
+        if names:
+            yield pa.table([pc.list_element(rows, column) for column in range(WIDTH)], names)
+
+
+def _blocks(path: Path, on_bytes: Callable[[int], None]) -> Iterator[str]:
+    """Whole lines, joined by line feeds whatever the file has."""
     try:
-        yield from _read(path, on_bytes)
-    except pa.ArrowInvalid as error:
-        _raise_first_fault(path, str(error))
+        with path.open("rb") as file:
+            content = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
+            with io.TextIOWrapper(content, "utf-8-sig", errors="surrogateescape") as text:
+                reported = 0
+                while block := text.read(BLOCK) + text.readline(LONGEST_LINE):
+                    yield block.removesuffix("\n")
+                    on_bytes(file.tell() - reported)
+                    reported = file.tell()
     except (OSError, EOFError, zlib.error) as error:
-        raise _unreadable(path, error) from error
+        raise InputError(
+            f"Cannot read {path}: {error}. Check that the file is whole and readable."
+        ) from error
 
 
-def _read(path: Path, on_bytes: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
-    first = next(_lines(path), None)
-    if first is None:
-        return
-    first_number, first_line = first
-    header = _header_columns(first_line)
-    if header:
-        log.info("%s:%d is a header, and gives the order of the columns", path, first_number)
-    with pa.OSFile(str(path)) as file:
-        reader = pa.csv.open_csv(
-            pa.CompressedInputStream(file, "gzip") if _is_gzipped(path) else file,
-            pa.csv.ReadOptions(
-                use_threads=False,
-                block_size=LONGEST_LINE,
-                skip_rows=first_number if header else first_number - 1,
-                column_names=header or TRIPLE_COLUMNS,
-            ),
-            pa.csv.ParseOptions(delimiter="\t", quote_char=False, invalid_row_handler=_skip_blank),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(TRIPLE_COLUMNS, pa.string())),
-        )
-        reported = 0
-        for batch in reader:
-            yield _without_blank_rows(batch.select(TRIPLE_COLUMNS))
-            position = file.tell()
-            on_bytes(position - reported)
-            reported = position
-
-
-def _header_columns(line: str) -> list[str] | None:
-    names = [name.strip().lower() for name in line.split("\t")]
-    for header in HEADERS:
-        if sorted(names) == sorted(header):
-            return [TRIPLE_COLUMNS[header.index(name)] for name in names]
-    return None
-
-
-def _skip_blank(row: pa.csv.InvalidRow) -> str:
-    return "error" if row.text.strip() else "skip"
-
-
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    head, relation, tail = (
-        pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)) for column in batch.columns
-    )
-    any_blank = pc.or_(pc.or_(head, relation), tail)
-    if not any_blank.true_count:
-        return batch
-    if pc.and_(pc.and_(head, relation), tail).true_count < any_blank.true_count:
-        raise pa.ArrowInvalid("a label is empty")
-    return batch.filter(pc.invert(any_blank))
-
-
-def _raise_first_fault(path: Path, fallback: str) -> NoReturn:
+def _split_if_clean(block: str) -> pa.ListArray | None:
     try:
-        for number, line in _lines(path):
+        lines = pc.split_pattern(pa.scalar(block), "\n").values
+    except UnicodeEncodeError:
+        return None
+    rows = pc.split_pattern(lines, "\t")
+    is_clean = (
+        "\0" not in block
+        and pc.max(pc.binary_length(lines)).as_py() < LONGEST_LINE
+        and pc.equal(rows.value_lengths(), WIDTH).false_count == 0
+        and pc.or_(pc.equal(rows.values, ""), pc.utf8_is_space(rows.values)).true_count == 0
+    )
+    return rows if is_clean else None
+
+
+def _split_line_by_line(block: str, path: Path, first_line: int) -> pa.ListArray:
+    rows = []
+    for number, line in enumerate(block.split("\n"), first_line):
+        if line.strip():
             if fault := _fault_in(line):
                 raise InputError(f"{path}:{number}: {fault}")
-    except (OSError, EOFError, zlib.error) as error:
-        raise _unreadable(path, error) from error
-    raise InputError(f"{path} cannot be read as tab-separated triples: {fallback}.")
+            rows.append(line.split("\t"))
+    return pa.array(rows, pa.list_(pa.string()))
 
 
 def _fault_in(line: str) -> str | None:
     fields = line.split("\t")
     if UNDECODABLE.search(line):
         return "this is not UTF-8 text. Save the file as UTF-8."
-    if len(line.encode()) >= LONGEST_LINE:
-        return f"the line is over {LONGEST_LINE:,} bytes long. Put one triple on each line."
-    if len(fields) != len(TRIPLE_COLUMNS):
+    if len(line) >= LONGEST_LINE:
+        return f"the line has {LONGEST_LINE:,} characters or more. Put one triple on each line."
+    if len(fields) != WIDTH:
         return (
             f"expected 3 tab-separated fields (head, relation, tail), found {len(fields)} "
             f"in {line[:200]!r}. Correct or remove this line."
@@ -120,19 +105,9 @@ def _fault_in(line: str) -> str | None:
     return None
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    binary: IO[bytes] | gzip.GzipFile = gzip.open(path) if _is_gzipped(path) else path.open("rb")  # noqa: SIM115
-    with io.TextIOWrapper(binary, "utf-8-sig", errors="surrogateescape") as text:
-        for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), start=1):
-            if line.strip():
-                yield number, line.removesuffix("\n")
-
-
-def _is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
-
-
-def _unreadable(path: Path, error: Exception) -> InputError:
-    return InputError(f"Cannot read {path}: {error}. Check that the file is whole and readable.")
+def _columns_named_by(row: list[str]) -> tuple[str, ...] | None:
+    names = [name.strip().lower() for name in row]
+    for header in HEADERS:
+        if sorted(names) == sorted(header):
+            return tuple(TRIPLE_COLUMNS[header.index(name)] for name in names)
+    return None

@@ -43,7 +43,7 @@ def ingest(source: PathLike, out: PathLike) -> IngestReport:
                 facts = _convert(files, draft)
                 origin = {"fingerprint": _fingerprint(sources), "sources": sources}
                 DATASET.write_manifest(draft, facts | origin)
-    manifest = DATASET.read_manifest(target) | {"path": target}
+    manifest: Json = DATASET.read_manifest(target) | {"path": target}
     report = IngestReport(**{field.name: manifest[field.name] for field in fields(IngestReport)})
     for split, count in report.also_in_train.items():
         if count:

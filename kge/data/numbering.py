@@ -60,8 +60,8 @@ class Numbering:
             "CREATE TABLE labelled (split TINYINT, head VARCHAR, relation VARCHAR, tail VARCHAR)"
         )
 
-    def add(self, split: str, triples: pa.RecordBatch) -> None:
-        rows = self._database.from_arrow(pa.Table.from_batches([triples]))
+    def add(self, split: str, triples: pa.Table) -> None:
+        rows = self._database.from_arrow(triples)
         rows.project(f"{SPLITS.index(split)}, head, relation, tail").insert_into("labelled")
 
     def assign_ids(self) -> None:

@@ -21,7 +21,7 @@ class Queries(NamedTuple):
         """One pass over `known_triples` keeps those that answer some query, and no others."""
         keys = np.stack([_keys(triples, side) for side in Side], axis=1)
         distinct, query_slots = np.unique(keys, return_inverse=True)
-        found = [np.empty(0, np.int64)]
+        found: list[Ints] = [np.empty(0, np.int64)]
         for batch in known_triples:
             for side in Side:
                 found.append(

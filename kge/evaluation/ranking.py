@@ -12,8 +12,8 @@ from kgeflow.arrays import RELATION, Bools, Floats, Ints, blocks, row_blocks
 from kgeflow.errors import KgeflowError
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.ranking import EXCLUDED, count_above, exclude_known
-from kgeflow.models.scorer import Scorer, Side
 from kgeflow.kernels.twins import FUSED_COMPARATORS
+from kgeflow.models.scorer import Scorer, Side
 
 QUERIES_PER_BLOCK, CANDIDATES_PER_BLOCK = 1024, 1024
 PAIRS_RESCORED_AT_ONCE = 128

@@ -109,7 +109,7 @@ class Evaluation:
         heads, tails = self._entity_ids[triples[:, HEAD]], self._entity_ids[triples[:, TAIL]]
         relations = self._relation_ids[triples[:, RELATION]]
         matched = np.stack([heads, relations, tails], axis=1, dtype=np.int64)
-        return matched[(heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN)]
+        return matched.compress((heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN), 0)
 
     def _rank(self, triples: Ints, tally: Tally) -> None:
         unseen = self._model.entities.train_degree[triples[:, [HEAD, TAIL]]] == 0

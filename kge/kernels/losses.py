@@ -115,5 +115,5 @@ def logsigmoid(
             d_row[j] *= factor
         softplus, sigmoid = _softplus_and_sigmoid(-positives[i] - float32(offset))
         d_positives[i] = -float32(scale / 2) * sigmoid
-        loss += (softplus + weighted / total) / 2
+        loss += float(softplus + weighted / total) / 2
     return loss

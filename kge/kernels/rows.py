@@ -30,7 +30,7 @@ def n3_real(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> flo
             x = row[k]
             cubes += abs(x) * x * x
             gradient[k] += float32(3) * weight * abs(x) * x
-        penalty += weight * cubes
+        penalty += float(weight * cubes)
     return penalty
 
 
@@ -49,7 +49,7 @@ def n3_complex(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> 
             cubes += modulus * (x * x + y * y)
             gradient[k] += float32(3) * weight * modulus * x
             gradient[half + k] += float32(3) * weight * modulus * y
-        penalty += weight * cubes
+        penalty += float(weight * cubes)
     return penalty
 
 

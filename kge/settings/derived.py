@@ -5,7 +5,7 @@ Nothing here depends on a clock or on free memory. The figures were chosen on va
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
@@ -13,7 +13,13 @@ from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.given import LENGTHS, Given
 from kgeflow.settings.schema import FIELDS, Settings
 
+Number = TypeVar("Number", int, float)
+
 TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
+
+# A negative's gradient is summed over its chunk, whose queries are alike when a worker has few
+# relations. With chunks of 1,000, that cost `relation` 0.012 MRR on FB15k-237 at 8 workers.
+POSITIVES_PER_CHUNK = 125
 
 
 @dataclass(frozen=True)
@@ -22,25 +28,30 @@ class GraphSize:
     train_triples: int
     valid_triples: int
 
+    @property
+    def sparseness(self) -> float:
+        """From 0.1 to 2, and 1 where the triples are an 800th of the pairs of entities."""
+        return _within(self.entities / math.sqrt(800 * self.train_triples), 0.1, 2)
+
 
 @dataclass(frozen=True)
 class Tuning:
     gamma: float
-    regularizer_weight: float
+    regularizer_weight: float  # at a sparseness of 1
     lr: float
     negatives: int
 
 
 # By model and loss: each of these figures is wrong for some other pair.
 TUNINGS = {
-    ("ComplEx", "softmax"): Tuning(12, 0.05, 0.1, 1024),
-    ("ComplEx", "logsigmoid"): Tuning(12, 0.005, 0.1, 256),
-    ("DistMult", "softmax"): Tuning(12, 0.05, 0.1, 1024),
-    ("DistMult", "logsigmoid"): Tuning(12, 0.005, 0.1, 256),
-    ("TransE_l2", "softmax"): Tuning(6, 0, 0.1, 1024),
-    ("TransE_l2", "logsigmoid"): Tuning(6, 0, 0.1, 256),
-    ("RotatE", "softmax"): Tuning(9, 0, 0.05, 256),
-    ("RotatE", "logsigmoid"): Tuning(9, 0, 0.05, 128),
+    ("ComplEx", "softmax"): Tuning(gamma=12, regularizer_weight=0.05, lr=0.25, negatives=512),
+    ("ComplEx", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
+    ("DistMult", "softmax"): Tuning(gamma=12, regularizer_weight=0.05, lr=0.25, negatives=512),
+    ("DistMult", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
+    ("TransE_l2", "softmax"): Tuning(gamma=6, regularizer_weight=0, lr=0.3, negatives=512),
+    ("TransE_l2", "logsigmoid"): Tuning(gamma=6, regularizer_weight=0, lr=0.2, negatives=256),
+    ("RotatE", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.06, negatives=128),
+    ("RotatE", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.06, negatives=128),
 }
 
 
@@ -74,43 +85,43 @@ def _derive_model(values: Given) -> None:
     dim = values.setdefault("model.dim", 256)
     gamma = values.setdefault("model.gamma", _tuning(values).gamma)
     init = "uniform" if definition.comparator.is_distance else "normal"
-    uniform = values.setdefault("model.init", init) == "uniform"
-    values.setdefault(
-        "model.init_scale", definition.embedding_range(dim, gamma) if uniform else 1e-3
-    )
+    if values.setdefault("model.init", init) == "uniform":
+        values.setdefault("model.init_scale", definition.embedding_range(dim, gamma))
+    values.setdefault("model.init_scale", 1e-3)
 
 
 def _derive_step(values: Given, graph: GraphSize) -> None:
     tuning = _tuning(values)
-    values.setdefault("regularizer.weight", tuning.regularizer_weight)
+    # The fewer of its pairs a graph links, the sooner a model overfits it.
+    values.setdefault("regularizer.weight", round(tuning.regularizer_weight * graph.sparseness, 4))
     values.setdefault("train.lr", tuning.lr)
-    batch_size = values.setdefault(
-        "train.batch_size", _within(graph.train_triples // 50, 100, 1000)
-    )
+    batch_size = values.setdefault("train.batch_size", 500 if graph.train_triples > 25_000 else 250)
     values.setdefault("negatives.count", min(tuning.negatives, graph.entities))
-    values.setdefault("negatives.chunk", batch_size)
+    values.setdefault("negatives.chunk", min(POSITIVES_PER_CHUNK, batch_size))
 
 
 def _derive_schedule(values: Given, graph: GraphSize) -> None:
     steps_per_epoch = 2 * math.ceil(graph.train_triples / values["train.batch_size"])
-    length_given = any(key in values for key in LENGTHS)
-    values.setdefault("train.patience", 0 if length_given else 4)
-    if not length_given:
-        values["train.epochs"] = _within(5_000_000 // graph.train_triples, 10, 100)
-    for key in LENGTHS:
-        values.setdefault(key, None)
-
-    usual = max(steps_per_epoch, 250) if graph.valid_triples else 0
+    usual = max(steps_per_epoch, 200) if graph.valid_triples else 0
     every = values.setdefault("train.validate_every", usual)
     if every and not graph.valid_triples:
         raise InputError(
             f"Setting train.validate_every cannot be {every}: the dataset has no validation "
             "triples. Leave it unset, or ingest a source that has some."
         )
-    # Two queries against every entity may cost a tenth of the training between validations.
+    # Two queries against every entity may cost a fifth of the training between validations.
     trained_scores = every * values["train.batch_size"] * values["negatives.count"] * 3
-    affordable = trained_scores // (10 * 2 * graph.entities)
+    affordable = trained_scores // (5 * 2 * graph.entities)
     values.setdefault("train.validation_triples", _within(affordable, 1000, 5000))
+
+    if not any(key in values for key in LENGTHS):
+        epochs = values["train.epochs"] = _within(3_300_000 // graph.train_triples, 10, 80)
+        # Long enough to sit out the plateau before the rate has fallen.
+        validations = epochs * steps_per_epoch // every if every else 0
+        values.setdefault("train.patience", max(5, validations // 3))
+    values.setdefault("train.patience", 0)
+    for key in LENGTHS:
+        values.setdefault(key, None)
 
 
 def _derive_execution(values: Given, graph: GraphSize) -> None:
@@ -127,5 +138,5 @@ def _tuning(values: Given) -> Tuning:
     return TUNINGS[values["model.name"], values["loss.name"]]
 
 
-def _within(value: int, lowest: int, highest: int) -> int:
+def _within(value: Number, lowest: Number, highest: Number) -> Number:
     return max(lowest, min(value, highest))

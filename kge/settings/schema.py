@@ -65,6 +65,12 @@ class TrainSettings(Section):
         "adagrad", description="One accumulator for each element, or one for each row."
     )
     lr: float = Field(gt=0, description="The learning rate.")
+    lr_decay_share: float = Field(
+        0.7,
+        ge=0,
+        le=1,
+        description="The last share of the run's length, over which the rate falls linearly to 0.",
+    )
     seed: int = Field(0, ge=0, description="With one worker, a seed repeats a run exactly.")
     steps: int | None = Field(
         ge=0,

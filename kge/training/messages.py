@@ -17,6 +17,7 @@ class Job:
     part: tuple[int, int]  # its stretch of the shared triples
     settings: Json
     relation_count: int
+    steps: int  # its share of the run's length
     steps_between_reports: int
     arrays: dict[str, Handle]
 

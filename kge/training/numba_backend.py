@@ -77,10 +77,10 @@ class NumbaBackend:
         watch.lap("backward")
         return Gradients(loss, tables)
 
-    def update(self, gradients: Gradients) -> None:
+    def update(self, gradients: Gradients, rate: float) -> None:
         optimizer = OPTIMIZERS[self._settings.train.optimizer]
         for name, (ids, values) in gradients.tables.items():
-            optimizer(*self._tables[name], ids, values, self._settings.train.lr)
+            optimizer(*self._tables[name], ids, values, rate)
 
     def _compare(
         self,

@@ -66,7 +66,7 @@ class Sampler:
             answers=columns[side.answer],
             negatives=self.candidates[drawn],
             chunk=chunk,
-            # Not 1 / len(positions): the few triples of a pass's last batch would outweigh the rest.
+            # Not 1 / len(positions): the triples of a pass's short last batch would weigh more.
             weight=1 / min(size, len(self.part)),
             sampled_share=count / len(self.candidates),
         )

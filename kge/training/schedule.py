@@ -1,4 +1,4 @@
-"""How many steps each worker takes, and where they all pause."""
+"""How many steps each worker takes, at what rate, and where they all pause."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +17,11 @@ def steps_by_worker(train: TrainSettings, part_sizes: Sequence[int]) -> list[int
     if train.epochs is None:
         return apportion(train.steps or 0, part_sizes)
     return [train.epochs * steps_per_epoch(size, train.batch_size) for size in part_sizes]
+
+
+def rate_at(share_done: float, train: TrainSettings) -> float:
+    left = 1 - share_done
+    return train.lr * left / train.lr_decay_share if left < train.lr_decay_share else train.lr
 
 
 def rounds(steps: Sequence[int], validate_every: int, sync_interval: int) -> Iterator[Round]:

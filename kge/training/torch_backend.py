@@ -57,17 +57,14 @@ class TorchBackend:
         }
         return Gradients(float(total), tables)
 
-    def update(self, gradients: Gradients) -> None:
-        train = self._settings.train
+    def update(self, gradients: Gradients, rate: float) -> None:
         for name, (ids, values) in gradients.tables.items():
             index, squares = torch.from_numpy(ids), values * values
-            if train.optimizer == "row_adagrad":
+            if self._settings.train.optimizer == "row_adagrad":
                 squares = squares.mean(1, keepdim=True)
             sums = self._state[name][index] + squares
             self._state[name][index] = sums
-            self._rows[name].index_add_(
-                0, index, -train.lr * values / (sums.sqrt() + ADAGRAD_EPSILON)
-            )
+            self._rows[name].index_add_(0, index, -rate * values / (sums.sqrt() + ADAGRAD_EPSILON))
 
     def _slice_size(self, batch: Batch) -> int:
         floats_per_score = 1 if self._scorer.comparator.is_matrix_product else self._scorer.dim

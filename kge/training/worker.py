@@ -28,6 +28,7 @@ from kgeflow.training.backend import Backend, Stopwatch
 from kgeflow.training.messages import Job, Work, receive, send
 from kgeflow.training.numba_backend import NumbaBackend
 from kgeflow.training.sampler import Sampler
+from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
 from kgeflow.training.tables import Tables, embeddings, lay_out, scorer_for
 
@@ -53,7 +54,7 @@ class Worker:
         backend = self._backend_on(self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32)))
         part = np.zeros((1, 3), self._sampler.part.dtype)
         sampler = replace(self._sampler, part=part, candidates=np.zeros(1, np.int64))
-        backend.update(backend.gradients(sampler.batch(0), Stopwatch()))
+        backend.update(backend.gradients(sampler.batch(0), Stopwatch()), 0.0)
 
     def train(self, steps: int, seconds: float | None) -> None:
         """Take `steps` further steps, or as many as there is time for."""
@@ -70,11 +71,12 @@ class Worker:
         return astuple(RankSums.of(ranker.ranks(sample.subset(slice(start, stop)))))
 
     def _train_until(self, stop: int, deadline: float) -> None:
+        train = self._settings.train
         first, triples, loss, watch = self._step, 0, 0.0, Stopwatch()
         while True:
             batch = self._sampler.batch(self._step)
             gradients = self._backend.gradients(batch, watch)
-            self._backend.update(gradients)
+            self._backend.update(gradients, rate_at(self._step / self._job.steps, train))
             watch.lap("update")
             self._step += 1
             triples += len(batch)

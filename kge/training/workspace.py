@@ -41,6 +41,7 @@ def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
             part=span,
             settings=settings.model_dump(),
             relation_count=len(dataset.relations),
+            steps=steps[index],
             steps_between_reports=steps_per_point(steps[index]),
             arrays=shared.handles,
         )

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+# The editable install is a tree of links, as mypy needs, so a new file calls for a new install.
+SOURCE_FOLDERS := $(shell find kge tasks flows -type d -not -name __pycache__)
+INSTALLED := build/installed
+
+.PHONY: install run test lint settings-page constraints
+
+install: $(INSTALLED)
+
+run: install
+	$(BIN)/kgeflow run demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --package kgeflow
+	$(BIN)/lint-imports --no-cache --no-logo
+
+settings-page: install
+	$(BIN)/python docs/settings_page.py > docs/settings.md
+
+# Pins what is installed now. A local version such as +cpu is dropped, so that any index has it.
+constraints:
+	{ echo "# The set that the tests pass on. Written by 'make constraints'."; \
+	  $(BIN)/python -m pip list --format freeze --exclude kgeflow --exclude pip | sed 's/+.*//'; \
+	} > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): $(BIN)/python pyproject.toml constraints.txt $(SOURCE_FOLDERS)
+	$(PIP) --editable '.[dev]' --config-settings editable_mode=strict
+	touch $@

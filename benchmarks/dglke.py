@@ -1,0 +1,81 @@
+"""DGL-KE at its best: installing it, running it, and reading its rates from its log."""
+
+import gzip
+import itertools
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import note, run
+
+DEFAULT_PREFIX = Path(__file__).with_name(".dglke")
+REQUIREMENTS = ("torch==1.12.1", "dgl==0.4.3.post2", "dglke==0.1.2")
+
+# glibc keeps freed tensors instead of faulting them in again, and MKL uses AVX2 on AMD too.
+AT_ITS_BEST = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "MKL_DEBUG_CPU_TYPE": "5",
+    "DGLBACKEND": "pytorch",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def install(prefix: Path) -> None:
+    """DGL-KE needs Python 3.7, from the PATH or pyenv, or else from conda-forge."""
+    if (prefix / "bin/dglke_train").exists():
+        return
+    note(f"Installing DGL-KE in {prefix}")
+    if python := _python_37():
+        run([python, "-m", "venv", prefix])
+    elif conda := shutil.which("micromamba") or shutil.which("conda"):
+        run([conda, "create", "-y", "-p", prefix, "-c", "conda-forge", "python=3.7", "pip"])
+    else:
+        sys.exit("DGL-KE needs Python 3.7. Install that, or micromamba.")
+    run([prefix / "bin/python", "-m", "pip", "install", *REQUIREMENTS])
+
+
+def _python_37() -> Path | None:
+    in_pyenv = Path.home().glob(".pyenv/versions/3.7*/bin/python")
+    for python in filter(None, [shutil.which("python3.7"), *in_pyenv]):
+        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
+            return Path(python)
+    return None
+
+
+@dataclass(frozen=True)
+class DglKe:
+    prefix: Path
+    folder: Path  # its own copy of the graph, since it writes beside its data
+    cores: Sequence[int]
+
+    def copy_graph(self, source: Path) -> None:
+        self.folder.mkdir()
+        for split in ("train", "valid", "test"):
+            [file] = source.glob(f"{split}.*")
+            data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+            (self.folder / f"{split}.txt").write_bytes(data)
+
+    def training_rate(self, flags: Sequence[object], steps: int, batch_size: int) -> float:
+        """Triples per second, after as many steps again have warmed its allocator."""
+        log = self._train([*flags, "--max_step", 2 * steps, "--log_interval", steps], "test.txt")
+        return steps * batch_size / float(re.findall(r"steps take ([\d.]+) seconds", log)[-1])
+
+    def evaluation_rate(self, flags: Sequence[object], triples: int, batch_size: int) -> float:
+        """Filtered queries per second on the first test triples, without loading or indexing."""
+        with (self.folder / "test.txt").open() as test:
+            (self.folder / "some.txt").write_text("".join(itertools.islice(test, triples)))
+        testing = ["--max_step", 2, "--test", "--batch_size_eval", batch_size]
+        log = self._train([*flags, *testing], "some.txt")
+        return 2 * triples / float(re.findall(r"testing takes ([\d.]+) seconds", log)[-1])
+
+    def _train(self, flags: Sequence[object], test_file: str) -> str:
+        data = ["--dataset", "graph", "--format", "raw_udd_hrt", "--data_path", self.folder]
+        files = ["--data_files", "train.txt", "valid.txt", test_file]
+        output = ["--save_path", self.folder / "runs", "--no_save_emb"]
+        command = [self.prefix / "bin/dglke_train", *data, *files, *output, *flags]
+        return run(command, self.cores, AT_ITS_BEST)

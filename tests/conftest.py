@@ -1,0 +1,69 @@
+import os
+import tempfile
+from pathlib import Path
+
+# Kernels check no index in production. Here they all do, in a cache of their own, and so do the
+# workers that inherit these variables.
+_KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="kgeflow-kernels-")
+os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": _KERNEL_CACHE.name}
+for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
+    os.environ.pop(_name, None)
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+import kgeflow  # noqa: E402
+import kgeflow.tasks  # noqa: E402 - turns telemetry off
+from kgeflow.models.definitions import MODELS  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    _KERNEL_CACHE.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("KGEFLOW_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo graph's dataset."""
+    return kgeflow.ingest("demo", tmp_path_factory.mktemp("demo") / "dataset").path
+
+
+@pytest.fixture(scope="session", params=MODELS)
+def model_name(request):
+    """Enrols every registered model in the test."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def trained(model_name, demo, tmp_path_factory):
+    """A small model of each kind, trained on the demo graph with its own defaults."""
+    settings = {
+        "model.name": model_name,
+        "model.dim": 32,
+        "negatives.count": 64,
+        "train.epochs": 20,
+    }
+    return kgeflow.train(demo, tmp_path_factory.mktemp("trained") / "model", settings).path
+
+
+@pytest.fixture(scope="session")
+def graph():
+    """Finds a public graph by name, or skips the test."""
+
+    def find(name):
+        folder = Path(os.environ.get("KGEFLOW_DATA", ""), name)
+        if not os.environ.get("KGEFLOW_DATA") or not folder.is_dir():
+            pytest.skip(f"KGEFLOW_DATA does not name a folder that holds {name}")
+        return folder.resolve()
+
+    return find

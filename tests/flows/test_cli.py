@@ -1,0 +1,96 @@
+import contextlib
+import fcntl
+import os
+import pty
+import re
+import struct
+import subprocess
+import sys
+import termios
+
+import pytest
+
+from support import TINY, cli, cli_json, command
+
+
+def test_the_stages_work_alone_and_print_one_json_value(tmp_path):
+    dataset, model = tmp_path / "a" / "dataset", tmp_path / "b" / "model"
+    config = tmp_path / "settings.toml"
+    config.write_text('[model]\nname = "DistMult"\n[train]\nepochs = 9\n')
+
+    found = cli_json("ingest", "demo", "--out", dataset)
+    assert (found["relations"], found["triples"]["test"]) == (9, 400)
+    assert found["entities"] > 1000
+
+    settings = TINY | {"train.steps": 30}
+    found = cli_json("train", dataset, "--out", model, "--config", config, settings=settings)
+    assert (found["steps"], found["resumed_from_step"]) == (30, 0)
+    assert found["triples_per_second"] > 0 < found["seconds"]
+    assert '"DistMult"' in (model / "model.json").read_text()
+
+    found = cli_json("evaluate", model, dataset, "--split", "valid", "--shards", 2)
+    assert found.keys() >= {"mrr", "mr", "hits_at_1", "hits_at_3", "hits_at_10", "seconds"}
+    assert (found["queries"], found["split"]) == (800, "valid")
+    table = cli("evaluate", model, dataset, "--split", "valid", "--by-relation").stdout
+    assert re.search(rf"{found['by_relation']['lives_in']['mrr']:.4f}.*lives_in", table)
+
+    found = cli_json("predict", model, "--relation", "lives_in", "--tail", "town/07", "--top", 3)
+    assert [list(row) for row in found] == [["head", "relation", "tail", "score"]] * 3
+    assert found[0]["score"] >= found[1]["score"] >= found[2]["score"]
+    assert [list(row) for row in cli_json("similar", model, "town/07")] == [
+        ["entity", "score"]
+    ] * 10
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run nowhere", "nowhere does not exist"),
+        ("run demo --set train.epoch=1", "Did you mean 'train.epochs'"),
+        ("run demo --set model.dim=3", "Use 4"),
+        ("run demo --name a/b", "cannot be called 'a/b'"),
+        ("train . --out model", "is not a kgeflow dataset"),
+        ("train . --out model --set epochs", "key=value"),
+        ("train . --out model --config absent.toml", "absent.toml"),
+        ("evaluate absent .", "absent is not a kgeflow model"),
+        ("evaluate . . --shards 0", "--shards"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(tmp_path, line, message):
+    done = cli(*line.split(), "--json", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_loads_nothing_heavy():
+    line = [sys.executable, "-X", "importtime", *command("--help")[1:]]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    loaded = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
+    assert "argparse" in loaded
+    assert not loaded & {"torch", "prefect", "mlflow", "numpy", "numba"}
+
+
+def timed_training(demo, tmp_path):
+    settings = TINY | {"train.steps": 10**8, "train.max_seconds": 1}
+    return command("train", demo, "--out", tmp_path / "model", settings=settings)
+
+
+def test_without_a_terminal_progress_is_plain_lines(demo, tmp_path):
+    printed = subprocess.run(timed_training(demo, tmp_path), capture_output=True).stderr.decode()
+    assert re.search(r"^train: [\d,]+/100,000,000 steps .* steps/s, [\d:]+ left", printed, re.M)
+    assert not {"\r", "\x1b"} & set(printed)
+
+
+def test_on_a_terminal_progress_is_a_bar(demo, tmp_path):
+    screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 160, 0, 0))
+    shown = b""
+    with subprocess.Popen(timed_training(demo, tmp_path), stdout=terminal, stderr=terminal):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how a terminal says that the other end has closed
+            while piece := os.read(screen, 4096):
+                shown += piece
+    os.close(screen)
+    assert re.search(r"\rtrain: +0%\|.*<[\d:]+, .* steps/s", shown.decode())

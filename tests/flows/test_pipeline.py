@@ -1,0 +1,169 @@
+"""`kgeflow run`, with a real Prefect server and a real MLflow store."""
+
+import json
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+import kgeflow
+
+from support import TINY, Running, cli, cli_json, command, write_source
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    """One for the module: creating Prefect's and MLflow's databases is the slow part."""
+    return tmp_path_factory.mktemp("state") / "my home"
+
+
+@pytest.fixture(autouse=True)
+def home(shared_home, monkeypatch):
+    monkeypatch.setenv("KGEFLOW_HOME", str(shared_home))
+    return shared_home
+
+
+@pytest.fixture(scope="module")
+def result(shared_home, tmp_path_factory):
+    cwd, environment = tmp_path_factory.mktemp("cwd"), {"KGEFLOW_HOME": str(shared_home)}
+    arguments = ("run", "demo", "--name", "families", "--shards", 3)
+    found = cli_json(*arguments, cwd=cwd, env=os.environ | environment)
+    assert not list(cwd.iterdir())
+    return found
+
+
+@pytest.fixture
+def store(result, home):
+    uri = f"sqlite:///{home}/mlflow.db"
+    return MlflowClient(uri, uri)
+
+
+def prefect_record(home, flow_run_id=None):
+    """The state of a flow run, by default the latest, and of its tasks."""
+    with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        query = (
+            "SELECT id, state_type FROM flow_run WHERE id = coalesce(?, id) ORDER BY created DESC"
+        )
+        found, state = database.execute(query, [flow_run_id]).fetchone()
+        query = "SELECT name, state_type FROM task_run WHERE flow_run_id = ?"
+        tasks = database.execute(query, [found]).fetchall()
+    return state, sorted((name.rsplit("-", 1)[0], state) for name, state in tasks)
+
+
+def test_the_demo_is_learnt_and_registered_with_no_settings(result, store):
+    assert result["metrics"]["mrr"] > 0.5
+    assert (result["model_uri"], result["version"]) == ("models:/families/1", 1)
+    assert result["promoted"]
+    assert store.get_model_version_by_alias("families", "champion").run_id == result["run_id"]
+    again = kgeflow.evaluate(result["model_path"], result["dataset_path"], shards=1)
+    assert (again.mrr, again.mr) == (result["metrics"]["mrr"], result["metrics"]["mr"])
+
+
+def test_one_mlflow_run_holds_the_whole_story(result, store):
+    run = store.get_run(result["run_id"])
+    digest = json.loads(Path(result["dataset_path"], "dataset.json").read_text())["digest"]
+    assert run.info.status == "FINISHED"
+    assert run.data.params.items() >= {"model.name": "ComplEx", "loss.name": "softmax"}.items()
+    assert run.data.tags["dataset_digest"] == digest
+    assert digest.startswith(run.inputs.dataset_inputs[0].dataset.digest)
+    assert all(
+        run.data.metrics[f"{p}_seconds"] for p in ("sample", "forward", "backward", "update")
+    )
+    for name in ("mrr", "mr", "hits_at_1", "hits_at_3", "hits_at_10"):
+        assert run.data.metrics[f"test_{name}"] == result["metrics"][name]
+
+    loss, mrr = (
+        [point.value for point in sorted(points, key=lambda point: point.step)]
+        for points in (
+            store.get_metric_history(run.info.run_id, n) for n in ("train_loss", "valid_mrr")
+        )
+    )
+    assert loss[-1] < loss[0]
+    assert max(mrr) > mrr[0]
+    files = store.list_artifacts(run.info.run_id, "model/artifacts/model")
+    assert {Path(file.path).name for file in files} >= {"entity.npy", "entities.parquet"}
+
+
+def test_prefect_records_every_stage_and_shard(result, store, home):
+    flow_run_id = store.get_run(result["run_id"]).data.tags["prefect_flow_run_id"]
+    stages = ["ingest", "partition", "train", *["evaluate-shard"] * 3, "merge_shards", "publish"]
+    expected = [(stage, "COMPLETED") for stage in sorted(stages)]
+    assert prefect_record(home, flow_run_id) == ("COMPLETED", expected)
+
+
+def test_running_again_changes_nothing_and_says_where_to_look(result, store):
+    done = cli("run", "demo", "--name", "families")
+    assert done.returncode == 0, done.stderr
+    assert "kgeflow predict models:/families/1" in done.stdout
+    assert "train: " not in done.stderr
+    assert len(store.search_model_versions("name = 'families'")) == 1
+
+
+def test_commands_take_a_registry_uri(result):
+    query = ("--head", "person/0042", "--relation", "lives_in")
+    expected = cli_json("predict", result["model_path"], *query)
+    assert cli_json("predict", "models:/families@champion", *query) == expected
+
+
+def test_a_malformed_line_fails_the_flow_without_a_traceback(home, tmp_path):
+    done = cli("run", write_source(tmp_path / "bad", [("a", "r", "b"), ("a", "r")]), "--json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "train.txt:2: expected 3" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert prefect_record(home) == ("FAILED", [("ingest", "FAILED")])
+
+
+def test_a_graph_without_test_triples_has_no_metrics(tmp_path):
+    found = cli_json("run", write_source(tmp_path / "all train", [("a", "r", "b")]))
+    assert (found["metrics"], found["model_uri"]) == (None, "models:/all-train/1")
+
+
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_a_stopped_run_leaves_no_worker_and_no_server(home, tmp_path, stop):
+    line = command("run", "demo", settings=TINY | {"train.steps": 10**9})
+    with Running(line, tmp_path / "log") as running:
+        assert len(running.children) == 2
+        running.process.send_signal(stop)
+        assert running.finish() in (128 + stop, -signal.SIGKILL)
+    assert "Traceback" not in running.output
+    if stop != signal.SIGKILL:
+        assert prefect_record(home)[0] == "CRASHED"
+
+
+@pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
+def test_a_named_server_that_is_down_is_explained(tmp_path, monkeypatch, variable):
+    with socket.socket() as refusing:  # bound, so that it is ours, and not listening
+        refusing.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{refusing.getsockname()[1]}"
+        monkeypatch.setenv(variable, f"http://me:secret@{address}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+        done = cli("run", "demo", settings=TINY | {"train.steps": 2})
+    assert done.returncode == 1
+    assert address in done.stderr
+    assert variable in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "secret" not in done.stderr
+
+
+def test_telemetry_is_off(tmp_path):
+    script = (
+        "import kgeflow.flows.pipeline, mlflow.telemetry.utils, prefect.settings\n"
+        "print(mlflow.telemetry.utils.is_telemetry_disabled())\n"
+        "print(prefect.settings.get_current_settings().server.analytics_enabled)\n"
+    )
+    # Without the variables by which the two would know that this is a test or CI.
+    bare = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script], env=bare, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["True", "False"], done.stderr

@@ -1,0 +1,63 @@
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from kgeflow.evaluation import ranking
+from kgeflow.evaluation.queries import Queries
+from kgeflow.kernels.twins import FUSED_COMPARATORS
+from kgeflow.models.folder import StoredModel
+from kgeflow.models.scorer import Scorer
+
+from support import Oracle, write_model
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    reciprocal=st.booleans(),
+    blocks=st.tuples(st.integers(1, 25), st.integers(1, 45)),
+    nudge=st.sampled_from([0, 1e-7, 1e-5]),
+    scale=st.sampled_from([1e-3, 1, 100]),
+)
+def test_ranks_are_those_of_float64_whatever_the_blocks(
+    model_name, seed, reciprocal, blocks, nudge, scale
+):
+    generator = np.random.default_rng(seed)
+    shapes = Scorer.create(model_name, 38, 6.0, reciprocal, 3).table_shapes(40)
+    # Ten distinct rows: exact ties, or with a nudge, gaps that float32 scores cannot resolve.
+    entity = generator.normal(size=(10, 38))[generator.integers(0, 10, 40)]
+    entity = scale * (entity + nudge * generator.normal(size=entity.shape))
+    relation = scale * generator.normal(size=shapes["relation"])
+    known = generator.integers(0, (40, 3, 40), (200, 3))
+    labels = [str(number) for number in range(40)]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        write_model(folder, model_name, entity, relation, labels, labels[:3], reciprocal)
+        labelled = [tuple(map(str, triple)) for triple in known]
+        expected = Oracle(folder).ranks(labelled[:20], labelled)
+        model = StoredModel.open(folder)
+        with patch.multiple(ranking, QUERIES_PER_BLOCK=blocks[0], CANDIDATES_PER_BLOCK=blocks[1]):
+            ranker = ranking.Ranker(model.scorer, model.tables, model.entities.active)
+            found = ranker.ranks(Queries.filtered_by(known[:20], np.array_split(known, 3)))
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("comparator", FUSED_COMPARATORS, ids=lambda c: type(c).__name__)
+@given(seed=st.integers(0, 2**32), half=st.integers(1, 600), spread=st.sampled_from([0, 1e-4, 1]))
+def test_fused_scores_are_within_the_rounding_bound(comparator, seed, half, spread):
+    generator = np.random.default_rng(seed)
+    centre = generator.random(2 * half)  # all of one sign, so that rounding errors pile up
+    queries = centre + spread * generator.normal(size=(5, 2 * half))
+    candidates = (centre + spread * generator.normal(size=(9, 2 * half))).astype(np.float32)
+    scores = np.empty((5, 9), np.float32)
+    FUSED_COMPARATORS[comparator].crossed(queries.astype(np.float32), candidates, scores)
+
+    exact = comparator.paired(queries[:, None], candidates.astype(np.float64))
+    norms = np.linalg.norm(queries, axis=1)[:, None], np.linalg.norm(candidates, axis=1).max()
+    assert (abs(scores - exact) <= comparator.rounding_bound(2 * half, *norms, exact)).all()

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kgeflow import InputError, load_model
+
+from support import Oracle, deactivate, write_model
+
+PERSON, TOWN = "person/0042", "town/07"
+
+
+def assert_best(labels, scores, all_labels, all_scores):
+    order = np.argsort(-all_scores)[: len(labels)]
+    assert labels == [all_labels[index] for index in order]
+    assert_allclose(scores, all_scores[order], rtol=1e-5)
+
+
+@pytest.fixture
+def small(tmp_path):
+    entity = np.array([[1, 0], [2, 0], [0, 0], [3, 1]])
+    labels = ["007", "7", "NA", "gone"]
+    folder = write_model(tmp_path / "m", "DistMult", entity, np.ones((1, 2)), labels, ["r"])
+    deactivate(folder / "entities.parquet", {"gone"})
+    return load_model(folder)
+
+
+def test_scores_follow_the_paper(trained):
+    triples = [(PERSON, "lives_in", TOWN), (TOWN, "located_in", "country/7")]
+    expected = [Oracle(trained).score(*triple) for triple in triples]
+    assert_allclose(load_model(trained).score(triples), expected)
+
+
+def test_each_part_of_a_triple_can_be_predicted(trained):
+    model, oracle = load_model(trained), Oracle(trained)
+
+    found = model.predict(head=PERSON, relation="lives_in", top=5)
+    scores = oracle.tails(PERSON, "lives_in")
+    assert_best([p.tail for p in found], [p.score for p in found], oracle.entities, scores)
+
+    found = model.predict(relation="lives_in", tail=TOWN, top=5)
+    scores = oracle.heads("lives_in", TOWN)
+    assert_best([p.head for p in found], [p.score for p in found], oracle.entities, scores)
+
+    found = model.predict(head=PERSON, tail=TOWN, top=99)
+    scores = np.array([oracle.score(PERSON, relation, TOWN) for relation in oracle.relations])
+    assert len(found) == len(oracle.relations)
+    assert_best([p.relation for p in found], [p.score for p in found], oracle.relations, scores)
+
+
+def test_labels_stay_text_and_inactive_entities_are_not_offered(small):
+    found = small.predict(head="007", relation="r")
+    assert [(p.tail, p.score) for p in found] == [("7", 2), ("007", 1), ("NA", 0)]
+    assert [(n.entity, n.score) for n in small.similar("007")] == [("7", 1), ("NA", 0)]
+    assert_array_equal(small.embed("7"), [2, 0])
+    assert_array_equal(small.embed(relation="r"), [1, 1])
+    assert (small.entities, small.relations) == (["007", "7", "NA", "gone"], ["r"])
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ({"head": "07", "relation": "r"}, "no entity '07'"),
+        ({"tail": "7", "relation": "s"}, "no relation 's'"),
+        ({"head": "7"}, "exactly two"),
+        ({"head": "7", "relation": "r", "tail": "7"}, "exactly two"),
+        ({"head": "7", "relation": "r", "top": 0}, "1 or more"),
+    ],
+)
+def test_a_mistaken_query_is_explained(small, query, message):
+    with pytest.raises(InputError, match=message):
+        small.predict(**query)

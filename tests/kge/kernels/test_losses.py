@@ -1,0 +1,45 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from numpy.testing import assert_allclose
+
+from kgeflow.kernels import losses
+
+# Column 0 is the positive. The range is wide, since exp and log are our own approximations.
+scores = arrays(
+    np.float32,
+    array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=40),
+    elements=st.floats(-300, 300, width=32) | st.floats(-4, 4, width=32),
+)
+
+
+def fused(kernel, scores, *parameters):
+    positives, negatives = scores[:, 0].copy(), scores[:, 1:].copy()
+    d_positives, d_negatives = np.empty_like(positives), np.empty_like(negatives)
+    loss = kernel(positives, negatives, *parameters, 1.0, d_positives, d_negatives)
+    return loss, np.column_stack([d_positives, d_negatives])
+
+
+def softmax(logits):
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+@given(scores, st.floats(0, 10))
+def test_softmax(scores, correction):
+    logits = scores.astype(np.float64)
+    logits[:, 1:] += correction
+    loss, gradients = fused(losses.softmax, scores, correction)
+    expected = (np.logaddexp.reduce(logits, axis=1) - logits[:, 0]).sum()
+    assert_allclose(loss, expected, rtol=1e-4, atol=1e-3)
+    assert_allclose(gradients, softmax(logits) - np.eye(1, logits.shape[1]), rtol=1e-4, atol=1e-9)
+
+
+@given(scores, st.floats(0, 20), st.sampled_from([0.0, 0.5, 1.0]))
+def test_logsigmoid(scores, offset, temperature):
+    signs = np.where(np.arange(scores.shape[1]), 1, -1)
+    margins = signs * (scores.astype(np.float64) + offset)
+    weights = np.column_stack([np.ones(len(scores)), softmax(temperature * margins[:, 1:])]) / 2
+    loss, gradients = fused(losses.logsigmoid, scores, offset, temperature)
+    assert_allclose(loss, (weights * np.logaddexp(0, margins)).sum(), rtol=1e-4, atol=1e-9)
+    assert_allclose(gradients, signs * weights / (1 + np.exp(-margins)), rtol=1e-4, atol=1e-9)

@@ -1,0 +1,87 @@
+import pytest
+
+from kgeflow import InputError
+from kgeflow.settings.derived import GraphSize, resolve
+from kgeflow.settings.given import flattened, layered, parse_assignment, read_config
+
+GRAPH = GraphSize(entities=15_000, train_triples=270_000, valid_triples=17_000)
+
+
+def resolved(*layers, graph=GRAPH):
+    return resolve(layered(*layers), graph)
+
+
+def test_the_last_layer_wins_whether_nested_or_dotted(tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('model.name = "DistMult"\n[train]\nlr = 0.5\nseed = 3\n')
+    given = layered(read_config(config), parse_assignment("train.lr=1e-2"))
+    assert given == {"model.name": "DistMult", "train.lr": 0.01, "train.seed": 3}
+
+
+@pytest.mark.parametrize(
+    ("assignment", "value"),
+    [
+        ("model.name=rotate", "RotatE"),
+        ("model.name='TRANSE_L2'", "TransE_l2"),
+        ("model.reciprocal=false", False),
+        ("train.steps=24_000", 24000),
+        ("train.lr = 1", 1.0),
+    ],
+)
+def test_values_need_no_quotes(assignment, value):
+    assert list(layered(parse_assignment(assignment)).values()) == [value]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train.bach_size": 5}, "'train.bach_size'.*Did you mean 'train.batch_size'"),
+        ({"lr": 5}, "Did you mean 'train.lr'"),
+        ({"model": {"dims": 5}}, "Did you mean 'model.dim'"),
+        ({"model.name": "ConvE"}, "model.name cannot be 'ConvE'.*ComplEx"),
+        ({"train.lr": "fast"}, "train.lr cannot be 'fast'.*number"),
+        ({"train.lr": "nan"}, "train.lr cannot be 'nan'"),
+        ({"train.workers": 0}, "train.workers cannot be 0"),
+        ({"model.dim": 7}, "model.dim cannot be 7: ComplEx.*Use 8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(settings, message):
+    with pytest.raises(InputError, match=message):
+        resolved(settings)
+
+
+@pytest.mark.parametrize(("text", "message"), [("a = = 1", "line 1"), ("seed = 1", "train.seed")])
+def test_a_mistake_in_a_config_file_names_the_file(tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"bad\.toml.*{message}"):
+        read_config(tmp_path / "bad.toml")
+
+
+def test_of_steps_and_epochs_the_one_set_last_wins():
+    train = resolved({"train.epochs": 3}, {"train.steps": 10}).train
+    assert (train.steps, train.epochs) == (10, None)
+    train = resolved({"train.steps": 10, "train.epochs": 3}).train
+    assert (train.steps, train.epochs) == (None, 3)
+
+
+def test_a_given_length_turns_early_stopping_off_unless_it_is_asked_for():
+    assert resolved({}).train.patience > 0
+    assert resolved({"train.steps": 10}).train.patience == 0
+    assert resolved({"train.steps": 10, "train.patience": 2}).train.patience == 2
+
+
+def test_a_model_does_not_inherit_anothers_regulariser():
+    assert resolved({"model.name": "ComplEx"}).regularizer.weight > 0
+    assert resolved({"model.name": "RotatE"}).regularizer.weight == 0
+
+
+@pytest.mark.parametrize("loss", ["softmax", "logsigmoid"])
+def test_resolved_settings_resolve_to_themselves_on_any_graph(model_name, loss):
+    settings = resolved({"model.name": model_name, "loss.name": loss})
+    assert resolved(dict(flattened(settings.model_dump())), graph=GraphSize(3, 5, 1)) == settings
+
+
+def test_validation_needs_a_validation_split():
+    assert resolved({}, graph=GraphSize(3, 5, 0)).train.validate_every == 0
+    with pytest.raises(InputError, match="no validation triples"):
+        resolved({"train.validate_every": 5}, graph=GraphSize(3, 5, 0))

@@ -1,0 +1,206 @@
+"""Helpers, and oracles that share no code with the engine."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+KGEFLOW = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
+REPOSITORY = Path(__file__).parents[1]
+TINY = {"model.dim": 16, "negatives.count": 32}
+
+
+def as_complex(rows):
+    half = rows.shape[-1] // 2
+    return rows[..., :half] + 1j * rows[..., half:]
+
+
+def _rotate(h, r, t, gamma):
+    phases = np.pi * r / ((gamma + 2) / r.shape[-1])
+    return gamma - np.abs(as_complex(h) * np.exp(1j * phases) - as_complex(t)).sum(-1)
+
+
+# The papers' formulas. A model without one here fails the tests.
+FORMULAS = {
+    "ComplEx": lambda h, r, t, _: (as_complex(h) * as_complex(r) * as_complex(t).conj()).real.sum(
+        -1
+    ),
+    "DistMult": lambda h, r, t, _: (h * r * t).sum(-1),
+    "TransE_l2": lambda h, r, t, gamma: gamma - np.linalg.norm(h + r - t, axis=-1),
+    "RotatE": _rotate,
+}
+
+
+class Oracle:
+    """Reads a model folder by the documented format alone, and scores in float64."""
+
+    def __init__(self, folder):
+        self.model = json.loads((folder / "model.json").read_text())["model"]
+        self.entity = np.load(folder / "entity.npy").astype(np.float64)
+        self.relation = np.load(folder / "relation.npy").astype(np.float64)
+        self.entities = read_labels(folder / "entities.parquet")
+        self.relations = read_labels(folder / "relations.parquet")
+
+    def tails(self, head, relation):
+        return self._score(
+            self._row(head), self.relation[self.relations.index(relation)], self.entity
+        )
+
+    def heads(self, relation, tail):
+        index = self.relations.index(relation)
+        if self.model["reciprocal"]:
+            inverse = self.relation[index + len(self.relations)]
+            return self._score(self._row(tail), inverse, self.entity)
+        return self._score(self.entity, self.relation[index], self._row(tail))
+
+    def score(self, head, relation, tail):
+        return self.tails(head, relation)[self.entities.index(tail)]
+
+    def ranks(self, triples, known):
+        """[n, 2]: the tail's rank and the head's, by brute force."""
+        known, ranks = set(known), []
+        for h, r, t in triples:
+            tail = self._rank(self.tails(h, r), t, [(h, r, e) not in known for e in self.entities])
+            head = self._rank(self.heads(r, t), h, [(e, r, t) not in known for e in self.entities])
+            ranks.append((tail, head))
+        return np.array(ranks)
+
+    def _rank(self, scores, answer, competing):
+        own, others = scores[self.entities.index(answer)], scores[np.array(competing)]
+        return 1 + (others > own).sum() + (others == own).sum() / 2
+
+    def _row(self, label):
+        return self.entity[self.entities.index(label)]
+
+    def _score(self, h, r, t):
+        return FORMULAS[self.model["name"]](h, r, t, self.model["gamma"])
+
+
+def write_source(folder, train, valid=(), test=()):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, triples in {"train": train, "valid": valid, "test": test}.items():
+        text = "".join("\t".join(triple) + "\n" for triple in triples)
+        (folder / f"{split}.txt").write_text(text, encoding="utf-8")
+    return folder
+
+
+def random_splits(seed, entities, relations, triples):
+    """Distinct labelled triples: three fifths for train, and a fifth each for valid and test."""
+    generator = np.random.default_rng(seed)
+    shape = (entities, relations, entities)
+    ids = np.unravel_index(generator.choice(np.prod(shape), triples, replace=False), shape)
+    rows = [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in zip(*ids, strict=True)]
+    fifth = triples // 5
+    return {"train": rows[2 * fifth :], "valid": rows[:fifth], "test": rows[fifth : 2 * fifth]}
+
+
+def write_model(folder, name, entity, relation, entities, relations, reciprocal=False):
+    """A model folder with only what the format requires."""
+    folder.mkdir(parents=True)
+    model = {"name": name, "dim": entity.shape[1], "gamma": 6.0, "reciprocal": reciprocal}
+    (folder / "model.json").write_text(json.dumps({"format_version": 1, "model": model}))
+    np.save(folder / "entity.npy", entity.astype(np.float32))
+    np.save(folder / "relation.npy", relation.astype(np.float32))
+    for file, labels in {"entities.parquet": entities, "relations.parquet": relations}.items():
+        count = len(labels)
+        columns = {"id": range(count), "label": labels, "active": [True] * count}
+        pq.write_table(pa.table(columns | {"train_degree": [1] * count}), folder / file)
+    return folder
+
+
+def deactivate(label_file, labels):
+    table = pq.read_table(label_file)
+    active = pa.array([label not in labels for label in table["label"].to_pylist()])
+    pq.write_table(
+        table.set_column(table.column_names.index("active"), "active", active), label_file
+    )
+
+
+def read_labels(file):
+    return pq.ParquetFile(file).read().sort_by("id")["label"].to_pylist()
+
+
+def read_split(dataset, split):
+    """The labelled triples of a dataset's split."""
+    entities, relations = (read_labels(dataset / f"{n}.parquet") for n in ("entities", "relations"))
+    files = sorted((dataset / split).glob("*.parquet"))
+    rows = [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+    return [(entities[r["head"]], relations[r["relation"]], entities[r["tail"]]) for r in rows]
+
+
+def command(*arguments, settings=None):
+    assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
+    return [*KGEFLOW, *map(str, arguments), *assignments]
+
+
+def cli(*arguments, settings=None, **options):
+    line = command(*arguments, settings=settings)
+    return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
+
+
+def cli_json(*arguments, **options):
+    done = cli(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def eventually(find, seconds=120):
+    """The first true value that `find` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Running:
+    """A kgeflow command in the background, caught in the middle of training."""
+
+    def __init__(self, line, log):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(line, stdout=output, stderr=output)
+        self.children = []
+
+    def __enter__(self):
+        try:
+            eventually(lambda: "train: " in self.output or self.process.poll() is not None)
+            assert self.process.poll() is None, self.output
+            self.children = psutil.Process(self.process.pid).children(recursive=True)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        for child in filter(is_alive, self.children):
+            child.kill()
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    @property
+    def workers(self):
+        return [child for child in self.children if "kgeflow.training.worker" in child.cmdline()]
+
+    def finish(self):
+        """The exit status, once no process of the command is left."""
+        status = self.process.wait(60)
+        eventually(lambda: not any(map(is_alive, self.children)), 30)
+        return status

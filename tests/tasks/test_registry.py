@@ -1,0 +1,132 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import kgeflow
+from kgeflow import InputError
+from kgeflow.settings.schema import PublishSettings
+from kgeflow.tasks.home import model_name as registry_name
+from kgeflow.tasks.packaging import package
+from kgeflow.tasks.registry import Release, fetched_model, publish
+from kgeflow.tasks.store import mlflow_client
+
+from support import TINY, Oracle, write_source
+
+PERSON, TOWN = "person/0042", "town/07"
+
+CONSUMER = """
+import json, sys
+for name in ("kgeflow", "torch", "numba", "duckdb", "prefect"):
+    sys.modules[name] = None  # importing it now fails
+import mlflow.pyfunc, pandas
+model = mlflow.pyfunc.load_model(sys.argv[1])
+triples = pandas.DataFrame({"head": ["007", "7"], "relation": ["NA"] * 2, "tail": ["1.10"] * 2})
+print(json.dumps(model.predict(triples)["score"].tolist()))
+"""
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    triples = [("007", "NA", "1.10"), ("7", "NA", "1.1")]
+    source = write_source(folder / "source", triples, triples[:1], triples[1:])
+    dataset = kgeflow.ingest(source, folder / "dataset")
+    model = kgeflow.train(dataset.path, folder / "model", TINY | {"train.steps": 20}).path
+    return Release("my graph", dataset, model, None, PublishSettings())
+
+
+@pytest.fixture(scope="module")
+def served(trained, tmp_path_factory):
+    out = tmp_path_factory.mktemp("packaged") / "model"
+    package(trained, out, known_triples=True)
+    return mlflow.pyfunc.load_model(str(out))
+
+
+def test_an_unknown_label_is_reported_on_its_own_row(served, trained):
+    rows = [(PERSON, "lives_in", "Atlantis"), (PERSON, "lives_in", TOWN), (PERSON, None, TOWN)]
+    found = served.predict(pd.DataFrame(rows, [5, 3, 9], ["head", "relation", "tail"]))
+    assert found.index.tolist() == [5, 3, 9]
+    assert found["score"].isna().tolist() == [True, False, True]
+    assert_allclose(found["score"][3], Oracle(trained).score(*rows[1]))
+    assert "'Atlantis'" in found["error"][5]
+    assert found["error"][3] is None
+    assert "relation" in found["error"][9]
+
+
+def test_the_other_tasks_answer_as_the_engine_does(served, trained):
+    def ask(task, *rows):
+        return served.predict(pd.DataFrame(rows), params={"task": task, "top_k": 3})
+
+    model = kgeflow.load_model(trained)
+    queries = [{"head": PERSON, "relation": "lives_in"}, {"relation": "lives_in", "tail": TOWN}]
+    found = ask("complete", *queries)
+    tails, heads = (model.predict(**query, top=3) for query in queries)
+    assert found["labels"].tolist() == [[p.tail for p in tails], [p.head for p in heads]]
+    assert found["scores"][0] == [p.score for p in tails]
+
+    similar = ask("similar", {"entity": TOWN})["labels"][0]
+    assert similar == [neighbour.entity for neighbour in model.similar(TOWN, 3)]
+    embeddings = ask("embed", {"entity": TOWN}, {"relation": "lives_in"})["embedding"].tolist()
+    assert embeddings == [model.embed(TOWN).tolist(), model.embed(relation="lives_in").tolist()]
+    with pytest.raises(ValueError, match="no task 'rank'"):
+        ask("rank", {"entity": TOWN})
+
+
+def test_a_consumer_needs_neither_kgeflow_nor_torch_nor_pickle(release, home, monkeypatch):
+    uri = publish(release, {}).model_uri
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", CONSUMER, uri], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    expected = [Oracle(release.model_path).score(head, "NA", "1.10") for head in ("007", "7")]
+    assert_allclose(json.loads(done.stdout), expected)
+    assert not list(home.rglob("*.pkl"))
+    [requirements] = home.rglob("requirements.txt")
+    assert "torch" not in requirements.read_text()
+
+
+def test_publishing_again_makes_no_second_version_and_moves_no_alias(release):
+    first = publish(release, {})
+    assert (first.version, first.promoted) == (1, True)
+    assert publish(release, {}) == replace(first, promoted=False)
+    assert publish(replace(release, name="other"), {}).run_id != first.run_id
+
+    private = publish(replace(release, settings=PublishSettings(known_triples=False)), {})
+    assert (private.version, private.promoted) == (2, False)
+    for suffix, has_triples in {
+        "@champion": True,
+        "/1": True,
+        "/2": False,
+        "/latest": False,
+    }.items():
+        with fetched_model(f"models:/my graph{suffix}") as folder:
+            assert Path(folder, "known.parquet").exists() == has_triples
+            assert kgeflow.load_model(folder).entities == ["007", "1.1", "1.10", "7"]
+    with mlflow_client() as client:
+        experiment = client.get_experiment_by_name("my graph").experiment_id
+        assert len(client.search_runs([experiment])) == 2
+
+    for uri in ("models:/my graph/9", "models:/my graph@best", "models:/absent/1", "models:/x"):
+        with pytest.raises(InputError), fetched_model(uri):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("source", "name"), [("graphs/fb15k-237/", "fb15k-237"), ("/a/it's @ home", "it-s-home")]
+)
+def test_a_model_is_named_after_its_source(source, name):
+    assert registry_name(source, None) == name
+
+
+@pytest.mark.parametrize("name", ["", "../up", "a/b", "a@b", "it's", "x" * 101])
+def test_a_name_that_a_uri_or_a_folder_cannot_hold_is_refused(name):
+    with pytest.raises(InputError, match="cannot be called"):
+        registry_name("demo", name)
