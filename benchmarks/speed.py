@@ -47,6 +47,7 @@ class Model:
             "train.batch_size": BATCH,
             "train.optimizer": "row_adagrad",
             "train.lr": self.lr,
+            "train.lr_decay_share": 0,
             "train.precision": "fp32",
             "train.steps": self.steps * workers,
             "train.validate_every": 0,
@@ -96,7 +97,7 @@ class Bench:
             ),
             Comparison("training DistMult", one_worker, "its matrix products", self._products, 0.5),
             # With the batch sizes at which DGL-KE ranks fastest.
-            self._evaluation(DISTMULT, dglke_triples=2000, dglke_batch=100, target=8),
+            self._evaluation(DISTMULT, dglke_triples=1600, dglke_batch=32, target=8),
             self._evaluation(ROTATE, dglke_triples=32, dglke_batch=1, target=40),
         ]
 

@@ -46,36 +46,39 @@ class Ranker:
         return ranks
 
     def _rank_block(self, queries: Queries, side: Side) -> Floats:
-        triples, comparator = queries.triples, self._scorer.comparator
-        exact = self._scorer.queries(
-            self._tables, triples[:, side.anchor], triples[:, RELATION], side
-        )
-        norms, rounded = _norms(exact), exact.astype(np.float32)
-        answer_scores = self._rescore(exact, np.arange(len(exact)), triples[:, side.answer])
-        spans = np.ascontiguousarray(queries.spans[:, side])
+        # Triples that ask the same question share a row of scores: on FB15k-237, nearly half do.
+        asked = queries.triples[:, [side.anchor, RELATION]]
+        distinct, first, row_of = np.unique(asked, return_index=True, return_inverse=True, axis=0)
+        spans = queries.spans[first, side]
+        exact = self._scorer.queries(self._tables, distinct[:, 0], distinct[:, 1], side)
+        norms, rounded = _norms(exact)[row_of], exact.astype(np.float32)
+        answer_scores = self._rescore(exact, row_of, queries.triples[:, side.answer])
 
-        above, tied = np.zeros((2, len(triples)), np.int64)
-        buffer = np.empty(len(triples) * CANDIDATES_PER_BLOCK, np.float32)
-        close = np.empty(len(buffer), np.int32)
+        above, tied = np.zeros((2, len(asked)), np.int64)
+        buffer = np.empty(len(distinct) * CANDIDATES_PER_BLOCK, np.float32)
+        close = np.empty(len(asked) * CANDIDATES_PER_BLOCK, np.int32)
         for columns in blocks(len(self._entity), CANDIDATES_PER_BLOCK):
             candidates = self._entity[columns]
-            scores = buffer[: len(triples) * len(candidates)].reshape(len(triples), -1)
-            FUSED_COMPARATORS[comparator].crossed(rounded, candidates, scores)
+            scores = buffer[: len(distinct) * len(candidates)].reshape(len(distinct), -1)
+            FUSED_COMPARATORS[self._scorer.comparator].crossed(rounded, candidates, scores)
             exclude_known(scores, columns.start, spans, queries.known)
             scores[:, np.flatnonzero(~self._active[columns])] = EXCLUDED
 
-            doubt = UNDERFLOW * self._scorer.dim + comparator.rounding_bound(
-                self._scorer.dim, norms, self._norms[columns].max(), answer_scores
-            )
-            lower, upper = np.array([answer_scores - doubt, answer_scores + doubt], np.float32)
-            count = count_above(scores, lower, upper, above, close)
-
-            rows, offsets = np.divmod(close[:count], len(candidates))
-            margins = self._rescore(exact, rows, columns.start + offsets) - answer_scores[rows]
-            above += np.bincount(rows[margins > 0], minlength=len(above))
-            tied += np.bincount(rows[margins == 0], minlength=len(tied))
+            lower, upper = self._too_close_to_call(answer_scores, norms, columns)
+            count = count_above(scores, row_of, lower, upper, above, close)
+            askers, offsets = np.divmod(close[:count], len(candidates))
+            rescored = self._rescore(exact, row_of[askers], columns.start + offsets)
+            above += np.bincount(askers[rescored > answer_scores[askers]], minlength=len(asked))
+            tied += np.bincount(askers[rescored == answer_scores[askers]], minlength=len(asked))
         ranks: Floats = 1 + above + tied / 2
         return ranks
+
+    def _too_close_to_call(self, scores: Floats, query_norms: Floats, columns: slice) -> Floats:
+        """The lowest and the highest float32 score that may equal each of `scores`."""
+        dim, comparator = self._scorer.dim, self._scorer.comparator
+        bound = comparator.rounding_bound(dim, query_norms, self._norms[columns].max(), scores)
+        doubt = bound + UNDERFLOW * dim
+        return np.array([scores - doubt, scores + doubt], np.float32)
 
     def _rescore(self, exact: Floats, rows: Ints, entities: Ints) -> Floats:
         scores = np.empty(len(rows))

@@ -22,15 +22,17 @@ def exclude_known(scores: Floats, first_candidate: int, spans: Ints, known: Ints
 
 
 @kernel
-def count_above(scores: Floats, lower: Floats, upper: Floats, above: Ints, close: Ints) -> int:
-    """Add to above[i] the number of row i's scores over upper[i].
+def count_above(
+    scores: Floats, rows: Ints, lower: Floats, upper: Floats, above: Ints, close: Ints
+) -> int:
+    """Add to above[i] how many of scores[rows[i]] are over upper[i].
 
-    Scores from lower[i] to upper[i] are too close to call. Their flat positions are written to
-    `close`, and their number is returned.
+    Those from lower[i] to upper[i] are too close to call. Each is written to `close`, as
+    i × the number of candidates + its column, and their number is returned.
     """
     found = 0
-    for i in range(len(scores)):
-        row, low, high = scores[i], lower[i], upper[i]
+    for i in range(len(rows)):
+        row, low, high = scores[rows[i]], lower[i], upper[i]
         over_high = from_low = int32(0)
         for j in range(len(row)):
             over_high = int32(over_high + (row[j] > high))

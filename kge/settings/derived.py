@@ -38,7 +38,7 @@ class GraphSize:
 class Tuning:
     gamma: float
     regularizer_weight: float  # at a sparseness of 1
-    lr: float
+    lr: float  # where relations are phases, in units of ρ, which is half a turn
     negatives: int
 
 
@@ -50,8 +50,8 @@ TUNINGS = {
     ("DistMult", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
     ("TransE_l2", "softmax"): Tuning(gamma=6, regularizer_weight=0, lr=0.3, negatives=512),
     ("TransE_l2", "logsigmoid"): Tuning(gamma=6, regularizer_weight=0, lr=0.2, negatives=256),
-    ("RotatE", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.06, negatives=128),
-    ("RotatE", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.06, negatives=128),
+    ("RotatE", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.55, negatives=128),
+    ("RotatE", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.55, negatives=128),
 }
 
 
@@ -91,10 +91,11 @@ def _derive_model(values: Given) -> None:
 
 
 def _derive_step(values: Given, graph: GraphSize) -> None:
-    tuning = _tuning(values)
+    tuning, definition = _tuning(values), MODELS[values["model.name"]]
     # The fewer of its pairs a graph links, the sooner a model overfits it.
     values.setdefault("regularizer.weight", round(tuning.regularizer_weight * graph.sparseness, 4))
-    values.setdefault("train.lr", tuning.lr)
+    rho = definition.embedding_range(values["model.dim"], values["model.gamma"])
+    values.setdefault("train.lr", tuning.lr * (rho if definition.relations is Numbers.PHASE else 1))
     batch_size = values.setdefault("train.batch_size", 500 if graph.train_triples > 25_000 else 250)
     values.setdefault("negatives.count", min(tuning.negatives, graph.entities))
     values.setdefault("negatives.chunk", min(POSITIVES_PER_CHUNK, batch_size))
