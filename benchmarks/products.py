@@ -1,35 +1,54 @@
-"""Prints how many triples a second the matrix products of a DistMult step allow.
+"""Prints, as JSON, how many triples a second the matrix products of a DistMult step allow.
 
     python benchmarks/products.py CHUNK NEGATIVES DIM
 
-It times the three products on operands that stay in cache, in numpy and in torch, and takes the
-faster library.
+It times the three products on operands that stay in cache, by each routine that there is.
 """
 
+import json
 import sys
 import time
-from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
+
+from kgeflow.arrays import Floats
+from kgeflow.kernels import tiles
+from kgeflow.kernels.products import Product, blas_product
+from kgeflow.training.numba_backend import Buffers
 
 REPEATS = 1000
 
 
-def triples_per_second(library: Any, chunk: int, negatives: int, dim: int) -> float:
-    shapes = [(chunk, dim), (negatives, dim), (chunk, negatives), (chunk, dim), (negatives, dim)]
-    generator = np.random.default_rng(0)
-    queries, candidates, scores, d_queries, d_candidates = (
-        library.asarray(generator.standard_normal(shape, np.float32)) for shape in shapes
-    )
-    started = time.perf_counter()
-    for _ in range(REPEATS):
-        library.matmul(queries, candidates.T, out=scores)
-        library.matmul(scores, candidates, out=d_queries)
-        library.matmul(scores.T, queries, out=d_candidates)
-    return REPEATS * chunk / (time.perf_counter() - started)
+def torch_product(left: Floats, right: Floats, transposed: bool, out: Floats) -> None:
+    a, b, c = map(torch.from_numpy, (left, right.T if transposed else right, out))
+    torch.mm(a, b, out=c)
+
+
+def triples_per_second(product: Product, chunk: int, negatives: int, dim: int) -> float:
+    buffers, generator = Buffers(), np.random.default_rng(0)
+    queries, d_queries = buffers.empty("queries", 2, chunk, dim)
+    candidates, d_candidates = buffers.empty("candidates", 2, negatives, dim)
+    scores = buffers.empty("scores", chunk, negatives)
+    for operand in (queries, candidates):
+        generator.standard_normal(dtype=np.float32, out=operand)
+
+    def seconds(repeats: int) -> float:
+        started = time.perf_counter()
+        for _ in range(repeats):
+            product(queries, candidates, True, scores)
+            product(scores, candidates, False, d_queries)
+            product(scores.T, queries, False, d_candidates)
+        return time.perf_counter() - started
+
+    seconds(1)  # compiles
+    return REPEATS * chunk / seconds(REPEATS)
 
 
 if __name__ == "__main__":
+    routines = {"tiles": tiles.product, "numpy": blas_product, "torch": torch_product}
     torch.set_num_threads(1)
-    print(max(triples_per_second(library, *map(int, sys.argv[1:])) for library in (np, torch)))
+    with threadpool_limits(1):
+        shape = list(map(int, sys.argv[1:]))
+        print(json.dumps({name: triples_per_second(f, *shape) for name, f in routines.items()}))

@@ -6,6 +6,7 @@ Each comparison runs its two sides back to back, in several rounds, and reports 
 The exit status is 1 if a ratio misses its target. docs/benchmarks.md has the method.
 """
 
+import json
 import shutil
 import sys
 from argparse import ArgumentParser
@@ -63,9 +64,9 @@ class Model:
         ]
 
 
-DISTMULT = Model("DistMult", gamma=143, lr=0.08, steps=600, dglke_steps=200)
-TRANSE = Model("TransE_l2", gamma=19.9, lr=0.25, steps=600, dglke_steps=200)
-COMPLEX = Model("ComplEx", gamma=143, lr=0.1, steps=600, dglke_steps=200)
+DISTMULT = Model("DistMult", gamma=143, lr=0.08, steps=1000, dglke_steps=200)
+TRANSE = Model("TransE_l2", gamma=19.9, lr=0.25, steps=1000, dglke_steps=200)
+COMPLEX = Model("ComplEx", gamma=143, lr=0.1, steps=1000, dglke_steps=200)
 ROTATE = Model("RotatE", 12, 0.009, 300, 5, dglke_width=("--hidden_dim", DIM // 2, "-de"))
 
 
@@ -132,7 +133,8 @@ class Bench:
 
     def _products(self) -> float:
         script = Path(__file__).with_name("products.py")
-        return float(run([sys.executable, script, NEGATIVES, NEGATIVES, DIM], ONE_CORE))
+        rates = json.loads(run([sys.executable, script, NEGATIVES, NEGATIVES, DIM], ONE_CORE))
+        return float(max(rates.values()))
 
 
 def measure(comparison: Comparison, rounds: int) -> tuple[list[str], bool]:

@@ -20,7 +20,7 @@ INTRODUCTION = """\
 # Settings
 
 Settings come from `--config FILE`, then from each `--set key=value`, and the last wins. In Python
-they are a mapping with dotted or nested keys. An unknown key is an error that names the nearest one.
+they are a mapping with dotted or nested keys. An unknown key is an error that names the nearest.
 
 ```toml
 model.name = "RotatE"

@@ -6,11 +6,14 @@ it are scored again in float64, by the routine that scored the answer. Ranks are
 of float64 arithmetic, whatever the blocks and shards.
 """
 
+from functools import partial
+
 import numpy as np
 
 from kgeflow.arrays import RELATION, Bools, Floats, Ints, blocks, row_blocks
 from kgeflow.errors import KgeflowError
 from kgeflow.evaluation.queries import Queries
+from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.ranking import EXCLUDED, count_above, exclude_known
 from kgeflow.kernels.twins import FUSED_COMPARATORS
 from kgeflow.models.scorer import Scorer, Side
@@ -35,6 +38,7 @@ class Ranker:
     def __init__(self, scorer: Scorer, tables: dict[str, Floats], active: Bools) -> None:
         self._scorer, self._tables, self._active = scorer, tables, active
         self._entity = tables["entity"]
+        self._crossed = partial(FUSED_COMPARATORS[scorer.comparator].crossed, fastest_product())
         self._norms = np.concatenate([_norms(self._entity[r]) for r in row_blocks(self._entity)])
 
     def ranks(self, queries: Queries) -> Floats:
@@ -60,7 +64,7 @@ class Ranker:
         for columns in blocks(len(self._entity), CANDIDATES_PER_BLOCK):
             candidates = self._entity[columns]
             scores = buffer[: len(distinct) * len(candidates)].reshape(len(distinct), -1)
-            FUSED_COMPARATORS[self._scorer.comparator].crossed(rounded, candidates, scores)
+            self._crossed(rounded, candidates, scores)
             exclude_known(scores, columns.start, spans, queries.known)
             scores[:, np.flatnonzero(~self._active[columns])] = EXCLUDED
 

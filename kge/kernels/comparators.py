@@ -10,6 +10,7 @@ from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import inline, kernel
+from kgeflow.kernels.products import Product
 
 EPSILON = float32(2.0**-23)
 TINY = float32(1e-30)
@@ -44,11 +45,12 @@ def dot_paired_backward(
             de[k] += weight * q[k]
 
 
-def dot_crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
-    np.matmul(queries, candidates.T, out=scores)
+def dot_crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:
+    product(queries, candidates, True, scores)
 
 
 def dot_crossed_backward(
+    product: Product,
     queries: Floats,
     candidates: Floats,
     scores: Floats,
@@ -56,8 +58,8 @@ def dot_crossed_backward(
     d_queries: Floats,
     d_candidates: Floats,
 ) -> None:
-    np.matmul(d_scores, candidates, out=d_queries)
-    np.matmul(d_scores.T, queries, out=d_candidates)
+    product(d_scores, candidates, False, d_queries)
+    product(d_scores.T, queries, False, d_candidates)
 
 
 @kernel
@@ -90,12 +92,15 @@ def euclidean_paired_backward(
             de[k] -= pull
 
 
-def euclidean_crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
-    dot_crossed(queries, candidates, scores)
+def euclidean_crossed(
+    product: Product, queries: Floats, candidates: Floats, scores: Floats
+) -> None:
+    dot_crossed(product, queries, candidates, scores)
     _products_to_distances(np.vecdot(queries, queries), np.vecdot(candidates, candidates), scores)
 
 
 def euclidean_crossed_backward(
+    product: Product,
     queries: Floats,
     candidates: Floats,
     scores: Floats,
@@ -105,7 +110,7 @@ def euclidean_crossed_backward(
 ) -> None:
     # With w = d_score / distance, a query's gradient is Σ w·c − q·Σ w, and a candidate's likewise.
     query_weights, candidate_weights = _divide_by_distances(d_scores, scores)
-    dot_crossed_backward(queries, candidates, scores, d_scores, d_queries, d_candidates)
+    dot_crossed_backward(product, queries, candidates, scores, d_scores, d_queries, d_candidates)
     _subtract_scaled(d_queries, query_weights, queries)
     _subtract_scaled(d_candidates, candidate_weights, candidates)
 
@@ -180,14 +185,19 @@ def modulus_paired_backward(
             de[half + k] += pull * y
 
 
+def modulus_crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:
+    _modulus_distances(queries, candidates, scores)
+
+
 @kernel
-def modulus_crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
+def _modulus_distances(queries: Floats, candidates: Floats, scores: Floats) -> None:
     for i in range(len(queries)):
         for j in range(len(candidates)):
             scores[i, j] = -_modulus_distance(queries[i], candidates[j])
 
 
 def modulus_crossed_backward(
+    product: Product,
     queries: Floats,
     candidates: Floats,
     scores: Floats,

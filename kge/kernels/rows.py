@@ -10,6 +10,25 @@ ADAGRAD_EPSILON = float32(1e-10)
 
 
 @kernel
+def assign_slots(ids: Ints) -> tuple[Ints, Ints]:
+    """The distinct ids in order of appearance, and the slot among them of each id."""
+    mask = 1
+    while mask < 4 * len(ids):
+        mask = 2 * mask + 1
+    buckets = np.full(mask + 1, -1, np.int32)  # an open-addressed hash table of slots
+    distinct, slots, count = np.empty_like(ids), np.empty_like(ids), 0
+    for i in range(len(ids)):
+        bucket = (ids[i] * 0x9E3779B1 >> 16) & mask
+        while buckets[bucket] >= 0 and distinct[buckets[bucket]] != ids[i]:
+            bucket = (bucket + 1) & mask
+        if buckets[bucket] < 0:
+            buckets[bucket], distinct[count] = count, ids[i]
+            count += 1
+        slots[i] = buckets[bucket]
+    return distinct[:count], slots
+
+
+@kernel
 def scatter_add(rows: Floats, slots: Ints, gradients: Floats) -> None:
     for i in range(len(rows)):
         row, gradient = rows[i], gradients[slots[i]]

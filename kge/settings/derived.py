@@ -129,7 +129,7 @@ def _derive_execution(values: Given, graph: GraphSize) -> None:
     cores = max(1, usable_cores() // values["train.threads"])
     useful = _within(graph.train_triples // TRIPLES_PER_WORKER, 1, cores)
     workers = values.setdefault("train.workers", useful)
-    values.setdefault("train.sync_interval", 100 * workers if workers > 1 else 0)
+    values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
     for key, choice in {"backend": "numba", "device": "cpu", "precision": "fp32"}.items():
         if values[f"train.{key}"] == "auto":
             values[f"train.{key}"] = choice

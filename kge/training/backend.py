@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from kgeflow.arrays import Ints
+from kgeflow.kernels.rows import assign_slots
 from kgeflow.models.algebra import Array
 from kgeflow.training.sampler import Batch
 
@@ -38,9 +39,9 @@ class Touched(NamedTuple):
     @classmethod
     def by(cls, batch: Batch) -> "Touched":
         named = np.concatenate([batch.anchors, batch.answers, batch.negatives.ravel()])
-        entities, slots = np.unique(named, return_inverse=True)
+        entities, slots = assign_slots(named)
         anchors, answers, negatives = np.split(slots, [len(batch), 2 * len(batch)])
-        relations, relation_slots = np.unique(batch.relations, return_inverse=True)
+        relations, relation_slots = assign_slots(batch.relations)
         negatives = negatives.reshape(batch.negatives.shape)
         return cls(entities, anchors, answers, negatives, relations, relation_slots)
 

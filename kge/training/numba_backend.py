@@ -1,4 +1,4 @@
-"""The fused CPU back end: compiled kernels around BLAS, in buffers that every step reuses."""
+"""The fused CPU back end: kernels around matrix products, in buffers that every step reuses."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import losses, rows
+from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.twins import FUSED_COMPARATORS, FUSED_OPERATORS
 from kgeflow.models.algebra import halves
 from kgeflow.models.definitions import Numbers
@@ -46,6 +47,7 @@ class NumbaBackend:
         self._tables, self._scorer, self._settings = tables, scorer, settings
         self._entity = tables["entity"].rows
         self._comparator = FUSED_COMPARATORS[scorer.comparator]
+        self._product = fastest_product(settings.train.threads)
         self._buffers = Buffers()
 
     def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
@@ -106,13 +108,13 @@ class NumbaBackend:
         # "clip" only spares a copy: numpy buffers `out` when it may have to raise.
         self._entity.take(negative_ids, axis=0, out=candidates, mode="clip")
         self._comparator.paired(queries, self._entity, answers, positives)
-        self._comparator.crossed(queries, candidates, negatives)
+        self._comparator.crossed(self._product, queries, candidates, negatives)
         losses.mask_answers(answers, negative_ids, negatives)
         loss = self._loss(batch, positives, negatives, d_positives, d_negatives)
         watch.lap("forward")
 
         self._comparator.crossed_backward(
-            queries, candidates, negatives, d_negatives, d_queries, d_candidates
+            self._product, queries, candidates, negatives, d_negatives, d_queries, d_candidates
         )
         rows.scatter_add(d_candidates, touched.negative_slots[chunk], d_entity)
         slots = touched.answer_slots[part]

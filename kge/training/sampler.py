@@ -54,7 +54,8 @@ class Sampler:
 
         positions = np.arange(index * size, min((index + 1) * size, len(self.part)))
         order = key_for(seed, "pass", self.worker, epoch, side.name)
-        columns = self.part[permute(positions, len(self.part), order)].T.astype(np.int64, order="C")
+        triples = self.part.take(permute(positions, len(self.part), order), axis=0)
+        columns = triples.T.astype(np.int64, order="C")
 
         count, chunk = self.settings.negatives.count, self.settings.negatives.chunk
         choice = key_for(seed, "negatives", self.worker, step)
@@ -64,7 +65,7 @@ class Sampler:
             anchors=columns[side.anchor],
             relations=self.scorer.relation_rows(columns[RELATION], side),
             answers=columns[side.answer],
-            negatives=self.candidates[drawn],
+            negatives=self.candidates.take(drawn),
             chunk=chunk,
             # Not 1 / len(positions): the triples of a pass's short last batch would weigh more.
             weight=1 / min(size, len(self.part)),

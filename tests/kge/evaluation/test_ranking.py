@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from kgeflow.evaluation import ranking
 from kgeflow.evaluation.queries import Queries
+from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.twins import FUSED_COMPARATORS
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.scorer import Scorer
@@ -56,7 +57,9 @@ def test_fused_scores_are_within_the_rounding_bound(comparator, seed, half, spre
     queries = centre + spread * generator.normal(size=(5, 2 * half))
     candidates = (centre + spread * generator.normal(size=(9, 2 * half))).astype(np.float32)
     scores = np.empty((5, 9), np.float32)
-    FUSED_COMPARATORS[comparator].crossed(queries.astype(np.float32), candidates, scores)
+    FUSED_COMPARATORS[comparator].crossed(
+        fastest_product(), queries.astype(np.float32), candidates, scores
+    )
 
     exact = comparator.paired(queries[:, None], candidates.astype(np.float64))
     norms = np.linalg.norm(queries, axis=1)[:, None], np.linalg.norm(candidates, axis=1).max()
