@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from kgeflow.arrays import Floats
 from kgeflow.kernels import tiles
 from kgeflow.kernels.products import Product, blas_product
-from kgeflow.training.numba_backend import Buffers
+from kgeflow.training.buffers import Buffers
 
 REPEATS = 1000
 
@@ -28,8 +28,8 @@ def torch_product(left: Floats, right: Floats, transposed: bool, out: Floats) ->
 
 def triples_per_second(product: Product, chunk: int, negatives: int, dim: int) -> float:
     buffers, generator = Buffers(), np.random.default_rng(0)
-    queries, d_queries = buffers.empty("queries", 2, chunk, dim)
-    candidates, d_candidates = buffers.empty("candidates", 2, negatives, dim)
+    queries, d_queries = buffers.pair("queries", chunk, dim)
+    candidates, d_candidates = buffers.pair("candidates", negatives, dim)
     scores = buffers.empty("scores", chunk, negatives)
     for operand in (queries, candidates):
         generator.standard_normal(dtype=np.float32, out=operand)

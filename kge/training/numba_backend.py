@@ -1,6 +1,7 @@
-"""The fused CPU back end: kernels around matrix products, in buffers that every step reuses."""
+"""The fused CPU back end: compiled kernels around matrix products."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,33 +14,24 @@ from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, Touched
+from kgeflow.training.buffers import Buffers
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 
 SCORES_PER_SLICE = 2**20
-CACHE_LINE = 64
 
 OPTIMIZERS = {"adagrad": rows.adagrad, "row_adagrad": rows.row_adagrad}
 N3 = {Numbers.REAL: rows.n3_real, Numbers.COMPLEX: rows.n3_complex}
 
 
-class Buffers:
-    """float32 scratch space by name. A fresh array for each step would cost page faults."""
+class Step(NamedTuple):
+    """What the slices of one batch share."""
 
-    def __init__(self) -> None:
-        self._flat: dict[str, Floats] = {}
-
-    def empty(self, name: str, *shape: int) -> Floats:
-        size = math.prod(shape)
-        if name not in self._flat or len(self._flat[name]) < size:
-            space = np.empty(size + size // 8 + CACHE_LINE, np.float32)
-            self._flat[name] = space[-space.ctypes.data % CACHE_LINE // space.itemsize :]
-        return self._flat[name][:size].reshape(shape)
-
-    def zeros(self, name: str, *shape: int) -> Floats:
-        array = self.empty(name, *shape)
-        array.view(np.uint8).fill(0)  # bytes, for which numpy calls memset
-        return array
+    batch: Batch
+    touched: Touched
+    relation: Floats  # the touched relations, as the operator takes them
+    d_entity: Floats
+    d_relation: Floats
 
 
 class NumbaBackend:
@@ -56,20 +48,9 @@ class NumbaBackend:
         relation = self._scorer.relation_vectors(self._tables["relation"].rows[touched.relations])
         d_entity = self._buffers.zeros("d_entity", len(touched.entities), self._scorer.dim)
         d_relation = self._buffers.zeros("d_relation", *relation.shape)
-
-        loss = 0.0
-        operator = FUSED_OPERATORS[self._scorer.operator(batch.side)]
-        for part, chunk in batch.slices(max(1, SCORES_PER_SLICE // batch.negatives.shape[1])):
-            anchors, relations = batch.anchors[part], touched.relation_slots[part]
-            operands = (self._entity, anchors, relation, relations, operator.sign)
-            queries = self._buffers.empty("queries", len(anchors), self._scorer.dim)
-            d_queries = self._buffers.empty("d_queries", *queries.shape)
-            operator.forward(*operands, queries)
-            loss += self._compare(batch, touched, part, chunk, queries, d_queries, d_entity, watch)
-            operator.backward(
-                *operands, d_queries, touched.anchor_slots[part], d_entity, d_relation
-            )
-            watch.lap("backward")
+        step = Step(batch, touched, relation, d_entity, d_relation)
+        slices = batch.slices(max(1, SCORES_PER_SLICE // batch.negatives.shape[1]))
+        loss = sum(self._add_slice(step, part, chunk, watch) for part, chunk in slices)
 
         tables = {
             "entity": RowGradients(touched.entities, d_entity),
@@ -84,43 +65,38 @@ class NumbaBackend:
         for name, (ids, values) in gradients.tables.items():
             optimizer(*self._tables[name], ids, values, rate)
 
-    def _compare(
-        self,
-        batch: Batch,
-        touched: Touched,
-        part: slice,
-        chunk: int,
-        queries: Floats,
-        d_queries: Floats,
-        d_entity: Floats,
-        watch: Stopwatch,
-    ) -> float:
-        """From a slice's queries to its loss, and back to the queries and the candidates."""
-        answers, negative_ids, empty = (
-            batch.answers[part],
-            batch.negatives[chunk],
-            self._buffers.empty,
-        )
-        candidates, d_candidates = empty("candidates", 2, len(negative_ids), self._scorer.dim)
-        positives, d_positives = empty("positives", 2, len(queries))
-        negatives, d_negatives = empty("negatives", 2, len(queries), len(candidates))
+    def _add_slice(self, step: Step, part: slice, chunk: int, watch: Stopwatch) -> float:
+        """Add the gradients of some positives that share their negatives. Returns their loss."""
+        batch, touched, relation, d_entity, d_relation = step
+        answers, drawn = batch.answers[part], batch.negatives[chunk]
+        with_gradient, dim = self._buffers.pair, self._scorer.dim
+        queries, d_queries = with_gradient("queries", len(answers), dim)
+        candidates, d_candidates = with_gradient("candidates", len(drawn), dim)
+        positives, d_positives = with_gradient("positives", len(answers))
+        negatives, d_negatives = with_gradient("negatives", len(answers), len(drawn))
+
+        operator, compare = FUSED_OPERATORS[self._scorer.operator(batch.side)], self._comparator
+        relations = touched.relation_slots[part]
+        operands = (self._entity, batch.anchors[part], relation, relations, operator.sign)
+        pairs = (queries, self._entity, answers, positives)
+        crossing = (self._product, queries, candidates, negatives)
 
         # "clip" only spares a copy: numpy buffers `out` when it may have to raise.
-        self._entity.take(negative_ids, axis=0, out=candidates, mode="clip")
-        self._comparator.paired(queries, self._entity, answers, positives)
-        self._comparator.crossed(self._product, queries, candidates, negatives)
-        losses.mask_answers(answers, negative_ids, negatives)
+        self._entity.take(drawn, axis=0, out=candidates, mode="clip")
+        operator.forward(*operands, queries)
+        compare.paired(*pairs)
+        compare.crossed(*crossing)
+        losses.mask_answers(answers, drawn, negatives)
         loss = self._loss(batch, positives, negatives, d_positives, d_negatives)
         watch.lap("forward")
 
-        self._comparator.crossed_backward(
-            self._product, queries, candidates, negatives, d_negatives, d_queries, d_candidates
-        )
+        compare.crossed_backward(*crossing, d_negatives, d_queries, d_candidates)
         rows.scatter_add(d_candidates, touched.negative_slots[chunk], d_entity)
-        slots = touched.answer_slots[part]
-        self._comparator.paired_backward(
-            queries, self._entity, answers, positives, d_positives, d_queries, slots, d_entity
+        compare.paired_backward(
+            *pairs, d_positives, d_queries, touched.answer_slots[part], d_entity
         )
+        operator.backward(*operands, d_queries, touched.anchor_slots[part], d_entity, d_relation)
+        watch.lap("backward")
         return loss
 
     def _loss(
