@@ -1,0 +1,53 @@
+"""Σ q·c"""
+
+from numpy import float32
+
+from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels import kernel
+from kgeflow.kernels.products import Product
+
+
+@kernel
+def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
+    for i in range(len(queries)):
+        q, e = queries[i], entity[answers[i]]
+        total = float32(0)
+        for k in range(len(q)):
+            total += q[k] * e[k]
+        scores[i] = total
+
+
+@kernel
+def paired_backward(
+    queries: Floats,
+    entity: Floats,
+    answers: Ints,
+    scores: Floats,
+    d_scores: Floats,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+) -> None:
+    for i in range(len(queries)):
+        q, e, dq, de = queries[i], entity[answers[i]], d_queries[i], d_entity[slots[i]]
+        weight = d_scores[i]
+        for k in range(len(q)):
+            dq[k] += weight * e[k]
+            de[k] += weight * q[k]
+
+
+def crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:
+    product(queries, candidates, True, scores)
+
+
+def crossed_backward(
+    product: Product,
+    queries: Floats,
+    candidates: Floats,
+    scores: Floats,
+    d_scores: Floats,
+    d_queries: Floats,
+    d_candidates: Floats,
+) -> None:
+    product(d_scores, candidates, False, d_queries)
+    product(d_scores.T, queries, False, d_candidates)

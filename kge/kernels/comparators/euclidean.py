@@ -1,0 +1,95 @@
+"""−‖q − c‖₂, with ‖q − c‖² = ‖q‖² + ‖c‖² − 2·q·c for a matrix product to do the work."""
+
+import numpy as np
+from numpy import float32
+
+from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels import kernel
+from kgeflow.kernels.comparators import dot
+from kgeflow.kernels.products import Product
+
+EPSILON = float32(2.0**-23)
+TINY = float32(1e-30)
+
+
+@kernel
+def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
+    for i in range(len(queries)):
+        q, e = queries[i], entity[answers[i]]
+        square = TINY
+        for k in range(len(q)):
+            square += (q[k] - e[k]) * (q[k] - e[k])
+        scores[i] = -np.sqrt(square)
+
+
+@kernel
+def paired_backward(
+    queries: Floats,
+    entity: Floats,
+    answers: Ints,
+    scores: Floats,
+    d_scores: Floats,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+) -> None:
+    for i in range(len(queries)):
+        q, e, dq, de = queries[i], entity[answers[i]], d_queries[i], d_entity[slots[i]]
+        weight = d_scores[i] / scores[i]
+        for k in range(len(q)):
+            pull = weight * (q[k] - e[k])
+            dq[k] += pull
+            de[k] -= pull
+
+
+def crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:
+    dot.crossed(product, queries, candidates, scores)
+    _products_to_distances(np.vecdot(queries, queries), np.vecdot(candidates, candidates), scores)
+
+
+def crossed_backward(
+    product: Product,
+    queries: Floats,
+    candidates: Floats,
+    scores: Floats,
+    d_scores: Floats,
+    d_queries: Floats,
+    d_candidates: Floats,
+) -> None:
+    # With w = d_score / distance, a query's gradient is Σ w·c − q·Σ w, and a candidate's likewise.
+    query_weights, candidate_weights = _divide_by_distances(d_scores, scores)
+    dot.crossed_backward(product, queries, candidates, scores, d_scores, d_queries, d_candidates)
+    _subtract_scaled(d_queries, query_weights, queries)
+    _subtract_scaled(d_candidates, candidate_weights, candidates)
+
+
+@kernel
+def _products_to_distances(query_squares: Floats, candidate_squares: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        row, query_square = out[i], query_squares[i]
+        for j in range(len(row)):
+            lengths = query_square + candidate_squares[j]
+            row[j] = -np.sqrt(max(lengths - float32(2) * row[j], EPSILON * lengths) + TINY)
+
+
+@kernel
+def _divide_by_distances(d_scores: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """Returns the sums of the quotients' rows and columns."""
+    row_sums, column_sums = np.empty(len(scores), float32), np.zeros(scores.shape[1], float32)
+    for i in range(len(scores)):
+        weights, row, total = d_scores[i], scores[i], float32(0)
+        for j in range(len(row)):
+            weight = -weights[j] / row[j]
+            weights[j] = weight
+            column_sums[j] += weight
+            total += weight
+        row_sums[i] = total
+    return row_sums, column_sums
+
+
+@kernel
+def _subtract_scaled(target: Floats, factors: Floats, rows: Floats) -> None:
+    for i in range(len(target)):
+        out, factor, row = target[i], factors[i], rows[i]
+        for k in range(len(row)):
+            out[k] -= factor * row[k]
