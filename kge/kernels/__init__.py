@@ -1,16 +1,26 @@
 """Compiled loops for the CPU: free functions over arrays, which own no state.
 
 Kernels do not check indices, so ids are validated where they are read. numba's cache does not
-notice an edit to a callee in another file, so a kernel calls only what its own file defines.
+notice an edit to a callee in another file, so a kernel calls only what its own file or this
+one defines.
 Constants are spelt `float32(...)`, because a bare literal would widen a loop to float64.
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from kgeflow.arrays import Floats, Ints
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+CACHE_LINE = 64
+ROWS_AHEAD = 2
 
 
 def kernel(function: Function) -> Function:
@@ -24,3 +34,27 @@ def inline(function: Function) -> Function:
     """A scalar helper, to be vectorised as part of the loop that calls it."""
     compiled = numba.njit(function, forceinline=True, fastmath=True, error_model="numpy")
     return cast(Function, compiled)
+
+
+@inline
+def prefetch_after(table: Floats, ids: Ints, i: int) -> None:
+    """Start loading a row that a loop over table[ids[i]] will soon reach, and cannot foresee."""
+    first = table.ctypes.data + ids[min(i + ROWS_AHEAD, len(ids) - 1)] * table.strides[0]
+    for offset in range(0, table.strides[0], CACHE_LINE):
+        _prefetch(np.int64(first) + offset)
+
+
+def _declare_prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, keep_close, as_data = number(0), number(3), number(1)
+        builder.call(
+            function, [builder.inttoptr(values[0], cgutils.voidptr_t), to_read, keep_close, as_data]
+        )
+
+    return numba.void(numba.int64), generate
+
+
+_prefetch = intrinsic(_declare_prefetch)

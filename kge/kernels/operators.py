@@ -8,7 +8,7 @@ a sum, and conjugates it in a product.
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import kernel
+from kgeflow.kernels import kernel, prefetch_after
 
 
 @kernel
@@ -16,6 +16,7 @@ def add(
     entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
 ) -> None:
     for i in range(len(queries)):
+        prefetch_after(entity, anchors, i)
         e, r, q = entity[anchors[i]], relation[relations[i]], queries[i]
         for k in range(len(q)):
             q[k] = e[k] + float32(sign) * r[k]
@@ -45,6 +46,7 @@ def multiply(
     entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
 ) -> None:
     for i in range(len(queries)):
+        prefetch_after(entity, anchors, i)
         e, r, q = entity[anchors[i]], relation[relations[i]], queries[i]
         for k in range(len(q)):
             q[k] = e[k] * r[k]
@@ -75,6 +77,7 @@ def multiply_complex(
     entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
 ) -> None:
     for i in range(len(queries)):
+        prefetch_after(entity, anchors, i)
         e, r, q = entity[anchors[i]], relation[relations[i]], queries[i]
         half = len(q) // 2
         for k in range(half):

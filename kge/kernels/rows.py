@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import kernel
+from kgeflow.kernels import kernel, prefetch_after
 
 ADAGRAD_EPSILON = float32(1e-10)
 
@@ -26,6 +26,15 @@ def assign_slots(ids: Ints) -> tuple[Ints, Ints]:
             count += 1
         slots[i] = buckets[bucket]
     return distinct[:count], slots
+
+
+@kernel
+def gather(table: Floats, ids: Ints, rows: Floats) -> None:
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        source, row = table[ids[i]], rows[i]
+        for k in range(len(row)):
+            row[k] = source[k]
 
 
 @kernel
@@ -76,6 +85,8 @@ def n3_complex(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> 
 def adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
     """`state` holds each element's sum of squared gradients."""
     for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        prefetch_after(state, ids, i)
         row, sums, gradient = table[ids[i]], state[ids[i]], gradients[i]
         for k in range(len(row)):
             # Not read back from `sums`, which another worker may have overwritten with less.
@@ -88,6 +99,8 @@ def adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: fl
 def row_adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
     """`state` holds each row's sum of mean squared gradients, as [rows, 1]."""
     for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        prefetch_after(state, ids, i)
         row, gradient = table[ids[i]], gradients[i]
         squares = float32(0)
         for k in range(len(row)):

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from kgeflow.arrays import Floats
-
-CACHE_LINE = 64
+from kgeflow.kernels import CACHE_LINE
 
 
 class Buffers:

@@ -81,8 +81,7 @@ class NumbaBackend:
         pairs = (queries, self._entity, answers, positives)
         crossing = (self._product, queries, candidates, negatives)
 
-        # "clip" only spares a copy: numpy buffers `out` when it may have to raise.
-        self._entity.take(drawn, axis=0, out=candidates, mode="clip")
+        rows.gather(self._entity, drawn, candidates)
         operator.forward(*operands, queries)
         compare.paired(*pairs)
         compare.crossed(*crossing)

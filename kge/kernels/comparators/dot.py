@@ -3,13 +3,14 @@
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import kernel
+from kgeflow.kernels import kernel, prefetch_after
 from kgeflow.kernels.products import Product
 
 
 @kernel
 def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
     for i in range(len(queries)):
+        prefetch_after(entity, answers, i)
         q, e = queries[i], entity[answers[i]]
         total = float32(0)
         for k in range(len(q)):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import kernel
+from kgeflow.kernels import kernel, prefetch_after
 from kgeflow.kernels.comparators import dot
 from kgeflow.kernels.products import Product
 
@@ -15,6 +15,7 @@ TINY = float32(1e-30)
 @kernel
 def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
     for i in range(len(queries)):
+        prefetch_after(entity, answers, i)
         q, e = queries[i], entity[answers[i]]
         square = TINY
         for k in range(len(q)):
