@@ -10,17 +10,19 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 
-from kgeflow.errors import KgeflowError
+from kgeflow.errors import InputError, KgeflowError
 from kgeflow.flows.pipeline import RunResult, pipeline
+from kgeflow.progress import log
 from kgeflow.settings.given import Given
 from kgeflow.tasks import stages
-from kgeflow.tasks.store import without_credentials
+from kgeflow.tasks.store import mlflow_client, without_credentials
 
 SECONDS_TO_RECORD = 15
 
 
 def launch(source: str, name: str, given: Given, shards: int | None) -> RunResult:
-    _check_server()
+    _check_prefect()
+    _check_mlflow()
     try:
         state = pipeline(source, name, given, shards, return_state=True)
     finally:
@@ -32,13 +34,26 @@ def launch(source: str, name: str, given: Given, shards: int | None) -> RunResul
     return state.result()
 
 
-def _check_server() -> None:
+def _check_prefect() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             message = f"Prefect at {get_current_settings().api.url} does not answer: {error}."
             raise KgeflowError(
                 f"{without_credentials(message)} Start it, or unset PREFECT_API_URL."
             )
+
+
+def _check_mlflow() -> None:
+    """A wrong URI should not wait for the end of training. A server that is down may come back."""
+    try:
+        with mlflow_client():
+            pass
+    except InputError:
+        raise
+    except KgeflowError as error:
+        log.warning(
+            "%s\nTraining goes on. If publishing fails, run this again: it will not retrain.", error
+        )
 
 
 def _wait_until_recorded(flow_run_id: UUID) -> None:

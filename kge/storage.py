@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ class FolderFormat:
     kind: str
     version: int
     made_by: str
-    contents: frozenset[str]  # what the stage writes beside the manifest
+    contents: frozenset[str]  # the files that the stage writes beside the manifest
 
     @property
     def manifest(self) -> str:
@@ -97,11 +97,17 @@ class FolderFormat:
                 f"{target} is a mount point or the working directory, which cannot be replaced "
                 f"as a whole. Choose a folder inside it for the {self.kind}."
             )
-        if any(target.iterdir()) and not (target / self.manifest).exists():
+        if any(target.iterdir()) and not self._is_ours(target):
             raise InputError(
                 f"{target} is not empty and is not a kgeflow {self.kind}, so it will not be "
                 "replaced. Choose a new or empty output folder."
             )
+
+    def _is_ours(self, folder: Path) -> bool:
+        """Other programs write a model.json or a dataset.json too."""
+        with suppress(InputError):
+            return bool(self.read_manifest(folder))
+        return False
 
     def _replace(self, target: Path, draft: Path) -> None:
         for path in [*draft.rglob("*"), draft]:
@@ -117,14 +123,19 @@ class FolderFormat:
                 previous.rename(target)
         _sync(target.parent)
         if previous.exists():
-            for entry in previous.iterdir():
-                if entry.name not in self.files:  # the user's own notes or logs
-                    entry.rename(target / entry.name)
+            self._keep_users_files(previous, target)
             shutil.rmtree(previous, ignore_errors=True)
+
+    def _keep_users_files(self, previous: Path, target: Path, inside: Path = Path()) -> None:
+        for name in [inside / entry.name for entry in (previous / inside).iterdir()]:
+            if (target / name).is_dir() and (previous / name).is_dir():
+                self._keep_users_files(previous, target, name)
+            elif name.as_posix() not in self.files:
+                (previous / name).rename(target / name)
 
 
 def absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().resolve()
+    return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path's raises on ~nobody
 
 
 def write_json(path: Path, value: object) -> None:

@@ -7,7 +7,7 @@ import math
 import sys
 import types
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -48,20 +48,31 @@ class Embeddings(PythonModel):
             raise ValueError(f"There is no task {options['task']!r}. Use one of {list(tasks)}.")
         answer, no_answer = tasks[options["task"]]
 
+        if model_input.columns.empty:  # MLflow has dropped those that the signature lacks
+            raise ValueError(
+                "Give a DataFrame with some of the columns head, relation, tail, entity."
+            )
+
         answers: list[Answer] = []
         errors: list[str | None] = []
         for values in model_input.to_numpy(object):
-            row = {
-                c: v for c, v in zip(model_input, values, strict=True) if isinstance(v, str) and v
-            }
             try:
-                answers.append(answer(row, options["top_k"]))
+                answers.append(answer(self._row(model_input.columns, values), options["top_k"]))
                 errors.append(None)
             except self._mistake as mistake:
                 answers.append(no_answer)
                 errors.append(str(mistake))
         result = pd.DataFrame(answers, index=model_input.index, columns=list(no_answer))
         return result.assign(error=pd.Series(errors, index=model_input.index, dtype=object))
+
+    def _row(self, columns: Iterable[str], values: Iterable[object]) -> Row:
+        row = {}
+        for column, value in zip(columns, values, strict=True):
+            if isinstance(value, str):
+                row[column] = value
+            elif pd.isna(value) is not True:
+                raise self._mistake(f"{column} holds {value!r}. Give a DataFrame of text labels.")
+        return {column: label for column, label in row.items() if label}
 
     def _score(self, row: Row, _: int) -> Answer:
         return {"score": float(self._model.score([self._needs(row, *TRIPLE)])[0])}

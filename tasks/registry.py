@@ -16,7 +16,7 @@ from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.models.folder import StoredModel
 from kgeflow.settings.schema import PublishSettings
-from kgeflow.storage import fingerprint_of
+from kgeflow.storage import file_digest, fingerprint_of
 from kgeflow.tasks import tracking
 from kgeflow.tasks.home import home
 from kgeflow.tasks.packaging import FOLDER_IN_PACKAGE, package
@@ -53,7 +53,11 @@ def publish(release: Release, tags: dict[str, str]) -> Publication:
     The version becomes champion if the name has none.
     """
     model, name = StoredModel.open(release.model_path), release.name
-    fingerprint = fingerprint_of([model.manifest["fingerprint"], release.settings.model_dump()])
+    # With the tables, since several workers give other tables each time from the same inputs.
+    tables = [file_digest(model.path / f"{table}.npy") for table in model.tables]
+    fingerprint = fingerprint_of(
+        [model.manifest["fingerprint"], tables, release.settings.model_dump()]
+    )
     with mlflow_client() as client:
         _ensure_registered(client, name)
         version = _version_with(client, name, fingerprint)

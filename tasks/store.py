@@ -34,14 +34,22 @@ def without_credentials(text: str) -> str:
 def mlflow_client() -> Iterator[MlflowClient]:
     """A client of its own, since MLflow's fluent API keeps its state in the whole process."""
     uri = tracking_uri()
-    try:
+    with (
+        _explained(uri, advice="Check MLFLOW_TRACKING_URI, and that the store is up"),
         # MLflow creates its tables on first use, without a lock.
-        with FileLock(home() / "mlflow.lock", timeout=SECONDS_TO_WAIT_FOR_LOCK):
-            client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-            client.search_registered_models(max_results=1)
+        FileLock(home() / "mlflow.lock", timeout=SECONDS_TO_WAIT_FOR_LOCK),
+    ):
+        client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        client.search_registered_models(max_results=1)
+    with _explained(uri, advice="Check the model's name and version, and that the store is up"):
         yield client
+
+
+@contextmanager
+def _explained(uri: str, advice: str) -> Iterator[None]:
+    try:
+        yield
     except MlflowException as error:
         mistaken = error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
-        advice = "Check the name" if mistaken else "Check that it is up, and MLFLOW_TRACKING_URI"
         message = f"MLflow at {uri} failed: {error.message.rstrip('.')}. {advice}."
         raise (InputError if mistaken else KgeflowError)(without_credentials(message)) from error

@@ -24,20 +24,20 @@ SCORES = [field.name for field in fields(Metrics) if field.name != "queries"]
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
-    """Each model name has an experiment of the same name."""
-    experiment = client.get_experiment_by_name(name)
+    title = f"kgeflow/{name}"  # apart from other teams' experiments, and from MLflow's "Default"
+    experiment = client.get_experiment_by_name(title)
     if experiment is None:
         # Left to itself, an embedded store would put artifacts under the working directory.
         location = (home() / "artifacts" / name).as_uri() if is_embedded() else None
         try:
-            return str(client.create_experiment(name, artifact_location=location))
+            return str(client.create_experiment(title, artifact_location=location))
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
             return experiment_id(client, name)  # another run was quicker
     if experiment.lifecycle_stage != "active":
         raise InputError(
-            f"The MLflow experiment {name!r} was deleted. Restore it, or choose another --name."
+            f"The MLflow experiment {title!r} was deleted. Restore it, or choose another --name."
         )
     return str(experiment.experiment_id)
 

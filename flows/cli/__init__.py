@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints, the result stands alone
             result, text = arguments.command(arguments)
-    except KgeflowError as error:
+    except (KgeflowError, OSError) as error:
         logging.getLogger("kgeflow").debug("The failure in full:", exc_info=True)
         print(f"error: {error}", file=sys.stderr)
         return MISTAKEN if isinstance(error, InputError) else FAILED
@@ -55,7 +55,8 @@ def _to_json(value: object) -> object:
 
 def _print_result(text: str) -> int:
     try:
-        print(text, flush=True)
+        encoding = sys.stdout.encoding  # which may lack some label's characters
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

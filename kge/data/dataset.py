@@ -12,13 +12,14 @@ from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
 from kgeflow.storage import FolderFormat, Json, PathLike, absolute
 
 SPLITS = ("train", "valid", "test")
+SPLIT_FILES = {split: f"{split}/part-0.parquet" for split in SPLITS}
 TRIPLES_PER_READ = 2**18
 
 DATASET = FolderFormat(
     "dataset",
     version=1,
     made_by="kgeflow ingest",
-    contents=frozenset({ENTITIES, RELATIONS, *SPLITS}),
+    contents=frozenset({ENTITIES, RELATIONS, *SPLIT_FILES.values()}),
 )
 
 

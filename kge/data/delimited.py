@@ -31,13 +31,16 @@ UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # NULs are what UTF-16 looks like
 
 
 def read_labelled_triples(path: Path, on_bytes: Callable[[int], None]) -> Iterator[pa.Table]:
-    """Tables of text columns head, relation and tail. `on_bytes` hears of progress in the file."""
+    """Text columns head, relation and tail, in the file's order. `on_bytes` hears of progress."""
     first_line, names = 1, None
     for block in _blocks(path, on_bytes):
         rows = _split_if_clean(block) or _split_line_by_line(block, path, first_line)
         first_line += block.count("\n") + 1
         if names is None and len(rows):
-            names = _columns_named_by(rows[0].as_py())
+            first_row = rows[0].as_py()
+            if all(field[0] == field[-1] == '"' for field in first_row):
+                log.warning("%s seems to quote its fields. The quotes stay in the labels", path)
+            names = _columns_named_by(first_row)
             if names:
                 log.info("%s starts with a header, which gives the order of its columns", path)
                 rows = rows[1:]
@@ -91,7 +94,7 @@ def _split_line_by_line(block: str, path: Path, first_line: int) -> pa.ListArray
 def _fault_in(line: str) -> str | None:
     fields = line.split("\t")
     if UNDECODABLE.search(line):
-        return "this is not UTF-8 text. Save the file as UTF-8."
+        return "this is not UTF-8 text, or it holds a NUL. Save the file as UTF-8."
     if len(line) >= LONGEST_LINE:
         return f"the line has {LONGEST_LINE:,} characters or more. Put one triple on each line."
     if len(fields) != WIDTH:

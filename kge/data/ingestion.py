@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from kgeflow.arrays import blocks
-from kgeflow.data.dataset import DATASET, SPLITS, Dataset, read_triples
+from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, Dataset, read_triples
 from kgeflow.data.delimited import read_labelled_triples
 from kgeflow.data.numbering import Numbering, numbering_in
 from kgeflow.data.sources import split_files
@@ -75,7 +75,7 @@ def _was_made_from(sources: Json, folder: Path) -> bool:
 
 
 def _convert(files: dict[str, Path], folder: Path) -> Json:
-    outputs = {split: folder / split / "part-0.parquet" for split in SPLITS}
+    outputs = {split: folder / name for split, name in SPLIT_FILES.items()}
     with numbering_in(folder) as numbering:
         rows = _load(files, numbering)
         log.info("Numbering the labels of %s triples", f"{sum(rows.values()):,}")
@@ -93,11 +93,16 @@ def _convert(files: dict[str, Path], folder: Path) -> Json:
 
 def _load(files: dict[str, Path], numbering: Numbering) -> dict[str, int]:
     rows = dict.fromkeys(files, 0)
+    orders: dict[str, Path] = {}
     with Progress("read", sum(file.stat().st_size for file in files.values()), "bytes") as progress:
         for split, file in files.items():
             for batch in read_labelled_triples(file, progress.advance):
                 numbering.add(split, batch)
                 rows[split] += len(batch)
+                orders.setdefault(", ".join(batch.column_names), file)
+    if len(orders) > 1:  # as when one export was cut into three, and only train kept the header
+        readings = " but ".join(f"{file} as {order}" for order, file in orders.items())
+        raise InputError(f"The columns differ: read {readings}. Give each file the same header.")
     if not rows["train"]:
         raise InputError(f"{files['train']} holds no triples. There is nothing to train on.")
     return rows

@@ -63,9 +63,7 @@ class Model:
 
     def score(self, triples: Iterable[tuple[str, str, str]]) -> Floats:
         """The score of each (head, relation, tail), as the answer to its tail query."""
-        ids = [
-            (self._entity_id(h), self._relation_id(r), self._entity_id(t)) for h, r, t in triples
-        ]
+        ids = [self._triple_ids(triple) for triple in triples]
         heads, relations, tails = np.array(ids, np.int64).reshape(-1, 3).T
         return self._paired(heads, relations, tails, Side.TAIL)
 
@@ -136,6 +134,12 @@ class Model:
             candidates = self._entity[answers[rows]].astype(np.float64)
             scores[rows] = self._scorer.comparator.paired(queries, candidates)
         return scores + self._scorer.offset
+
+    def _triple_ids(self, triple: tuple[str, str, str]) -> tuple[int, int, int]:
+        if isinstance(triple, str) or len(triple) != 3:
+            raise InputError(f"{triple!r} is no triple. Give a list of (head, relation, tail).")
+        head, relation, tail = triple
+        return self._entity_id(head), self._relation_id(relation), self._entity_id(tail)
 
     def _entity_id(self, label: str) -> int:
         return _id_in(self._stored.entities, label, "entity")

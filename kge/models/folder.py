@@ -33,6 +33,11 @@ class StoredModel:
 
     @classmethod
     def open(cls, folder: PathLike) -> "StoredModel":
+        if str(folder).startswith("models:"):
+            raise InputError(
+                f"{folder} is a registered model, not a folder. Load it with "
+                "mlflow.pyfunc.load_model, or give it to the kgeflow command."
+            )
         path = absolute(folder)
         manifest = MODEL.read_manifest(path)
         entities = Labels.read(path / ENTITIES, MODEL)

@@ -155,6 +155,14 @@ def test_a_named_server_that_is_down_is_explained(tmp_path, monkeypatch, variabl
     assert "secret" not in done.stderr
 
 
+def test_a_store_that_cannot_work_is_refused_before_training(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
+    done = cli("run", "demo", "--name", "never")
+    assert done.returncode == 2
+    assert "MLFLOW_TRACKING_URI" in done.stderr
+    assert "Training" not in done.stderr
+
+
 def test_telemetry_is_off(tmp_path):
     script = (
         "import kgeflow.flows.pipeline, mlflow.telemetry.utils, prefect.settings\n"

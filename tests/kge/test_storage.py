@@ -36,8 +36,10 @@ def test_a_failed_write_leaves_the_earlier_output_alone(tmp_path, failure, raise
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_someone_elses_folder_is_not_replaced(tmp_path):
+@pytest.mark.parametrize("other_file", ["notes.txt", "thing.json"])
+def test_someone_elses_folder_is_not_replaced(tmp_path, other_file):
     (tmp_path / "out").mkdir()
+    (tmp_path / "out" / other_file).write_text('{"mine": 1}')
     (tmp_path / "out" / "data").write_text("mine")
     with pytest.raises(InputError, match="not empty and is not a kgeflow thing"):
         write(tmp_path / "out", "second")

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -60,6 +61,21 @@ def test_an_unknown_label_is_reported_on_its_own_row(served, trained):
     assert "relation" in found["error"][9]
 
 
+def test_input_that_is_not_a_frame_of_labels_is_never_answered_in_silence(served):
+    with pytest.raises(ValueError, match="columns head, relation"):
+        served.predict(pd.DataFrame({"HEAD": [PERSON]}))
+    found = served.predict(
+        pd.DataFrame({"head": [PERSON, 7], "relation": "lives_in", "tail": TOWN})
+    )
+    assert found["error"].tolist() == [None, "head holds 7. Give a DataFrame of text labels."]
+
+
+def test_a_file_read_as_the_manual_says_can_be_completed(served):
+    file = io.StringIO(f"head,relation,tail\n{PERSON},lives_in,\n")
+    queries = pd.read_csv(file, dtype="string", keep_default_na=False)
+    assert len(served.predict(queries, params={"task": "complete"})["labels"][0]) == 10
+
+
 def test_the_other_tasks_answer_as_the_engine_does(served, trained):
     def ask(task, *rows):
         return served.predict(pd.DataFrame(rows), params={"task": task, "top_k": 3})
@@ -111,7 +127,7 @@ def test_publishing_again_makes_no_second_version_and_moves_no_alias(release):
             assert Path(folder, "known.parquet").exists() == has_triples
             assert kgeflow.load_model(folder).entities == ["007", "1.1", "1.10", "7"]
     with mlflow_client() as client:
-        experiment = client.get_experiment_by_name("my graph").experiment_id
+        experiment = client.get_experiment_by_name("kgeflow/my graph").experiment_id
         assert len(client.search_runs([experiment])) == 2
 
     for uri in ("models:/my graph/9", "models:/my graph@best", "models:/absent/1", "models:/x"):

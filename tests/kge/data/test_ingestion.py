@@ -129,6 +129,17 @@ def test_duplicates_are_dropped_and_counted_and_overlap_is_reported(tmp_path):
     assert (degrees["7"], degrees["new"]) == (1, 0)
 
 
+def test_a_header_in_one_file_cannot_turn_the_others_round(tmp_path):
+    source = write_source(tmp_path / "s", [("tail", "relation", "head"), *TRAIN], valid=TRAIN)
+    with pytest.raises(InputError, match=r"train\.txt as tail, relation, head but .*valid\.txt"):
+        kgeflow.ingest(source, tmp_path / "dataset")
+
+
+def test_quoted_fields_get_a_warning(tmp_path, caplog):
+    ingest_train(tmp_path, '"a"\t"r"\t"b"\n')
+    assert "quotes stay in the labels" in caplog.text
+
+
 def test_the_digest_tells_splits_apart(tmp_path):
     one = write_source(tmp_path / "one", TRAIN[:2], valid=TRAIN[2:])
     other = write_source(tmp_path / "other", TRAIN[:2], test=TRAIN[2:])
@@ -150,7 +161,10 @@ def test_an_unchanged_source_is_skipped_and_a_changed_one_is_not(tmp_path):
     written = manifest.stat().st_mtime_ns
     ingest_train(tmp_path, CLEAN)
     assert manifest.stat().st_mtime_ns == written
+    notes = manifest.parent / "train" / "notes.txt"
+    notes.write_text("mine")
     ingest_train(tmp_path, CLEAN + "x\ty\tz\n")
+    assert notes.read_text() == "mine"
     assert json.loads(manifest.read_text())["triples"]["train"] == 5
 
 

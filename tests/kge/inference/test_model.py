@@ -69,3 +69,8 @@ def test_labels_stay_text_and_inactive_entities_are_not_offered(small):
 def test_a_mistaken_query_is_explained(small, query, message):
     with pytest.raises(InputError, match=message):
         small.predict(**query)
+
+
+def test_one_triple_is_not_taken_for_a_list_of_them(small):
+    with pytest.raises(InputError, match="'007' is no triple"):
+        small.score(("007", "r", "7"))
