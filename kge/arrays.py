@@ -21,9 +21,9 @@ def blocks(stop: int, size: int, start: int = 0) -> Iterator[slice]:
         yield slice(first, min(first + size, stop))
 
 
-def row_blocks(table: Floats) -> Iterator[slice]:
-    """Slices that walk a table of any size a few megabytes at a time."""
-    return blocks(len(table), max(1, 2**20 // table.shape[1]))
+def row_blocks(table: Floats, count: int | None = None) -> Iterator[slice]:
+    """Slices that walk a table, or `count` rows as wide as its own, a few megabytes at a time."""
+    return blocks(len(table) if count is None else count, max(1, 2**20 // table.shape[1]))
 
 
 def first_non_finite_row(table: Floats) -> int | None:

@@ -26,6 +26,16 @@ def _rotate(h, r, t, gamma):
     return gamma - np.abs(as_complex(h) * np.exp(1j * phases) - as_complex(t)).sum(-1)
 
 
+def _simple(h, r, t, _):
+    h, r, t = map(as_complex, (h, r, t))  # only to name the halves
+    return (h.real * r.real * t.imag + t.real * r.imag * h.imag).sum(-1) / 2
+
+
+def _rescal(h, r, t, _):
+    matrices = r.reshape(*r.shape[:-1], h.shape[-1], -1)
+    return (h[..., :, None] * matrices * t[..., None, :]).sum((-2, -1))
+
+
 # The papers' formulas. A model without one here fails the tests.
 FORMULAS = {
     "ComplEx": lambda h, r, t, _: (as_complex(h) * as_complex(r) * as_complex(t).conj()).real.sum(
@@ -33,7 +43,10 @@ FORMULAS = {
     ),
     "DistMult": lambda h, r, t, _: (h * r * t).sum(-1),
     "TransE_l2": lambda h, r, t, gamma: gamma - np.linalg.norm(h + r - t, axis=-1),
+    "TransE_l1": lambda h, r, t, gamma: gamma - np.linalg.norm(h + r - t, 1, axis=-1),
     "RotatE": _rotate,
+    "SimplE": _simple,
+    "RESCAL": _rescal,
 }
 
 

@@ -1,14 +1,15 @@
 """Twins of the operators in `models.algebra`, which read their rows in place.
 
 Forward: queries[i] = entity[anchors[i]] ∘ relation[relations[i]]. Backward adds the gradient of
-each row to d_entity[slots[i]] and d_relation[relations[i]]. A `sign` of −1 negates the relation in
-a sum, and conjugates it in a product.
+each row to d_entity[slots[i]] and d_relation[relations[i]]. A `sign` of −1 gives the head query:
+it negates, conjugates, swaps the halves of, or transposes the relation.
 """
 
+import numpy as np
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import kernel, prefetch_after
+from kgeflow.kernels import inline, kernel, prefetch_after
 
 
 @kernel
@@ -111,3 +112,92 @@ def multiply_complex_backward(
             x, y, a, b = dq[k], dq[half + k], e[k], e[half + k]
             dr[k] += x * a + y * b
             dr[half + k] += float32(sign) * (y * a - x * b)
+
+
+@kernel
+def cross(
+    entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
+) -> None:
+    for i in range(len(queries)):
+        prefetch_after(entity, anchors, i)
+        e, r, q = entity[anchors[i]], relation[relations[i]], queries[i]
+        half = len(q) // 2
+        first, second = (r[half:], r[:half]) if sign > 0 else (r[:half], r[half:])
+        for k in range(half):
+            q[k] = float32(0.5) * e[half + k] * first[k]
+            q[half + k] = float32(0.5) * e[k] * second[k]
+
+
+@kernel
+def cross_backward(
+    entity: Floats,
+    anchors: Ints,
+    relation: Floats,
+    relations: Ints,
+    sign: float,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+    d_relation: Floats,
+) -> None:
+    for i in range(len(d_queries)):
+        e, r = entity[anchors[i]], relation[relations[i]]
+        dq, de, dr = d_queries[i], d_entity[slots[i]], d_relation[relations[i]]
+        half = len(dq) // 2
+        for to in (0, half):
+            source = half - to
+            through = source if sign > 0 else to
+            gradient, factor, d_factor = dq[to:], r[through:], dr[through:]
+            role, d_role = e[source:], de[source:]
+            for k in range(half):
+                d_role[k] += float32(0.5) * gradient[k] * factor[k]
+                d_factor[k] += float32(0.5) * gradient[k] * role[k]
+
+
+@inline
+def _add_product(vector: Floats, matrix: Floats, transposed: bool, out: Floats) -> None:
+    """out += vector @ matrix, or @ matrix.T. The matrix is flat."""
+    dim = len(out)
+    for j in range(dim):
+        row = matrix[j * dim : (j + 1) * dim]
+        if transposed:
+            total = float32(0)
+            for k in range(dim):
+                total += row[k] * vector[k]
+            out[j] += total
+        else:
+            factor = vector[j]
+            for k in range(dim):
+                out[k] += factor * row[k]
+
+
+@kernel
+def transform(
+    entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
+) -> None:
+    queries[:] = 0
+    for i in np.argsort(relations):  # so that a matrix is used up while it is in cache
+        _add_product(entity[anchors[i]], relation[relations[i]], sign < 0, queries[i])
+
+
+@kernel
+def transform_backward(
+    entity: Floats,
+    anchors: Ints,
+    relation: Floats,
+    relations: Ints,
+    sign: float,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+    d_relation: Floats,
+) -> None:
+    dim = d_queries.shape[1]
+    for i in np.argsort(relations):
+        e, dq, dr = entity[anchors[i]], d_queries[i], d_relation[relations[i]]
+        _add_product(dq, relation[relations[i]], sign > 0, d_entity[slots[i]])
+        left, right = (e, dq) if sign > 0 else (dq, e)
+        for j in range(dim):
+            factor, row = left[j], dr[j * dim : (j + 1) * dim]
+            for k in range(dim):
+                row[k] += factor * right[k]

@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from kgeflow.kernels import operators
-from kgeflow.kernels.comparators import dot, euclidean, modulus
+from kgeflow.kernels.comparators import dot, euclidean, manhattan, modulus
 from kgeflow.models import algebra
-from kgeflow.models.comparators import DOT, EUCLIDEAN, MODULUS, Comparator
+from kgeflow.models.comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, Comparator
 from kgeflow.models.definitions import Operator
 
 Kernel = Callable[..., None]
@@ -21,6 +21,8 @@ class FusedOperator(NamedTuple):
 
 _ADD = FusedOperator(operators.add, operators.add_backward)
 _MULTIPLY_COMPLEX = FusedOperator(operators.multiply_complex, operators.multiply_complex_backward)
+_CROSS = FusedOperator(operators.cross, operators.cross_backward)
+_TRANSFORM = FusedOperator(operators.transform, operators.transform_backward)
 
 FUSED_OPERATORS: dict[Operator, FusedOperator] = {
     algebra.add: _ADD,
@@ -28,6 +30,15 @@ FUSED_OPERATORS: dict[Operator, FusedOperator] = {
     algebra.multiply: FusedOperator(operators.multiply, operators.multiply_backward),
     algebra.multiply_complex: _MULTIPLY_COMPLEX,
     algebra.multiply_conjugate: _MULTIPLY_COMPLEX._replace(sign=-1.0),
+    algebra.cross_from_head: _CROSS,
+    algebra.cross_from_tail: _CROSS._replace(sign=-1.0),
+    algebra.times_matrix: _TRANSFORM,
+    algebra.matrix_times: _TRANSFORM._replace(sign=-1.0),
 }
 
-FUSED_COMPARATORS: dict[Comparator, ModuleType] = {DOT: dot, EUCLIDEAN: euclidean, MODULUS: modulus}
+FUSED_COMPARATORS: dict[Comparator, ModuleType] = {
+    DOT: dot,
+    EUCLIDEAN: euclidean,
+    MANHATTAN: manhattan,
+    MODULUS: modulus,
+}

@@ -51,3 +51,27 @@ def multiply_complex(entities: Array, relations: Array) -> Array:
 def multiply_conjugate(entities: Array, relations: Array) -> Array:
     (a, b), (c, d) = halves(entities), halves(relations)
     return joined(a * c + b * d, b * c - a * d)
+
+
+def cross_from_head(heads: Array, relations: Array) -> Array:
+    """SimplE's halves are an entity's two roles, and a relation and its inverse."""
+    (h1, h2), (r1, r2) = halves(heads), halves(relations)
+    return joined(h2 * r2, h1 * r1) / 2
+
+
+def cross_from_tail(tails: Array, relations: Array) -> Array:
+    (t1, t2), (r1, r2) = halves(tails), halves(relations)
+    return joined(t2 * r1, t1 * r2) / 2
+
+
+def times_matrix(entities: Array, relations: Array) -> Array:
+    """eᵀM, where a relation's row is the square matrix M, row-major."""
+    return (entities[..., None, :] @ _matrices(entities, relations))[..., 0, :]
+
+
+def matrix_times(entities: Array, relations: Array) -> Array:
+    return (_matrices(entities, relations) @ entities[..., None])[..., 0]
+
+
+def _matrices(entities: Array, relations: Array) -> Array:
+    return relations.reshape(*entities.shape, entities.shape[-1])

@@ -74,20 +74,27 @@ class Euclidean(Comparator):
         return in_square / library_of(scores).maximum(-scores, root(in_square))
 
 
-class Modulus(Comparator):
-    """−Σ |q − c| over complex numbers"""
+class Manhattan(Comparator):
+    """−‖q − c‖₁"""
 
     is_distance = True
     is_matrix_product = False
 
     def paired(self, queries: Array, candidates: Array) -> Array:
-        return -moduli(queries - candidates).sum(-1)
+        return -abs(queries - candidates).sum(-1)
 
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
         from_rounding_the_query = FLOAT32_EPSILON * dim**0.5 * query_norms
-        return _summation_error(dim // 2) * -scores + from_rounding_the_query
+        return _summation_error(dim) * -scores + from_rounding_the_query
 
 
-DOT, EUCLIDEAN, MODULUS = Dot(), Euclidean(), Modulus()
+class Modulus(Manhattan):
+    """−Σ |q − c| over complex numbers"""
+
+    def paired(self, queries: Array, candidates: Array) -> Array:
+        return -moduli(queries - candidates).sum(-1)
+
+
+DOT, EUCLIDEAN, MANHATTAN, MODULUS = Dot(), Euclidean(), Manhattan(), Modulus()

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from .algebra import Array, add, multiply, multiply_complex, multiply_conjugate, subtract
-from .comparators import DOT, EUCLIDEAN, MODULUS, Comparator
+from . import algebra
+from .algebra import Array
+from .comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, Comparator
 
-Operator = Callable[[Array, Array], Array]  # entities [B, D], relations [B, D] -> queries [B, D]
+Operator = Callable[[Array, Array], Array]  # entities [B, D], relations [B, R] -> queries [B, D]
 
 
 class Numbers(Enum):
@@ -15,6 +16,8 @@ class Numbers(Enum):
 
     REAL = "real"
     COMPLEX = "complex"  # the real half, then the imaginary half
+    PAIRED = "paired"  # two real vectors, one after the other
+    MATRIX = "matrix"  # dim × dim, row-major
     PHASE = "phase"  # one angle for each complex number; operators see unit complex numbers
 
 
@@ -30,11 +33,11 @@ class Definition:
     relations: Numbers = Numbers.REAL
 
     def relation_dim(self, dim: int) -> int:
-        return dim // 2 if self.relations is Numbers.PHASE else dim
+        return {Numbers.PHASE: dim // 2, Numbers.MATRIX: dim * dim}.get(self.relations, dim)
 
     def embedding_range(self, dim: int, gamma: float) -> float:
         """ρ of DGL-KE and the RotatE code: half the initial range, and a phase of π."""
-        return (gamma + 2) / self.relation_dim(dim)
+        return (gamma + 2) / min(dim, self.relation_dim(dim))
 
 
 MODELS = {
@@ -44,8 +47,8 @@ MODELS = {
             "ComplEx",
             formula="Re Σ h·r·conj(t)",
             paper="Trouillon et al. 2016",
-            tail_query=multiply_complex,
-            head_query=multiply_conjugate,
+            tail_query=algebra.multiply_complex,
+            head_query=algebra.multiply_conjugate,
             comparator=DOT,
             entities=Numbers.COMPLEX,
             relations=Numbers.COMPLEX,
@@ -54,24 +57,51 @@ MODELS = {
             "DistMult",
             formula="Σ h·r·t",
             paper="Yang et al. 2015",
-            tail_query=multiply,
-            head_query=multiply,
+            tail_query=algebra.multiply,
+            head_query=algebra.multiply,
             comparator=DOT,
+        ),
+        Definition(
+            "SimplE",
+            formula="½ Σ (h₁·r₁·t₂ + t₁·r₂·h₂), by halves",
+            paper="Kazemi and Poole 2018",
+            tail_query=algebra.cross_from_head,
+            head_query=algebra.cross_from_tail,
+            comparator=DOT,
+            entities=Numbers.PAIRED,
+            relations=Numbers.PAIRED,
+        ),
+        Definition(
+            "RESCAL",
+            formula="hᵀ·M·t",
+            paper="Nickel et al. 2011",
+            tail_query=algebra.times_matrix,
+            head_query=algebra.matrix_times,
+            comparator=DOT,
+            relations=Numbers.MATRIX,
+        ),
+        Definition(
+            "TransE_l1",
+            formula="γ − ‖h + r − t‖₁",
+            paper="Bordes et al. 2013",
+            tail_query=algebra.add,
+            head_query=algebra.subtract,
+            comparator=MANHATTAN,
         ),
         Definition(
             "TransE_l2",
             formula="γ − ‖h + r − t‖₂",
             paper="Bordes et al. 2013",
-            tail_query=add,
-            head_query=subtract,
+            tail_query=algebra.add,
+            head_query=algebra.subtract,
             comparator=EUCLIDEAN,
         ),
         Definition(
             "RotatE",
             formula="γ − Σ abs(h·exp(iθ) − t), θ = r × phase scale",
             paper="Sun et al. 2019",
-            tail_query=multiply_complex,
-            head_query=multiply_conjugate,
+            tail_query=algebra.multiply_complex,
+            head_query=algebra.multiply_conjugate,
             comparator=MODULUS,
             entities=Numbers.COMPLEX,
             relations=Numbers.PHASE,

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ..arrays import HEAD, TAIL, Floats, Ints
+from ..arrays import HEAD, TAIL, Floats, Ints, row_blocks
 from .algebra import Array, joined, library_of
 from .comparators import Comparator
 from .definitions import MODELS, Definition, Numbers, Operator
@@ -87,7 +87,10 @@ class Scorer:
         self, tables: dict[str, Floats], anchors: Ints, relations: Ints, side: Side
     ) -> Floats:
         """Query vectors for ids, in float64."""
-        entities = tables["entity"][anchors].astype(np.float64)
-        rows = tables["relation"][self.relation_rows(relations, side)].astype(np.float64)
-        queries: Floats = self.operator(side)(entities, self.relation_vectors(rows))
+        queries, relation = np.empty((len(anchors), self.dim)), tables["relation"]
+        ids = self.relation_rows(relations, side)
+        for part in row_blocks(relation, len(anchors)):  # a relation's row may be a whole matrix
+            vectors = self.relation_vectors(relation[ids[part]].astype(np.float64))
+            entities = tables["entity"][anchors[part]].astype(np.float64)
+            queries[part] = self.operator(side)(entities, vectors)
         return queries

@@ -40,6 +40,7 @@ class Tuning:
     regularizer_weight: float  # at a sparseness of 1
     lr: float  # where relations are phases, in units of ρ, which is half a turn
     negatives: int
+    dim: int = 256
 
 
 # By model and loss: each of these figures is wrong for some other pair.
@@ -48,6 +49,14 @@ TUNINGS = {
     ("ComplEx", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
     ("DistMult", "softmax"): Tuning(gamma=12, regularizer_weight=0.05, lr=0.25, negatives=512),
     ("DistMult", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
+    ("SimplE", "softmax"): Tuning(gamma=12, regularizer_weight=0.025, lr=0.3, negatives=512),
+    ("SimplE", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.003, lr=0.2, negatives=256),
+    ("RESCAL", "softmax"): Tuning(gamma=12, regularizer_weight=0.03, lr=0.1, negatives=512, dim=64),
+    ("RESCAL", "logsigmoid"): Tuning(
+        gamma=12, regularizer_weight=0.003, lr=0.1, negatives=256, dim=64
+    ),
+    ("TransE_l1", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.03, negatives=128),
+    ("TransE_l1", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.03, negatives=128),
     ("TransE_l2", "softmax"): Tuning(gamma=6, regularizer_weight=0, lr=0.3, negatives=512),
     ("TransE_l2", "logsigmoid"): Tuning(gamma=6, regularizer_weight=0, lr=0.2, negatives=256),
     ("RotatE", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.55, negatives=128),
@@ -58,10 +67,9 @@ TUNINGS = {
 def check_consistent(given: Given) -> None:
     """Refuse settings that are valid one by one and impossible together."""
     name, dim = given.get("model.name", FIELDS["model.name"].default), given.get("model.dim", 0)
-    if MODELS[name].entities is Numbers.COMPLEX and dim % 2:
+    if MODELS[name].entities is not Numbers.REAL and dim % 2:
         raise InputError(
-            f"Setting model.dim cannot be {dim}: {name} takes two floats for each complex number. "
-            f"Use {dim + 1}."
+            f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
         )
 
 
@@ -82,7 +90,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
 
 def _derive_model(values: Given) -> None:
     definition = MODELS[values["model.name"]]
-    dim = values.setdefault("model.dim", 256)
+    dim = values.setdefault("model.dim", _tuning(values).dim)
     gamma = values.setdefault("model.gamma", _tuning(values).gamma)
     init = "uniform" if definition.comparator.is_distance else "normal"
     if values.setdefault("model.init", init) == "uniform":

@@ -34,7 +34,7 @@ class ModelSettings(Section):
     init_scale: float = Field(
         gt=0,
         description="The standard deviation of a normal start, or the bound of a uniform one. "
-        "A uniform start defaults to ρ = (γ + 2) / floats per relation.",
+        "A uniform start defaults to ρ = (γ + 2) / dim, with half the dim for RotatE.",
     )
 
 

@@ -21,7 +21,6 @@ from kgeflow.training.tables import Tables
 SCORES_PER_SLICE = 2**20
 
 OPTIMIZERS = {"adagrad": rows.adagrad, "row_adagrad": rows.row_adagrad}
-N3 = {Numbers.REAL: rows.n3_real, Numbers.COMPLEX: rows.n3_complex}
 
 
 class Step(NamedTuple):
@@ -129,8 +128,9 @@ class NumbaBackend:
         }
         penalty = 0.0
         for name, (numbers, slots) in uses.items():
-            if numbers in N3:
+            if numbers is not Numbers.PHASE:  # a rotation's modulus is always 1
+                n3 = rows.n3_complex if numbers is Numbers.COMPLEX else rows.n3_real
                 ids, values = tables[name]
                 weights = weight * batch.weight * np.bincount(slots, minlength=len(ids))
-                penalty += N3[numbers](self._tables[name].rows, ids, weights, values)
+                penalty += n3(self._tables[name].rows, ids, weights, values)
         return penalty / batch.weight

@@ -68,7 +68,8 @@ class TorchBackend:
 
     def _slice_size(self, batch: Batch) -> int:
         floats_per_score = 1 if self._scorer.comparator.is_matrix_product else self._scorer.dim
-        return max(1, FLOATS_PER_SLICE // (int(batch.negatives.shape[1]) * floats_per_score))
+        floats = batch.negatives.shape[1] * floats_per_score + self._rows["relation"].shape[1]
+        return max(1, FLOATS_PER_SLICE // int(floats))
 
     def _objective(self, batch: Batch, is_answer: Tensor, *rows: Tensor) -> Tensor:
         anchors, relations, answers, candidates = rows

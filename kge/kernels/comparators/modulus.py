@@ -5,6 +5,7 @@ from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import inline, kernel
+from kgeflow.kernels.comparators import backward_by_column
 from kgeflow.kernels.products import Product
 
 TINY = float32(1e-30)
@@ -68,15 +69,11 @@ def crossed_backward(
     d_queries: Floats,
     d_candidates: Floats,
 ) -> None:
-    # With candidates as the inner loop, a query's gradient stays in registers: twice as fast.
-    columns = np.ascontiguousarray(candidates.T)
-    d_columns = np.zeros_like(columns)
-    _backward_by_column(queries, columns, d_scores, d_queries, d_columns)
-    d_candidates[:] = d_columns.T
+    backward_by_column(_pull_columns, queries, candidates, d_scores, d_queries, d_candidates)
 
 
 @kernel
-def _backward_by_column(
+def _pull_columns(
     queries: Floats, columns: Floats, d_scores: Floats, d_queries: Floats, d_columns: Floats
 ) -> None:
     half = len(columns) // 2
