@@ -30,7 +30,7 @@ epochs = 20
 ```
 
 A given setting is used as given, even one that the model has no use for. Those marked *derived*
-are filled in afterwards, to suit the given model and loss and the size of the graph.
+are filled in afterwards, to suit the given model, loss and optimiser and the size of the graph.
 `train.workers` also follows the number of cores. A model's `model.json` has every value it was
 trained with."""
 

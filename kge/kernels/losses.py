@@ -41,6 +41,15 @@ def _softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
 
 
 @inline
+def _penalty_and_slope(x: float32, hinge_margin: float | None) -> tuple[float32, float32]:
+    """The hinge max(0, margin + x) or, without a margin, softplus(x). numba compiles each apart."""
+    if hinge_margin is None:
+        return _softplus_and_sigmoid(x)
+    excess = x + float32(hinge_margin)
+    return max(excess, ZERO), ONE if excess > 0 else ZERO
+
+
+@inline
 def _largest(scores: Floats) -> float32:
     """The maximum, found on the bits: LLVM vectorises that reduction for integers."""
     bits, top = scores.view(int32), int32(-(2**31))
@@ -89,16 +98,17 @@ def softmax(
 
 
 @kernel
-def logsigmoid(
+def pointwise(
     positives: Floats,
     negatives: Floats,
     offset: float,
     temperature: float,
+    hinge_margin: float | None,
     scale: float,
     d_positives: Floats,
     d_negatives: Floats,
 ) -> float:
-    """½(softplus(−p) + Σ a·softplus(q)), where a = softmax(temperature × q) counts as constant"""
+    """½(penalty(−p) + Σ a·penalty(q)), where a = softmax(temperature × q) counts as constant"""
     loss = 0.0
     for i in range(len(positives)):
         row, d_row = negatives[i], d_negatives[i]
@@ -106,14 +116,38 @@ def logsigmoid(
         total = weighted = ZERO
         for j in range(len(row)):
             share = _exp(float32(temperature) * (row[j] - top))
-            softplus, sigmoid = _softplus_and_sigmoid(row[j] + float32(offset))
-            d_row[j] = share * sigmoid
+            penalty, slope = _penalty_and_slope(row[j] + float32(offset), hinge_margin)
+            d_row[j] = share * slope
             total += share
-            weighted += share * softplus
+            weighted += share * penalty
         factor = float32(scale / 2) / total
         for j in range(len(row)):
             d_row[j] *= factor
-        softplus, sigmoid = _softplus_and_sigmoid(-positives[i] - float32(offset))
-        d_positives[i] = -float32(scale / 2) * sigmoid
-        loss += float(softplus + weighted / total) / 2
+        penalty, slope = _penalty_and_slope(-positives[i] - float32(offset), hinge_margin)
+        d_positives[i] = -float32(scale / 2) * slope
+        loss += float(penalty + weighted / total) / 2
+    return loss
+
+
+@kernel
+def pairwise(
+    positives: Floats,
+    negatives: Floats,
+    hinge_margin: float | None,
+    scale: float,
+    d_positives: Floats,
+    d_negatives: Floats,
+) -> float:
+    """The mean of penalty(q − p)"""
+    loss, count = 0.0, negatives.shape[1]
+    for i in range(len(positives)):
+        positive, row, d_row = positives[i], negatives[i], d_negatives[i]
+        penalties = slopes = ZERO
+        for j in range(count):
+            penalty, slope = _penalty_and_slope(row[j] - positive, hinge_margin)
+            d_row[j] = float32(scale / count) * slope
+            penalties += penalty
+            slopes += slope
+        d_positives[i] = -float32(scale / count) * slopes
+        loss += float(penalties) / count
     return loss

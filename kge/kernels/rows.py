@@ -6,7 +6,8 @@ from numpy import float32
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import kernel, prefetch_after
 
-ADAGRAD_EPSILON = float32(1e-10)
+ADAGRAD_EPSILON, ADAM_EPSILON = float32(1e-10), float32(1e-8)
+BETA_1, BETA_2 = 0.9, 0.999
 
 
 @kernel
@@ -46,25 +47,26 @@ def scatter_add(rows: Floats, slots: Ints, gradients: Floats) -> None:
 
 
 @kernel
-def n3_real(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> float:
-    """Σ weight·|x|³ over the rows. Its gradient is added to `gradients`."""
+def lp(table: Floats, ids: Ints, weights: Floats, power: int, gradients: Floats) -> float:
+    """Σ weight·|x|^power over the rows, for a power up to 3. Its gradient joins `gradients`."""
     penalty = 0.0
     for i in range(len(ids)):
         if weights[i] == 0:
             continue
         row, gradient, weight = table[ids[i]], gradients[i], float32(weights[i])
-        cubes = float32(0)
+        total = float32(0)
         for k in range(len(row)):
             x = row[k]
-            cubes += abs(x) * x * x
-            gradient[k] += float32(3) * weight * abs(x) * x
-        penalty += float(weight * cubes)
+            slope = abs(x) * x if power == 3 else x if power == 2 else np.sign(x)
+            total += slope * x
+            gradient[k] += float32(power) * weight * slope
+        penalty += float(weight * total)
     return penalty
 
 
 @kernel
 def n3_complex(table: Floats, ids: Ints, weights: Floats, gradients: Floats) -> float:
-    """As `n3_real`, with the modulus of each complex number."""
+    """As `lp` with a power of 3, of the modulus of each complex number."""
     penalty = 0.0
     for i in range(len(ids)):
         if weights[i] == 0:
@@ -110,3 +112,25 @@ def row_adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate
         step = float32(rate) / (np.sqrt(total) + ADAGRAD_EPSILON)
         for k in range(len(row)):
             row[k] -= step * gradient[k]
+
+
+@kernel
+def adam(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
+    """`state` holds a row's first moments, its second moments, and how often it was updated.
+
+    Counting by row corrects the bias of a row that is seldom touched, and needs no shared step.
+    """
+    dim = table.shape[1]
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        prefetch_after(state, ids, i)
+        row, own, gradient = table[ids[i]], state[ids[i]], gradients[i]
+        means, squares, updates = own[:dim], own[dim:], own[-1] + 1
+        own[-1] = updates
+        step = float32(rate / (1 - BETA_1**updates))
+        unbias = float32(1 / (1 - BETA_2**updates))
+        for k in range(dim):
+            mean = float32(BETA_1) * means[k] + float32(1 - BETA_1) * gradient[k]
+            square = float32(BETA_2) * squares[k] + float32(1 - BETA_2) * gradient[k] * gradient[k]
+            means[k], squares[k] = mean, square
+            row[k] -= step * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)

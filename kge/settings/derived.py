@@ -5,7 +5,7 @@ Nothing here depends on a clock or on free memory. The figures were chosen on va
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
@@ -34,34 +34,26 @@ class GraphSize:
         return _within(self.entities / math.sqrt(800 * self.train_triples), 0.1, 2)
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
+    dim: int
     gamma: float
-    regularizer_weight: float  # at a sparseness of 1
-    lr: float  # where relations are phases, in units of ρ, which is half a turn
+    regularizer_weight: float  # of N3, at a sparseness of 1
+    lr: float  # of Adagrad; where relations are phases, in units of ρ, which is half a turn
     negatives: int
-    dim: int = 256
 
 
-# By model and loss: each of these figures is wrong for some other pair.
+# For softmax, and for the other losses, whose gradients are far smaller beside the penalty's.
 TUNINGS = {
-    ("ComplEx", "softmax"): Tuning(gamma=12, regularizer_weight=0.05, lr=0.25, negatives=512),
-    ("ComplEx", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
-    ("DistMult", "softmax"): Tuning(gamma=12, regularizer_weight=0.05, lr=0.25, negatives=512),
-    ("DistMult", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.005, lr=0.2, negatives=256),
-    ("SimplE", "softmax"): Tuning(gamma=12, regularizer_weight=0.025, lr=0.3, negatives=512),
-    ("SimplE", "logsigmoid"): Tuning(gamma=12, regularizer_weight=0.003, lr=0.2, negatives=256),
-    ("RESCAL", "softmax"): Tuning(gamma=12, regularizer_weight=0.03, lr=0.1, negatives=512, dim=64),
-    ("RESCAL", "logsigmoid"): Tuning(
-        gamma=12, regularizer_weight=0.003, lr=0.1, negatives=256, dim=64
-    ),
-    ("TransE_l1", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.03, negatives=128),
-    ("TransE_l1", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.03, negatives=128),
-    ("TransE_l2", "softmax"): Tuning(gamma=6, regularizer_weight=0, lr=0.3, negatives=512),
-    ("TransE_l2", "logsigmoid"): Tuning(gamma=6, regularizer_weight=0, lr=0.2, negatives=256),
-    ("RotatE", "softmax"): Tuning(gamma=9, regularizer_weight=0, lr=0.55, negatives=128),
-    ("RotatE", "logsigmoid"): Tuning(gamma=9, regularizer_weight=0, lr=0.55, negatives=128),
+    "ComplEx": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
+    "DistMult": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
+    "SimplE": (Tuning(256, 12, 0.025, 0.3, 512), Tuning(256, 12, 0.0025, 0.2, 256)),
+    "RESCAL": (Tuning(64, 12, 0.03, 0.1, 512), Tuning(64, 12, 0.003, 0.1, 256)),
+    "TransE_l1": (Tuning(256, 9, 0, 0.03, 128), Tuning(256, 9, 0, 0.03, 128)),
+    "TransE_l2": (Tuning(256, 6, 0, 0.3, 512), Tuning(256, 6, 0, 0.2, 256)),
+    "RotatE": (Tuning(256, 9, 0, 0.55, 128), Tuning(256, 9, 0, 0.55, 128)),
 }
+RATE_BESIDE_ADAGRADS = {"adagrad": 1, "row_adagrad": 1, "adam": 0.05}
+WEIGHT_BESIDE_N3S = {"n3": 1, "lp": 0.2}
 
 
 def check_consistent(given: Given) -> None:
@@ -101,9 +93,14 @@ def _derive_model(values: Given) -> None:
 def _derive_step(values: Given, graph: GraphSize) -> None:
     tuning, definition = _tuning(values), MODELS[values["model.name"]]
     # The fewer of its pairs a graph links, the sooner a model overfits it.
-    values.setdefault("regularizer.weight", round(tuning.regularizer_weight * graph.sparseness, 4))
-    rho = definition.embedding_range(values["model.dim"], values["model.gamma"])
-    values.setdefault("train.lr", tuning.lr * (rho if definition.relations is Numbers.PHASE else 1))
+    weight = tuning.regularizer_weight * graph.sparseness
+    values.setdefault(
+        "regularizer.weight", _short(weight * WEIGHT_BESIDE_N3S[values["regularizer.name"]])
+    )
+    rate = tuning.lr * RATE_BESIDE_ADAGRADS[values["train.optimizer"]]
+    if definition.relations is Numbers.PHASE:
+        rate *= definition.embedding_range(values["model.dim"], values["model.gamma"])
+    values.setdefault("train.lr", _short(rate))
     batch_size = values.setdefault("train.batch_size", 500 if graph.train_triples > 25_000 else 250)
     values.setdefault("negatives.count", min(tuning.negatives, graph.entities))
     values.setdefault("negatives.chunk", min(POSITIVES_PER_CHUNK, batch_size))
@@ -144,8 +141,13 @@ def _derive_execution(values: Given, graph: GraphSize) -> None:
 
 
 def _tuning(values: Given) -> Tuning:
-    return TUNINGS[values["model.name"], values["loss.name"]]
+    for_softmax, for_others = TUNINGS[values["model.name"]]
+    return for_softmax if values["loss.name"] == "softmax" else for_others
 
 
 def _within(value: Number, lowest: Number, highest: Number) -> Number:
     return max(lowest, min(value, highest))
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")

@@ -39,18 +39,34 @@ class ModelSettings(Section):
 
 
 class LossSettings(Section):
-    name: Literal["softmax", "logsigmoid"] = Field(
-        "softmax", description="Sampled softmax, or log-sigmoid with self-adversarial weights."
+    name: Literal["softmax", "logsigmoid", "logistic", "bce", "hinge"] = Field(
+        "softmax",
+        description="`softmax` is sampled. The next three are names for one function.",
     )
     adversarial_temperature: float = Field(
-        1.0, ge=0, description="How much `logsigmoid` favours hard negatives; 0 is off."
+        1.0,
+        ge=0,
+        description="How much hard negatives are favoured; 0 is off. `softmax` and the pairwise "
+        "forms have no use for it.",
     )
+    margin: float = Field(1.0, ge=0, description="The margin of `hinge`.")
+    pairwise: bool = Field(
+        False,
+        description="Judge each negative by its gap to the positive. `softmax` has no use for it.",
+    )
+
+    @property
+    def hinge_margin(self) -> float | None:
+        return self.margin if self.name == "hinge" else None
 
 
 class RegularizerSettings(Section):
-    name: Literal["n3"] = Field(
-        "n3", description="Cubed moduli of each triple's head, relation and tail."
+    name: Literal["n3", "lp"] = Field(
+        "n3",
+        description="Over each triple's head, relation and tail: cubed moduli, or Σ abs(x)^power "
+        "of the floats.",
     )
+    power: int = Field(2, ge=1, le=3, description="The power of `lp`: 1, 2 or 3.")
     weight: float = Field(ge=0, description="Its weight beside the mean loss; 0 is off.")
 
 
@@ -61,8 +77,10 @@ class NegativeSettings(Section):
 
 class TrainSettings(Section):
     batch_size: int = Field(ge=1, description="Triples in a step.")
-    optimizer: Literal["adagrad", "row_adagrad"] = Field(
-        "adagrad", description="One accumulator for each element, or one for each row."
+    optimizer: Literal["adagrad", "row_adagrad", "adam"] = Field(
+        "adagrad",
+        description="Adagrad keeps a sum for each element, or for each row. Adam is sparse: "
+        "a row's moments move only when it is touched.",
     )
     lr: float = Field(gt=0, description="The learning rate.")
     lr_decay_share: float = Field(

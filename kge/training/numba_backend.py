@@ -20,7 +20,7 @@ from kgeflow.training.tables import Tables
 
 SCORES_PER_SLICE = 2**20
 
-OPTIMIZERS = {"adagrad": rows.adagrad, "row_adagrad": rows.row_adagrad}
+OPTIMIZERS = {"adagrad": rows.adagrad, "row_adagrad": rows.row_adagrad, "adam": rows.adam}
 
 
 class Step(NamedTuple):
@@ -104,10 +104,12 @@ class NumbaBackend:
         if loss.name == "softmax":
             correction = -math.log(batch.sampled_share)
             return losses.softmax(positives, negatives, correction, batch.weight, *gradients)
-        offset, temperature = self._scorer.offset, loss.adversarial_temperature
-        return losses.logsigmoid(
-            positives, negatives, offset, temperature, batch.weight, *gradients
-        )
+        if loss.pairwise:
+            return losses.pairwise(
+                positives, negatives, loss.hinge_margin, batch.weight, *gradients
+            )
+        shape = (self._scorer.offset, loss.adversarial_temperature, loss.hinge_margin)
+        return losses.pointwise(positives, negatives, *shape, batch.weight, *gradients)
 
     def _to_stored(self, vectors: Floats, d_vectors: Floats) -> Floats:
         """The gradient of the stored relation rows, from that of `Scorer.relation_vectors`."""
@@ -118,9 +120,9 @@ class NumbaBackend:
         return d_phases
 
     def _penalise(self, batch: Batch, touched: Touched, tables: dict[str, RowGradients]) -> float:
-        """Add N3's gradient: once for each row, times the number of triples that use it."""
-        weight, definition = self._settings.regularizer.weight, self._scorer.definition
-        if not weight:
+        """Add the penalty's gradient: once for each row, times the triples that use it."""
+        regularizer, definition = self._settings.regularizer, self._scorer.definition
+        if not regularizer.weight:
             return 0.0
         uses: dict[str, tuple[Numbers, Ints]] = {
             "entity": (definition.entities, np.append(touched.anchor_slots, touched.answer_slots)),
@@ -128,9 +130,11 @@ class NumbaBackend:
         }
         penalty = 0.0
         for name, (numbers, slots) in uses.items():
-            if numbers is not Numbers.PHASE:  # a rotation's modulus is always 1
-                n3 = rows.n3_complex if numbers is Numbers.COMPLEX else rows.n3_real
-                ids, values = tables[name]
-                weights = weight * batch.weight * np.bincount(slots, minlength=len(ids))
-                penalty += n3(self._tables[name].rows, ids, weights, values)
+            table, (ids, values) = self._tables[name].rows, tables[name]
+            weights = regularizer.weight * batch.weight * np.bincount(slots, minlength=len(ids))
+            if numbers is Numbers.COMPLEX and regularizer.name == "n3":
+                penalty += rows.n3_complex(table, ids, weights, values)
+            elif numbers is not Numbers.PHASE:  # a rotation's modulus is always 1
+                power = 3 if regularizer.name == "n3" else regularizer.power
+                penalty += rows.lp(table, ids, weights, power, values)
         return penalty / batch.weight

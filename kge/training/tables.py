@@ -28,13 +28,12 @@ def scorer_for(settings: Settings, relation_count: int) -> Scorer:
 
 def lay_out(scorer: Scorer, entity_count: int, settings: Settings, array: Allocator) -> Tables:
     """The model's tables and their optimiser state, each taken from `array`."""
-    row_wise = settings.train.optimizer == "row_adagrad"
-    return {
-        name: Table(
-            array(name, shape), array(f"{name}.state", (shape[0], 1) if row_wise else shape)
-        )
-        for name, shape in scorer.table_shapes(entity_count).items()
-    }
+    tables = {}
+    for name, (rows, width) in scorer.table_shapes(entity_count).items():
+        widths = {"adagrad": width, "row_adagrad": 1, "adam": 2 * width + 1}
+        state = array(f"{name}.state", (rows, widths[settings.train.optimizer]))
+        tables[name] = Table(array(name, (rows, width)), state)
+    return tables
 
 
 def initialise(tables: Tables, scorer: Scorer, settings: Settings) -> None:

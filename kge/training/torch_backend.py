@@ -1,22 +1,17 @@
 """The plain back end: the models' own definitions under autograd. It is the kernels' oracle."""
 
-import math
-
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
-from kgeflow.models.algebra import moduli
-from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, Touched
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
+from kgeflow.training.torch_formulas import OPTIMIZERS, losses, penalty
 
 FLOATS_PER_SLICE = 2**21
 MASKED = -1e30  # not -inf, which a temperature of 0 would turn into NaN
-ADAGRAD_EPSILON = 1e-10
 
 
 class TorchBackend:
@@ -58,13 +53,11 @@ class TorchBackend:
         return Gradients(float(total), tables)
 
     def update(self, gradients: Gradients, rate: float) -> None:
+        optimizer = OPTIMIZERS[self._settings.train.optimizer]
         for name, (ids, values) in gradients.tables.items():
-            index, squares = torch.from_numpy(ids), values * values
-            if self._settings.train.optimizer == "row_adagrad":
-                squares = squares.mean(1, keepdim=True)
-            sums = self._state[name][index] + squares
-            self._state[name][index] = sums
-            self._rows[name].index_add_(0, index, -rate * values / (sums.sqrt() + ADAGRAD_EPSILON))
+            index = torch.from_numpy(ids)
+            directions, self._state[name][index] = optimizer(values, self._state[name][index])
+            self._rows[name].index_add_(0, index, -rate * directions)
 
     def _slice_size(self, batch: Batch) -> int:
         floats_per_score = 1 if self._scorer.comparator.is_matrix_product else self._scorer.dim
@@ -77,22 +70,9 @@ class TorchBackend:
         queries = scorer.operator(batch.side)(anchors, scorer.relation_vectors(relations))
         positives = scorer.offset + scorer.comparator.paired(queries, answers)
         negatives = scorer.offset + scorer.comparator.crossed(queries, candidates)
-        loss = self._loss(batch, positives, negatives.masked_fill(is_answer, MASKED)).sum()
-        if weight := self._settings.regularizer.weight:
-            cubes = _n3(anchors, definition.entities) + _n3(answers, definition.entities)
-            loss = loss + weight * (cubes + _n3(relations, definition.relations))
+        negatives = negatives.masked_fill(is_answer, MASKED)
+        loss = losses(positives, negatives, self._settings.loss, batch.sampled_share).sum()
+        if (regularizer := self._settings.regularizer).weight:
+            loss = loss + penalty(torch.cat([anchors, answers]), definition.entities, regularizer)
+            loss = loss + penalty(relations, definition.relations, regularizer)
         return loss
-
-    def _loss(self, batch: Batch, positives: Tensor, negatives: Tensor) -> Tensor:
-        if self._settings.loss.name == "softmax":
-            logits = torch.cat([positives[:, None], negatives - math.log(batch.sampled_share)], 1)
-            return logits.logsumexp(1) - positives
-        weights = (self._settings.loss.adversarial_temperature * negatives.detach()).softmax(1)
-        return (softplus(-positives) + (weights * softplus(negatives)).sum(1)) / 2
-
-
-def _n3(rows: Tensor, numbers: Numbers) -> Tensor:
-    if numbers is Numbers.PHASE:  # a rotation's modulus is always 1
-        return rows.new_zeros(())
-    sizes: Tensor = moduli(rows) if numbers is Numbers.COMPLEX else rows.abs()
-    return (sizes**3).sum()

@@ -40,6 +40,20 @@ def test_logsigmoid(scores, offset, temperature):
     signs = np.where(np.arange(scores.shape[1]), 1, -1)
     margins = signs * (scores.astype(np.float64) + offset)
     weights = np.column_stack([np.ones(len(scores)), softmax(temperature * margins[:, 1:])]) / 2
-    loss, gradients = fused(losses.logsigmoid, scores, offset, temperature)
+    loss, gradients = fused(losses.pointwise, scores, offset, temperature, None)
     assert_allclose(loss, (weights * np.logaddexp(0, margins)).sum(), rtol=1e-4, atol=1e-9)
     assert_allclose(gradients, signs * weights / (1 + np.exp(-margins)), rtol=1e-4, atol=1e-9)
+
+
+def test_hinge_and_the_pairwise_forms_by_hand():
+    scores = np.array([[0.5, -3, 0, 2]], np.float32)
+    loss, gradients = fused(losses.pointwise, scores, 0.0, 0.0, 1.0)
+    assert_allclose(loss, (0.5 + (0 + 1 + 3) / 3) / 2)
+    assert_allclose(gradients, [[-1 / 2, 0, 1 / 6, 1 / 6]])
+
+    loss, gradients = fused(losses.pairwise, scores, 1.0)
+    assert_allclose(loss, (0 + 0.5 + 2.5) / 3)
+    assert_allclose(gradients, [[-2 / 3, 0, 1 / 3, 1 / 3]])
+
+    loss, _ = fused(losses.pairwise, scores, None)
+    assert_allclose(loss, np.log1p(np.exp([-3.5, -0.5, 1.5])).mean(), rtol=1e-5)

@@ -75,7 +75,11 @@ def test_a_model_does_not_inherit_anothers_regulariser():
     assert resolved({"model.name": "RotatE"}).regularizer.weight == 0
 
 
-@pytest.mark.parametrize("loss", ["softmax", "logsigmoid"])
+def test_adam_does_not_inherit_adagrads_rate():
+    assert resolved({"train.optimizer": "adam"}).train.lr < resolved({}).train.lr / 10
+
+
+@pytest.mark.parametrize("loss", ["softmax", "hinge"])
 def test_resolved_settings_resolve_to_themselves_on_any_graph(model_name, loss):
     settings = resolved({"model.name": model_name, "loss.name": loss})
     assert resolved(dict(flattened(settings.model_dump())), graph=GraphSize(3, 5, 1)) == settings

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,7 +25,11 @@ any_settings = st.fixed_dictionaries(
     {
         "model.dim": st.integers(1, 70).map(lambda half: 2 * half),
         "model.reciprocal": st.booleans(),
-        "loss.name": st.sampled_from(["softmax", "logsigmoid"]),
+        "loss.name": st.sampled_from(["softmax", "logsigmoid", "bce", "hinge"]),
+        "loss.pairwise": st.booleans(),
+        "loss.margin": st.sampled_from([0.3, 2]),
+        "regularizer.name": st.sampled_from(["n3", "lp"]),
+        "regularizer.power": st.integers(1, 3),
         "loss.adversarial_temperature": st.sampled_from([0, 0.5, 1]),
         "regularizer.weight": st.sampled_from([0, 0.1]),
         "negatives.count": st.integers(1, 70),
@@ -120,3 +125,19 @@ def test_adagrad_changes_the_touched_rows_and_no_others(backend, optimizer):
         assert_array_equal(
             np.delete(setup.tables["entity"].rows, ids, 0), np.delete(before, ids, 0)
         )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_adam_is_torchs_for_each_row_over_the_steps_that_touch_it(backend):
+    given = {"train.optimizer": "adam", "train.batch_size": 4, "negatives.count": 3}
+    setup = Setup(backend, "DistMult", given, entities=40)
+    rows = [torch.tensor(row, requires_grad=True) for row in setup.tables["entity"].rows]
+    oracle = torch.optim.Adam(rows, lr=0.03)
+    for step in range(12):
+        gradients = setup.gradients(step)
+        oracle.zero_grad()
+        for index, values in zip(*gradients.tables["entity"], strict=True):
+            rows[index].grad = torch.asarray(values, copy=True)
+        oracle.step()
+        setup.backend.update(gradients, rate=0.03)
+    assert_allclose(setup.tables["entity"].rows, torch.stack(rows).detach(), atol=1e-5)

@@ -32,6 +32,8 @@ def test_every_model_learns_the_demo_graph(trained, demo):
     "settings",
     [
         {"loss.name": "logsigmoid", "train.optimizer": "row_adagrad"},
+        {"loss.name": "hinge", "loss.pairwise": True, "regularizer.name": "lp"},
+        {"train.optimizer": "adam"},
         {"model.reciprocal": False, "train.backend": "torch"},
         {"train.workers": 3, "partition.strategy": "relation"},
         {"train.workers": 2, "partition.strategy": "random", "train.threads": 2},
