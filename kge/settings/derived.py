@@ -47,7 +47,7 @@ TUNINGS = {
     "ComplEx": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
     "DistMult": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
     "SimplE": (Tuning(256, 12, 0.025, 0.3, 512), Tuning(256, 12, 0.0025, 0.2, 256)),
-    "RESCAL": (Tuning(64, 12, 0.03, 0.1, 512), Tuning(64, 12, 0.003, 0.1, 256)),
+    "RESCAL": (Tuning(64, 12, 0.01, 0.2, 512), Tuning(64, 12, 0.001, 0.2, 256)),
     "TransE_l1": (Tuning(256, 9, 0, 0.03, 128), Tuning(256, 9, 0, 0.03, 128)),
     "TransE_l2": (Tuning(256, 6, 0, 0.3, 512), Tuning(256, 6, 0, 0.2, 256)),
     "RotatE": (Tuning(256, 9, 0, 0.55, 128), Tuning(256, 9, 0, 0.55, 128)),
@@ -108,23 +108,23 @@ def _derive_step(values: Given, graph: GraphSize) -> None:
 
 def _derive_schedule(values: Given, graph: GraphSize) -> None:
     steps_per_epoch = 2 * math.ceil(graph.train_triples / values["train.batch_size"])
-    usual = max(steps_per_epoch, 200) if graph.valid_triples else 0
-    every = values.setdefault("train.validate_every", usual)
+    epochs = _within(3_300_000 // graph.train_triples, 10, 80)
+    # A dozen validations on a large sample: more on a small one would keep the luckiest model.
+    usual = max(math.ceil(epochs / 12) * steps_per_epoch, 200)
+    every = values.setdefault("train.validate_every", usual if graph.valid_triples else 0)
     if every and not graph.valid_triples:
         raise InputError(
             f"Setting train.validate_every cannot be {every}: the dataset has no validation "
             "triples. Leave it unset, or ingest a source that has some."
         )
-    # Two queries against every entity may cost a fifth of the training between validations.
+    # Two queries against every entity may cost a third of the training between validations.
     trained_scores = every * values["train.batch_size"] * values["negatives.count"] * 3
-    affordable = trained_scores // (5 * 2 * graph.entities)
+    affordable = trained_scores // (3 * 2 * graph.entities)
     values.setdefault("train.validation_triples", _within(affordable, 1000, 5000))
 
     if not any(key in values for key in LENGTHS):
-        epochs = values["train.epochs"] = _within(3_300_000 // graph.train_triples, 10, 80)
-        # Long enough to sit out the plateau before the rate has fallen.
-        validations = epochs * steps_per_epoch // every if every else 0
-        values.setdefault("train.patience", max(5, validations // 3))
+        values["train.epochs"] = epochs
+        values.setdefault("train.patience", 5)  # enough to sit out a plateau as the rate falls
     values.setdefault("train.patience", 0)
     for key in LENGTHS:
         values.setdefault(key, None)
