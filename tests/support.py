@@ -1,6 +1,7 @@
 """Helpers, and oracles that share no code with the engine."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -179,13 +180,20 @@ def is_alive(process):
         return False
 
 
+def _heed_ctrl_c():
+    """A shell's background job inherits an ignored SIGINT, and the tests may be one."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Running:
     """A kgeflow command in the background, caught in the middle of training."""
 
     def __init__(self, line, log):
         self.log = log
         with log.open("w") as output:
-            self.process = subprocess.Popen(line, stdout=output, stderr=output)
+            self.process = subprocess.Popen(
+                line, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c
+            )
         self.children = []
 
     def __enter__(self):

@@ -1,6 +1,7 @@
 """Values for the settings that the user left unset, to suit those given and the graph.
 
-Nothing here depends on a clock or on free memory. The figures were chosen on validation splits.
+Nothing here depends on a clock or on free memory. ComplEx's figures were chosen on validation
+splits; the others come from brief trials there, or from the most similar model.
 """
 
 import math
@@ -94,9 +95,8 @@ def _derive_step(values: Given, graph: GraphSize) -> None:
     tuning, definition = _tuning(values), MODELS[values["model.name"]]
     # The fewer of its pairs a graph links, the sooner a model overfits it.
     weight = tuning.regularizer_weight * graph.sparseness
-    values.setdefault(
-        "regularizer.weight", _short(weight * WEIGHT_BESIDE_N3S[values["regularizer.name"]])
-    )
+    weight *= WEIGHT_BESIDE_N3S[values["regularizer.name"]]
+    values.setdefault("regularizer.weight", _short(weight))
     rate = tuning.lr * RATE_BESIDE_ADAGRADS[values["train.optimizer"]]
     if definition.relations is Numbers.PHASE:
         rate *= definition.embedding_range(values["model.dim"], values["model.gamma"])
