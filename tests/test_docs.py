@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 from support import REPOSITORY
@@ -39,3 +41,10 @@ def test_the_manuals_examples_run(tmp_path):
     assert "person/0042\tlives_in\ttown/" in shell
     script = example("usage.md", "From Python")
     assert "tail='town/" in subprocess.check_output([sys.executable, "-c", script], **options)
+
+
+def test_the_python_example_runs_in_a_notebook(tmp_path):
+    cell = nbformat.v4.new_code_cell(example("usage.md", "From Python"))
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    [cell] = nbclient.NotebookClient(notebook).execute(cwd=str(tmp_path)).cells
+    assert "tail='town/" in "".join(output.get("text", "") for output in cell.outputs)

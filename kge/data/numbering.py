@@ -1,7 +1,7 @@
 """Giving labels their ids in DuckDB, and writing the triples as ids."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -103,7 +103,10 @@ def numbering_in(folder: Path) -> Iterator[Numbering]:
         }
         try:
             with duckdb.connect(config=config) as database:
-                database.execute("SET enable_progress_bar = false")  # it prints to standard output
+                # The bar prints to standard output. A notebook without ipywidgets has no bar,
+                # and there DuckDB refuses the setting.
+                with suppress(duckdb.InvalidInputException):
+                    database.execute("SET enable_progress_bar = false")
                 yield Numbering(database)
         except duckdb.IOException as error:
             raise OSError(str(error)) from error
