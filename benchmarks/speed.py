@@ -157,6 +157,7 @@ def measure(comparison: Comparison, rounds: int) -> tuple[list[str], bool]:
 def main() -> int:
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="the comparisons whose title has this text")
     parser.add_argument("--dglke", type=Path, default=dglke.DEFAULT_PREFIX, help="its environment")
     arguments = parser.parse_args()
     if len(CORES) < 2:
@@ -165,7 +166,10 @@ def main() -> int:
     with TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), arguments.dglke.resolve())
         bench.warm_up()
-        results = [measure(comparison, arguments.rounds) for comparison in bench.comparisons()]
+        chosen = [each for each in bench.comparisons() if arguments.only in each.title]
+        if not chosen:
+            sys.exit(f"No comparison has {arguments.only!r} in its title.")
+        results = [measure(comparison, arguments.rounds) for comparison in chosen]
     header = ["", "per second", "against", "per second", "ratio (range)", "target"]
     print_table(header, [row for row, _ in results])
     return 0 if all(met for _, met in results) else 1
