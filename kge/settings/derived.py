@@ -12,7 +12,7 @@ from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.given import LENGTHS, Given
-from kgeflow.settings.schema import FIELDS, Settings
+from kgeflow.settings.schema import FIELDS, Settings, steps_per_epoch
 
 Number = TypeVar("Number", int, float)
 
@@ -107,10 +107,10 @@ def _derive_step(values: Given, graph: GraphSize) -> None:
 
 
 def _derive_schedule(values: Given, graph: GraphSize) -> None:
-    steps_per_epoch = 2 * math.ceil(graph.train_triples / values["train.batch_size"])
+    epoch = steps_per_epoch(graph.train_triples, values["train.batch_size"])
     epochs = _within(3_300_000 // graph.train_triples, 10, 80)
     # A dozen validations on a large sample: more on a small one would keep the luckiest model.
-    usual = max(math.ceil(epochs / 12) * steps_per_epoch, 200)
+    usual = max(math.ceil(epochs / 12) * epoch, 200)
     every = values.setdefault("train.validate_every", usual if graph.valid_triples else 0)
     if every and not graph.valid_triples:
         raise InputError(

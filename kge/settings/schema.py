@@ -1,11 +1,17 @@
 """Every setting, declared once. One that has no default here gets it in `derived`."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 from kgeflow.models.definitions import MODELS
+from kgeflow.models.scorer import Side
+
+
+def steps_per_epoch(triples: int, batch_size: int) -> int:
+    return len(Side) * math.ceil(triples / batch_size)
 
 
 def _model_name(name: str) -> str:

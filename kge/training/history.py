@@ -6,9 +6,7 @@ from kgeflow.errors import TrainingError
 from kgeflow.evaluation.metrics import Metrics
 from kgeflow.progress import Progress
 from kgeflow.storage import Json
-from kgeflow.training.messages import Work
-
-CURVE_POINTS = 100
+from kgeflow.training.messages import Work, steps_per_point
 
 
 def diverged(what: str, step: int) -> TrainingError:
@@ -16,10 +14,6 @@ def diverged(what: str, step: int) -> TrainingError:
         f"Training diverged: {what} is not finite after {step:,} steps. "
         "Lower train.lr or model.init_scale, or raise regularizer.weight."
     )
-
-
-def steps_per_point(total_steps: int) -> int:
-    return max(1, total_steps // CURVE_POINTS)
 
 
 class History:

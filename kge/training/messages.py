@@ -8,6 +8,13 @@ from kgeflow.storage import Json
 from kgeflow.training.backend import PHASES
 from kgeflow.training.shared import Handle
 
+CURVE_POINTS = 100
+
+
+def steps_per_point(total_steps: int) -> int:
+    """Of the loss curve. A worker reports at least that often."""
+    return max(1, total_steps // CURVE_POINTS)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -18,7 +25,6 @@ class Job:
     settings: Json
     relation_count: int
     steps: int  # its share of the run's length
-    steps_between_reports: int
     arrays: dict[str, Handle]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from kgeflow.arrays import RELATION, Ints, blocks
 from kgeflow.kernels.shuffling import draw, key_for, permute
 from kgeflow.models.scorer import Scorer, Side
-from kgeflow.settings.schema import Settings
+from kgeflow.settings.schema import Settings, steps_per_epoch
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class Batch:
         for index, chunk in enumerate(blocks(len(self), self.chunk)):
             for rows in blocks(chunk.stop, most, chunk.start):
                 yield rows, index
-
-
-def steps_per_epoch(triples: int, batch_size: int) -> int:
-    return len(Side) * math.ceil(triples / batch_size)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kgeflow.data.partition import apportion
-from kgeflow.settings.schema import TrainSettings
-from kgeflow.training.sampler import steps_per_epoch
+from kgeflow.settings.schema import TrainSettings, steps_per_epoch
 
 
 class Round(NamedTuple):

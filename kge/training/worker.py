@@ -17,7 +17,6 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from kgeflow.arrays import Floats
 from kgeflow.errors import KgeflowError
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries
@@ -25,12 +24,12 @@ from kgeflow.evaluation.ranking import Ranker
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json
 from kgeflow.training.backend import Backend, Stopwatch
-from kgeflow.training.messages import Job, Work, receive, send
+from kgeflow.training.messages import Job, Work, receive, send, steps_per_point
 from kgeflow.training.numba_backend import NumbaBackend
 from kgeflow.training.sampler import Sampler
 from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
-from kgeflow.training.tables import Tables, embeddings, lay_out, scorer_for
+from kgeflow.training.tables import Allocator, Tables, embeddings, lay_out, scorer_for
 
 SECONDS_BETWEEN_REPORTS = 0.5
 
@@ -61,7 +60,7 @@ class Worker:
         stop = self._step + steps
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         while self._step < stop and time.monotonic() < deadline:
-            report_at = min(stop, self._step + self._job.steps_between_reports)
+            report_at = min(stop, self._step + steps_per_point(self._job.steps))
             self._train_until(report_at, min(deadline, time.monotonic() + SECONDS_BETWEEN_REPORTS))
 
     def validate(self, start: int, stop: int) -> tuple[int, ...]:
@@ -85,7 +84,7 @@ class Worker:
                 break
         self._report(Work(self._step - first, triples, loss, watch.seconds))
 
-    def _lay_out(self, entities: int, array: Callable[[str, tuple[int, int]], Floats]) -> Tables:
+    def _lay_out(self, entities: int, array: Allocator) -> Tables:
         return lay_out(self._scorer, entities, self._settings, array)
 
     def _backend_on(self, tables: Tables) -> Backend:

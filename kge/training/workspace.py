@@ -6,7 +6,6 @@ import numpy as np
 
 from kgeflow.data.dataset import DATASET, Dataset
 from kgeflow.models.scorer import Scorer
-from kgeflow.training.history import steps_per_point
 from kgeflow.training.messages import Job
 from kgeflow.training.plan import Plan
 from kgeflow.training.schedule import steps_by_worker
@@ -20,8 +19,11 @@ class Workspace:
     scorer: Scorer
     tables: Tables
     validation_triples: int  # 0 when the run does not validate
-    steps: list[int]  # for each worker
     jobs: list[Job]
+
+    @property
+    def steps(self) -> list[int]:
+        return [job.steps for job in self.jobs]
 
 
 def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
@@ -42,12 +44,11 @@ def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
             settings=settings.model_dump(),
             relation_count=len(dataset.relations),
             steps=steps[index],
-            steps_between_reports=steps_per_point(steps[index]),
             arrays=shared.handles,
         )
         for index, span in enumerate(plan.partition.spans)
     ]
-    return Workspace(scorer, tables, validation_triples, steps, jobs)
+    return Workspace(scorer, tables, validation_triples, jobs)
 
 
 def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from kgeflow.models.scorer import Side
 from kgeflow.settings.derived import GraphSize, resolve
-from kgeflow.training.sampler import Sampler, steps_per_epoch
+from kgeflow.settings.schema import steps_per_epoch
+from kgeflow.training.sampler import Sampler
 from kgeflow.training.schedule import rate_at, rounds, steps_by_worker
 from kgeflow.training.tables import scorer_for
 
