@@ -1,14 +1,19 @@
-"""DGL-KE at its best: installing it, running it, and reading its rates from its log."""
+"""DGL-KE at its best: installing it, running it, and reading its log and its models."""
 
 import gzip
 import itertools
+import json
 import re
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from harness import note, run
 
@@ -21,8 +26,15 @@ AT_ITS_BEST = {
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
     "MKL_DEBUG_CPU_TYPE": "5",
     "DGLBACKEND": "pytorch",
-    "OMP_NUM_THREADS": "1",
 }
+
+# Its published run for FB15k, which sets the unit of time. It is quicker without its penalty.
+COMPLEX_STEPS = 24_000
+COMPLEX = (
+    *("--model_name", "ComplEx", "--hidden_dim", 400, "--gamma", 143, "--lr", 0.1, "-adv"),
+    *("--batch_size", 1000, "--neg_sample_size", 200),
+)
+STEPS_TIMED = 500
 
 
 def install(prefix: Path) -> None:
@@ -61,21 +73,57 @@ class DglKe:
             (self.folder / f"{split}.txt").write_bytes(data)
 
     def training_rate(self, flags: Sequence[object], steps: int, batch_size: int) -> float:
-        """Triples per second, after as many steps again have warmed its allocator."""
-        log = self._train([*flags, "--max_step", 2 * steps, "--log_interval", steps], "test.txt")
-        return steps * batch_size / float(re.findall(r"steps take ([\d.]+) seconds", log)[-1])
+        """Triples per second on one core."""
+        return steps * batch_size / self._seconds_for(steps, flags)
+
+    def unit_of_time(self) -> float:
+        """T: the seconds of its published run, with a process or a thread for each core."""
+        flags, cores = [*COMPLEX, "--regularization_coef", 0], len(self.cores)
+        as_processes = self._seconds_for(STEPS_TIMED // cores, [*flags, "--num_proc", cores])
+        as_threads = self._seconds_for(STEPS_TIMED, flags, threads=cores)
+        return min(as_processes, as_threads) * COMPLEX_STEPS / STEPS_TIMED
 
     def evaluation_rate(self, flags: Sequence[object], triples: int, batch_size: int) -> float:
         """Filtered queries per second on the first test triples, without loading or indexing."""
         with (self.folder / "test.txt").open() as test:
             (self.folder / "some.txt").write_text("".join(itertools.islice(test, triples)))
-        testing = ["--max_step", 2, "--test", "--batch_size_eval", batch_size]
+        testing = ["--max_step", 2, "--test", "--batch_size_eval", batch_size, "--no_save_emb"]
         log = self._train([*flags, *testing], "some.txt")
         return 2 * triples / float(re.findall(r"testing takes ([\d.]+) seconds", log)[-1])
 
-    def _train(self, flags: Sequence[object], test_file: str) -> str:
+    def train_complex(self, steps: int, model: Path) -> float:
+        """Its published run, cut to `steps` in all, as a kgeflow model. Returns the wall time."""
+        shutil.rmtree(self.folder / "runs", ignore_errors=True)
+        length = ["--num_proc", len(self.cores), "--max_step", steps // len(self.cores)]
+        started = time.perf_counter()
+        self._train([*COMPLEX, "--regularization_coef", 2e-6, *length])
+        seconds = time.perf_counter() - started
+
+        model.mkdir(exist_ok=True)
+        for table, names in {"entity": "entities", "relation": "relations"}.items():
+            [file] = self.folder.glob(f"runs/*/*_{table}.npy")
+            shutil.copyfile(file, model / f"{table}.npy")
+            _copy_labels(self.folder / f"{names}.tsv", model / f"{names}.parquet")
+        shape = {"name": "ComplEx", "dim": 400, "gamma": 143, "reciprocal": False}
+        (model / "model.json").write_text(json.dumps({"format_version": 1, "model": shape}))
+        return seconds
+
+    def _seconds_for(self, steps: int, flags: Sequence[object], threads: int = 1) -> float:
+        """Of each process's steps, after as many again have warmed its allocator."""
+        length = ["--max_step", 2 * steps, "--log_interval", steps, "--no_save_emb"]
+        log = self._train([*flags, *length], threads=threads)
+        last_by_process = dict(re.findall(r"\[proc (\d+)\]\[Train\] \d+ steps take ([\d.]+)", log))
+        return max(map(float, last_by_process.values()))
+
+    def _train(self, flags: Sequence[object], test_file: str = "test.txt", threads: int = 1) -> str:
         data = ["--dataset", "graph", "--format", "raw_udd_hrt", "--data_path", self.folder]
         files = ["--data_files", "train.txt", "valid.txt", test_file]
-        output = ["--save_path", self.folder / "runs", "--no_save_emb"]
+        output = ["--save_path", self.folder / "runs"]
         command = [self.prefix / "bin/dglke_train", *data, *files, *output, *flags]
-        return run(command, self.cores, AT_ITS_BEST)
+        return run(command, self.cores, AT_ITS_BEST | {"OMP_NUM_THREADS": str(threads)})
+
+
+def _copy_labels(mapping: Path, label_file: Path) -> None:
+    ids, labels = zip(*(line.split("\t") for line in mapping.read_text().splitlines()), strict=True)
+    flags = {"active": [True] * len(ids), "train_degree": [1] * len(ids)}
+    pq.write_table(pa.table({"id": list(map(int, ids)), "label": labels, **flags}), label_file)

@@ -31,12 +31,13 @@ class Model:
     lr: float
     steps: int
     dglke_steps: int
-    dglke_width: tuple[object, ...] = ("--hidden_dim", DIM)
+    dim: int = DIM
+    doubled: bool = False  # DGL-KE's name for complex entities beside real relations
 
     def settings(self, workers: int) -> dict[str, object]:
         return {
             "model.name": self.name,
-            "model.dim": DIM,
+            "model.dim": self.dim,
             "model.gamma": self.gamma,
             "model.init": "uniform",
             "model.reciprocal": False,
@@ -57,8 +58,11 @@ class Model:
         }
 
     def flags(self) -> list[object]:
+        width = (
+            ("--hidden_dim", self.dim // 2, "-de") if self.doubled else ("--hidden_dim", self.dim)
+        )
         return [
-            *("--model_name", self.name, *self.dglke_width, "--gamma", self.gamma, "--lr", self.lr),
+            *("--model_name", self.name, *width, "--gamma", self.gamma, "--lr", self.lr),
             *("--batch_size", BATCH, "--neg_sample_size", NEGATIVES, "-adv"),
             *("--regularization_coef", 0),
         ]
@@ -67,7 +71,10 @@ class Model:
 DISTMULT = Model("DistMult", gamma=143, lr=0.08, steps=1000, dglke_steps=200)
 TRANSE = Model("TransE_l2", gamma=19.9, lr=0.25, steps=1000, dglke_steps=200)
 COMPLEX = Model("ComplEx", gamma=143, lr=0.1, steps=1000, dglke_steps=200)
-ROTATE = Model("RotatE", 12, 0.009, 300, 5, dglke_width=("--hidden_dim", DIM // 2, "-de"))
+ROTATE = Model("RotatE", gamma=12, lr=0.009, steps=200, dglke_steps=5, doubled=True)
+TRANSE_L1 = Model("TransE_l1", gamma=16, lr=0.01, steps=200, dglke_steps=15)
+RESCAL = Model("RESCAL", gamma=24, lr=0.03, steps=300, dglke_steps=30, dim=100)
+TRANSR = Model("TransR", gamma=8, lr=0.015, steps=100, dglke_steps=5, dim=100)
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,9 @@ class Bench:
             self._training(TRANSE, target=2),
             self._training(COMPLEX, target=2.5),
             self._training(ROTATE, target=40),
+            self._training(TRANSE_L1, target=8),
+            self._training(RESCAL, target=3),
+            self._training(TRANSR, target=3),
             Comparison(
                 "training DistMult, two workers", two_workers, "one worker", one_worker, 1.7
             ),

@@ -19,8 +19,9 @@ INTRODUCTION = """\
 <!-- Generated from the settings' definitions by `make settings-page`. -->
 # Settings
 
-Settings come from `--config FILE`, then from each `--set key=value`, and the last wins. In Python
-they are a mapping with dotted or nested keys. An unknown key is an error that names the nearest.
+Settings come from `--recipe NAME`, then `--config FILE`, then each `--set key=value`, and the last
+wins. In Python they are a mapping with dotted or nested keys. An unknown key is an error that names
+the nearest.
 
 ```toml
 model.name = "RotatE"
@@ -31,7 +32,8 @@ epochs = 20
 
 A given setting is used as given, even one that the model has no use for. Those marked *derived*
 are filled in afterwards, to suit the given model, loss and optimiser and the size of the graph.
-`train.workers` also follows the number of cores. A model's `model.json` has every value it was
+`train.workers` also follows the number of cores, and [trials](models.md#the-default) may then move
+the regulariser's weight, the width and the length. A model's `model.json` has every value it was
 trained with."""
 
 

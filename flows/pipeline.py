@@ -11,9 +11,11 @@ from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.shards import Evaluation
 from kgeflow.machine import usable_cores
 from kgeflow.settings.given import layered
+from kgeflow.settings.recipes import recipe_settings
 from kgeflow.tasks import stages
 from kgeflow.tasks.home import model_name
 from kgeflow.tasks.registry import Release
+from kgeflow.training.plan import Plan
 
 SHARD_RUNNER: Any = ThreadPoolTaskRunner(max_workers=usable_cores())
 
@@ -35,6 +37,7 @@ def pipeline(
     name: str | None = None,
     settings: dict[str, Any] | None = None,
     shards: int | None = None,
+    recipe: str | None = None,
 ) -> RunResult:
     """Turn a graph into a registered model.
 
@@ -43,19 +46,20 @@ def pipeline(
         name: The model's name in the registry. By default, the source's.
         settings: Dotted or nested keys, as in {"model.name": "RotatE"}.
         shards: How many tasks share the evaluation. By default, one for each core.
+        recipe: A name from `kgeflow recipes`, whose settings `settings` overrides.
     """
-    name, given = model_name(source, name), layered(settings)
+    name, given = model_name(source, name), layered(recipe_settings(recipe), settings)
     dataset = stages.ingest(source)
     plan = stages.partition(dataset, given)
     # Called, not submitted: a cancellation reaches only the main thread, and must stop the workers.
     model = stages.train(plan, name)
-    metrics = _evaluate(model.path, dataset.path, shards) if dataset.triples["test"] else None
+    metrics = _evaluate(model.path, plan, shards) if dataset.triples["test"] else None
     published = stages.publish(Release(name, dataset, model.path, metrics, plan.settings.publish))
     return RunResult(metrics, dataset.path, model.path, **vars(published))
 
 
-def _evaluate(model: Path, dataset: Path, shards: int | None) -> EvaluationReport:
-    with Evaluation(model, dataset, "test", shards) as evaluation:
+def _evaluate(model: Path, plan: Plan, shards: int | None) -> EvaluationReport:
+    with Evaluation(model, plan.dataset, "test", shards, plan.settings.evaluation) as evaluation:
         running = [stages.evaluate_shard.submit(evaluation, i) for i in range(evaluation.shards)]
         tallies = [shard.result() for shard in running]
     return stages.merge_shards(evaluation, tallies)

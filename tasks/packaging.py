@@ -46,7 +46,8 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
         _copy_engine(engine)
         view.mkdir()
         for name in MODEL.files - (set() if known_triples else {KNOWN_TRIPLES}):
-            _link_or_copy(model / name, view / name)
+            if (model / name).exists():  # only some models have a further table
+                _link_or_copy(model / name, view / name)
         mlflow.pyfunc.save_model(
             str(out),
             python_model=str(ENTRY_POINT),

@@ -87,10 +87,11 @@ def _training_metrics(model: StoredModel) -> Iterator[tuple[str, float, int]]:
 
 
 def _evaluation_metrics(report: EvaluationReport) -> Iterator[tuple[str, float, int]]:
+    prefix = "_".join([report.split, *report.caveats])  # so that no chart mixes the two kinds
     for name in SCORES:
-        yield f"{report.split}_{name}", getattr(report, name), 0
+        yield f"{prefix}_{name}", getattr(report, name), 0
         for side, metrics in report.by_side.items():
-            yield f"{report.split}_{side}/{name}", getattr(metrics, name), 0
+            yield f"{prefix}_{side}/{name}", getattr(metrics, name), 0
 
 
 def _stamped(points: Iterator[tuple[str, float, int]]) -> list[Metric]:

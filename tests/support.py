@@ -22,33 +22,53 @@ def as_complex(rows):
     return rows[..., :half] + 1j * rows[..., half:]
 
 
-def _rotate(h, r, t, gamma):
+def _complex(h, r, t, *_):
+    return (as_complex(h) * as_complex(r) * as_complex(t).conj()).real.sum(-1)
+
+
+def _rotate(h, r, t, gamma, _):
     phases = np.pi * r / ((gamma + 2) / r.shape[-1])
     return gamma - np.abs(as_complex(h) * np.exp(1j * phases) - as_complex(t)).sum(-1)
 
 
-def _simple(h, r, t, _):
+def _protate(h, r, t, gamma, modulus):
+    phases = np.pi * (h + r - t) / ((gamma + 2) / r.shape[-1])
+    return gamma - abs(modulus[..., 0]) * np.abs(np.sin(phases)).sum(-1)
+
+
+def _simple(h, r, t, *_):
     h, r, t = map(as_complex, (h, r, t))  # only to name the halves
     return (h.real * r.real * t.imag + t.real * r.imag * h.imag).sum(-1) / 2
 
 
-def _rescal(h, r, t, _):
-    matrices = r.reshape(*r.shape[:-1], h.shape[-1], -1)
-    return (h[..., :, None] * matrices * t[..., None, :]).sum((-2, -1))
+def _times(vectors, rows):
+    return (vectors[..., :, None] * rows.reshape(*rows.shape[:-1], vectors.shape[-1], -1)).sum(-2)
 
 
-# The papers' formulas. A model without one here fails the tests.
+def _transr(h, r, t, gamma, projection):
+    return gamma - np.abs(_times(h, projection) + r - _times(t, projection)).sum(-1)
+
+
+# The papers' formulas, of the three rows, γ and the row of any further table.
+# A model without one here fails the tests.
 FORMULAS = {
-    "ComplEx": lambda h, r, t, _: (as_complex(h) * as_complex(r) * as_complex(t).conj()).real.sum(
-        -1
-    ),
-    "DistMult": lambda h, r, t, _: (h * r * t).sum(-1),
-    "TransE_l2": lambda h, r, t, gamma: gamma - np.linalg.norm(h + r - t, axis=-1),
-    "TransE_l1": lambda h, r, t, gamma: gamma - np.linalg.norm(h + r - t, 1, axis=-1),
+    "ComplEx": _complex,
+    "DistMult": lambda h, r, t, *_: (h * r * t).sum(-1),
+    "TransE_l2": lambda h, r, t, gamma, _: gamma - np.linalg.norm(h + r - t, axis=-1),
+    "TransE_l1": lambda h, r, t, gamma, _: gamma - np.linalg.norm(h + r - t, 1, axis=-1),
+    "TransR": _transr,
     "RotatE": _rotate,
+    "pRotatE": _protate,
     "SimplE": _simple,
-    "RESCAL": _rescal,
+    "RESCAL": lambda h, r, t, *_: (_times(h, r) * t).sum(-1),
 }
+
+
+def paper_scores(name, tables, heads, relations, tails, gamma):
+    """For ids of any shapes that broadcast, in float64."""
+    entity, relation, *further = (table.astype(np.float64) for table in tables.values())
+    row = further[0][relations % len(further[0])] if further else None
+    return FORMULAS[name](entity[heads], relation[relations], entity[tails], gamma, row)
 
 
 class Oracle:
@@ -56,22 +76,20 @@ class Oracle:
 
     def __init__(self, folder):
         self.model = json.loads((folder / "model.json").read_text())["model"]
-        self.entity = np.load(folder / "entity.npy").astype(np.float64)
-        self.relation = np.load(folder / "relation.npy").astype(np.float64)
+        further = {file.stem for file in folder.glob("*.npy")} - {"entity", "relation"}
+        self.tables = {t: np.load(folder / f"{t}.npy") for t in ("entity", "relation", *further)}
+        self.entity, self.relation = self.tables["entity"], self.tables["relation"]
         self.entities = read_labels(folder / "entities.parquet")
         self.relations = read_labels(folder / "relations.parquet")
 
     def tails(self, head, relation):
-        return self._score(
-            self._row(head), self.relation[self.relations.index(relation)], self.entity
-        )
+        return self._score(self.entities.index(head), self.relations.index(relation), slice(None))
 
     def heads(self, relation, tail):
-        index = self.relations.index(relation)
+        index, anchor = self.relations.index(relation), self.entities.index(tail)
         if self.model["reciprocal"]:
-            inverse = self.relation[index + len(self.relations)]
-            return self._score(self._row(tail), inverse, self.entity)
-        return self._score(self.entity, self.relation[index], self._row(tail))
+            return self._score(anchor, index + len(self.relations), slice(None))
+        return self._score(slice(None), index, anchor)
 
     def score(self, head, relation, tail):
         return self.tails(head, relation)[self.entities.index(tail)]
@@ -89,11 +107,8 @@ class Oracle:
         own, others = scores[self.entities.index(answer)], scores[np.array(competing)]
         return 1 + (others > own).sum() + (others == own).sum() / 2
 
-    def _row(self, label):
-        return self.entity[self.entities.index(label)]
-
-    def _score(self, h, r, t):
-        return FORMULAS[self.model["name"]](h, r, t, self.model["gamma"])
+    def _score(self, *ids):
+        return paper_scores(self.model["name"], self.tables, *ids, self.model["gamma"])
 
 
 def write_source(folder, train, valid=(), test=()):
@@ -114,13 +129,13 @@ def random_splits(seed, entities, relations, triples):
     return {"train": rows[2 * fifth :], "valid": rows[:fifth], "test": rows[fifth : 2 * fifth]}
 
 
-def write_model(folder, name, entity, relation, entities, relations, reciprocal=False):
+def write_model(folder, name, entity, relation, entities, relations, reciprocal=False, **further):
     """A model folder with only what the format requires."""
     folder.mkdir(parents=True)
     model = {"name": name, "dim": entity.shape[1], "gamma": 6.0, "reciprocal": reciprocal}
     (folder / "model.json").write_text(json.dumps({"format_version": 1, "model": model}))
-    np.save(folder / "entity.npy", entity.astype(np.float32))
-    np.save(folder / "relation.npy", relation.astype(np.float32))
+    for table, rows in {"entity": entity, "relation": relation, **further}.items():
+        np.save(folder / f"{table}.npy", rows.astype(np.float32))
     for file, labels in {"entities.parquet": entities, "relations.parquet": relations}.items():
         count = len(labels)
         columns = {"id": range(count), "label": labels, "active": [True] * count}

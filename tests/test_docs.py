@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +14,10 @@ from support import REPOSITORY
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-def example(page, heading):
+def example(page, heading, language=r"\w+"):
     """The first block of code under a heading."""
     section = (REPOSITORY / "docs" / page).read_text().partition(f"## {heading}\n")[2]
-    return re.search(r"```\w+\n(.*?)```", section, re.S)[1]
+    return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
 
 
 def test_the_settings_page_is_current():
@@ -48,3 +49,27 @@ def test_the_python_example_runs_in_a_notebook(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[cell])
     [cell] = nbclient.NotebookClient(notebook).execute(cwd=str(tmp_path)).cells
     assert "tail='town/" in "".join(output.get("text", "") for output in cell.outputs)
+
+
+def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):
+    page, package = "adding-a-model.md", tmp_path / "source" / "kgeflow"
+    for folder, name in {"kge": "", "tasks": "tasks", "flows": "flows"}.items():
+        shutil.copytree(REPOSITORY / folder, package / name)
+    shutil.copytree(REPOSITORY / "tests", tmp_path / "tests")
+    shutil.copy(REPOSITORY / "pyproject.toml", tmp_path)
+    steps = {"1. The operators": package / "models/algebra.py"}
+    steps["3. The paper's formula"] = tmp_path / "tests/support.py"
+    for heading, file in steps.items():
+        file.write_text(file.read_text() + example(page, heading))
+    definitions, start = package / "models/definitions.py", "for definition in ("
+    entry = example(page, "2. The definition")
+    definitions.write_text(definitions.read_text().replace(start, f"{start}{entry},"))
+
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(package.parent)}
+    options = {"cwd": tmp_path, "env": environment, "text": True}
+    script = example(page, "2. The definition", "sh")
+    assert "located_in\tcountry/7" in subprocess.check_output(["sh", "-ec", script], **options)
+    shared = ["tests/kge/models", "tests/kge/training/test_backends.py", "-k", "HolE"]
+    done = subprocess.run(["pytest", "-q", *shared], capture_output=True, **options)
+    assert done.returncode == 0, done.stdout

@@ -47,6 +47,7 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("--split", default="test", help="train, valid or test (the default)")
     evaluate.add_argument("--by-relation", action="store_true", help="print a line per relation")
     _add_shards(evaluate)
+    _add_protocol(evaluate)
 
     predict = add(commands.predict, model=MODEL)
     for part in ("head", "relation", "tail"):
@@ -54,10 +55,14 @@ def build_parser() -> ArgumentParser:
     _add_top(predict)
 
     _add_top(add(commands.similar, model=MODEL, entity="an entity's label"))
+
+    recipes = add(commands.recipes)
+    recipes.add_argument("name", nargs="?", metavar="NAME", help="print this one's settings")
     return parser
 
 
 def _add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--recipe", metavar="NAME", help="settings that `kgeflow recipes` lists")
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML")
     parser.add_argument(
         "--set",
@@ -71,6 +76,22 @@ def _add_settings(parser: ArgumentParser) -> None:
 def _add_shards(parser: ArgumentParser) -> None:
     meaning = "how many shards to rank side by side (default: one for each core)"
     parser.add_argument("--shards", type=_count, metavar="N", help=meaning)
+
+
+def _add_protocol(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--candidates", type=_count, metavar="K", help="rank against K sampled entities, not all"
+    )
+    parser.add_argument("--unfiltered", action="store_true", help="let known answers compete")
+    parser.add_argument(
+        "--share", type=float, default=1.0, metavar="F", help="rank this share of the triples"
+    )
+    parser.add_argument(
+        "--auc-pr",
+        type=Path,
+        metavar="FILE",
+        help="add the AUC-PR over the tails in FILE, one on each line, such as Countries' regions",
+    )
 
 
 def _add_top(parser: ArgumentParser) -> None:

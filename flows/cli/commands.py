@@ -44,8 +44,20 @@ def train(arguments: Namespace) -> Outcome:
 
 def evaluate(arguments: Namespace) -> Outcome:
     """Rank a split's triples against all entities, filtered."""
+    from kgeflow.data.delimited import read_labels
+
+    tails = read_labels(arguments.auc_pr) if arguments.auc_pr else None
     with _model_folder(arguments.model) as model:
-        report = kgeflow.evaluate(model, arguments.dataset, arguments.split, arguments.shards)
+        report = kgeflow.evaluate(
+            model,
+            arguments.dataset,
+            arguments.split,
+            arguments.shards,
+            candidates=arguments.candidates,
+            filtered=not arguments.unfiltered,
+            share=arguments.share,
+            auc_pr_tails=tails,
+        )
     return report, text.describe_evaluation(report, arguments.by_relation)
 
 
@@ -64,12 +76,26 @@ def similar(arguments: Namespace) -> Outcome:
     return found, "\n".join(f"{neighbour.entity}\t{neighbour.score:.4f}" for neighbour in found)
 
 
+def recipes(arguments: Namespace) -> Outcome:
+    """List the recipes, with what each reaches and costs."""
+    from kgeflow.settings.recipes import all_recipes, find_recipe
+
+    if arguments.name:
+        recipe = find_recipe(arguments.name)
+        return recipe, text.describe_recipe(recipe)
+    listed = list(all_recipes().values())
+    return listed, text.describe_recipes(listed)
+
+
 def _given_settings(arguments: Namespace) -> dict[str, Any]:
     from kgeflow.settings.derived import check_consistent
     from kgeflow.settings.given import layered, parse_assignment, read_config
+    from kgeflow.settings.recipes import recipe_settings
 
     config = read_config(arguments.config) if arguments.config else None
-    given = layered(config, *map(parse_assignment, arguments.set))
+    given = layered(
+        recipe_settings(arguments.recipe), config, *map(parse_assignment, arguments.set)
+    )
     check_consistent(given)
     return given
 

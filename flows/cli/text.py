@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import shlex
+import textwrap
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kgeflow import EvaluationReport, IngestReport, Metrics, TrainReport
     from kgeflow.flows.pipeline import RunResult
+    from kgeflow.settings.recipes import Recipe
 
 STOP_REASONS = {
     "length": "ran its full length",
@@ -22,6 +25,8 @@ def describe_dataset(report: IngestReport) -> str:
         dropped = report.duplicates[split]
         note = f" ({dropped:,} duplicates dropped)" if dropped else ""
         lines.append(f"{split}: {count:,} triples{note}")
+    if report.weighted:
+        lines.append("The training triples have weights")
     return "\n".join([*lines, f"Dataset: {report.path}"])
 
 
@@ -39,10 +44,14 @@ def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> 
     groups = [("both sides", report), *report.by_side.items()]
     groups += report.by_relation.items() if by_relation else []
     lines = [
-        f"Filtered ranks on {report.split}, against all entities; ties take the mean rank",
+        _describe_protocol(report),
         f"{'MRR':>7}{'MR':>11}{'Hits@1':>9}{'Hits@3':>9}{'Hits@10':>9}{'queries':>11}",
         *(_metrics_line(name, metrics) for name, metrics in groups),
     ]
+    if report.caveats:
+        lines.append(f"These are {', '.join(report.caveats)}: compare them only with their like")
+    if report.auc_pr is not None:
+        lines.append(f"AUC-PR over the listed tails: {report.auc_pr:.4f}")
     if report.unseen_triples:
         lines.append(f"Triples with an entity absent from train, ranked: {report.unseen_triples:,}")
     if report.skipped_triples:
@@ -75,6 +84,37 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
         f"                      mlflow.pyfunc.load_model({result.model_uri!r})",
     ]
     return "\n".join(lines)
+
+
+def describe_recipes(recipes: list[Recipe]) -> str:
+    def shown(value: float | None, pattern: str) -> str:
+        return "-" if value is None else pattern.format(value)
+
+    rows = [("recipe", "graph", "model", "test MRR", "cost", "published")]
+    for recipe in recipes:
+        figures = (shown(recipe.mrr, "{:.3f}"), shown(recipe.cost, "{:.2f} T"))
+        published = shown(recipe.published_mrr, "{:.3f}")
+        rows.append((recipe.name, recipe.graph, recipe.model, *figures, published))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    legend = (
+        "The cost is the wall time of `kgeflow train` on two cores. T is what DGL-KE's published "
+        "FB15k ComplEx run takes on the same cores: about six minutes. A dash is not measured."
+    )
+    return "\n".join([*lines, "", *textwrap.wrap(legend, len(lines[0]))])
+
+
+def describe_recipe(recipe: Recipe) -> str:
+    """As a file for --config."""
+    settings = (f"{key} = {json.dumps(value)}" for key, value in sorted(recipe.settings.items()))
+    return "\n".join([f"# {recipe.name}: {recipe.about}", *settings])
+
+
+def _describe_protocol(report: EvaluationReport) -> str:
+    kind = "Filtered" if report.filtered else "Unfiltered"
+    triples = report.split if report.share == 1 else f"{100 * report.share:g} % of {report.split}"
+    rivals = "all" if report.candidates is None else f"{report.candidates:,} sampled"
+    return f"{kind} ranks on {triples}, against {rivals} entities; ties take the mean rank"
 
 
 def _metrics_line(name: str, metrics: Metrics) -> str:

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from kgeflow.arrays import TRIPLE_COLUMNS, Ints
+from kgeflow.arrays import TRIPLE_COLUMNS, Floats, Ints
 from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
 from kgeflow.storage import FolderFormat, Json, PathLike, absolute
 
 SPLITS = ("train", "valid", "test")
 SPLIT_FILES = {split: f"{split}/part-0.parquet" for split in SPLITS}
 TRIPLES_PER_READ = 2**18
+WEIGHT = "weight"  # a column that train may have
 
 DATASET = FolderFormat(
     "dataset",
@@ -46,15 +47,24 @@ class Dataset:
         entities = Labels.read(path / ENTITIES, DATASET)
         return cls(path, manifest, digest, sizes, entities, Labels.read(path / RELATIONS, DATASET))
 
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.manifest.get("weighted"))
+
     def stream(self, split: str, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
         """A split as [n, 3] arrays of at most `batch_size` triples, always in the same order."""
+        return (triples for triples, _ in self.stream_weighted(split, batch_size))
+
+    def stream_weighted(
+        self, split: str = "train", batch_size: int = TRIPLES_PER_READ
+    ) -> Iterator[tuple[Ints, Floats | None]]:
         limits = (len(self.entities), len(self.relations), len(self.entities))
         for file in _files(self.path / split):
             with DATASET.reading(file):
-                for triples in read_triples(file, batch_size):
+                for triples, weights in read_triples(file, batch_size):
                     if triples.min() < 0 or (triples >= limits).any():
                         raise ValueError("it holds an id that has no label")
-                    yield triples
+                    yield triples, weights
 
     def stream_known(self) -> Iterator[Ints]:
         """The triples of every split."""
@@ -62,11 +72,14 @@ class Dataset:
             yield from self.stream(split)
 
 
-def read_triples(file: Path, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
+def read_triples(
+    file: Path, batch_size: int = TRIPLES_PER_READ
+) -> Iterator[tuple[Ints, Floats | None]]:
     with pq.ParquetFile(file, pre_buffer=False) as parquet:
         for batch in parquet.iter_batches(batch_size, use_threads=False):
             columns = [batch[name].to_numpy() for name in TRIPLE_COLUMNS]
-            yield np.stack(columns, axis=1, dtype=np.int64)
+            weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.column_names else None
+            yield np.stack(columns, axis=1, dtype=np.int64), weights
 
 
 def _files(split_folder: Path) -> list[Path]:

@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+import numpy as np
+
 from kgeflow.arrays import blocks
-from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, Dataset, read_triples
+from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, WEIGHT, Dataset, read_triples
 from kgeflow.data.delimited import read_labelled_triples
 from kgeflow.data.numbering import Numbering, numbering_in
 from kgeflow.data.sources import split_files
@@ -25,6 +27,7 @@ class IngestReport:
     triples: dict[str, int]
     duplicates: dict[str, int]  # repeats within a split, which were dropped
     also_in_train: dict[str, int]  # held-out triples that train has too, which were kept
+    weighted: bool = False  # whether train has edge weights
 
 
 def ingest(source: PathLike, out: PathLike) -> IngestReport:
@@ -44,7 +47,8 @@ def ingest(source: PathLike, out: PathLike) -> IngestReport:
                 origin = {"fingerprint": _fingerprint(sources), "sources": sources}
                 DATASET.write_manifest(draft, facts | origin)
     manifest: Json = DATASET.read_manifest(target) | {"path": target}
-    report = IngestReport(**{field.name: manifest[field.name] for field in fields(IngestReport)})
+    reported = {field.name for field in fields(IngestReport)} & manifest.keys()
+    report = IngestReport(**{name: manifest[name] for name in reported})
     for split, count in report.also_in_train.items():
         if count:
             log.warning("%s of the %s triples are in train too, and flatter it", count, split)
@@ -85,6 +89,7 @@ def _convert(files: dict[str, Path], folder: Path) -> Json:
             "entities": numbering.write_entities(folder),
             "relations": numbering.write_relations(folder),
             "triples": triples,
+            "weighted": numbering.is_weighted,
             "duplicates": {split: rows[split] - triples[split] for split in SPLITS},
             "also_in_train": {split: numbering.also_in_train(split) for split in SPLITS[1:]},
             "digest": _content_digest(folder, outputs),
@@ -99,7 +104,7 @@ def _load(files: dict[str, Path], numbering: Numbering) -> dict[str, int]:
             for batch in read_labelled_triples(file, progress.advance):
                 numbering.add(split, batch)
                 rows[split] += len(batch)
-                orders.setdefault(", ".join(batch.column_names), file)
+                orders.setdefault(", ".join(n for n in batch.column_names if n != WEIGHT), file)
     if len(orders) > 1:  # as when one export was cut into three, and only train kept the header
         readings = " but ".join(f"{file} as {order}" for order, file in orders.items())
         raise InputError(f"The columns differ: read {readings}. Give each file the same header.")
@@ -117,6 +122,7 @@ def _content_digest(folder: Path, splits: dict[str, Path]) -> str:
             digest.update(fingerprint_of(labels[rows].to_pylist()).encode())
     for split, file in splits.items():
         digest.update(split.encode())
-        for triples in read_triples(file):
-            digest.update(triples.astype("<i8").tobytes())
+        for triples, weights in read_triples(file):
+            bits = [] if weights is None else [weights.view(np.int32)]
+            digest.update(np.column_stack([triples, *bits]).astype("<i8").tobytes())
     return digest.hexdigest()

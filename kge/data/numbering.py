@@ -8,12 +8,15 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pyarrow as pa
 
-from kgeflow.data.dataset import SPLITS
+from kgeflow.data.dataset import SPLITS, WEIGHT
 from kgeflow.machine import usable_cores, usable_memory
 from kgeflow.models.labels import ENTITIES, RELATIONS
 
 MOST_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
 
+COLLECT = """
+    CREATE TABLE labelled (split TINYINT, head TEXT, relation TEXT, tail TEXT, weight FLOAT)
+"""
 # Ids follow the labels' bytewise order, so they do not depend on the order of the rows.
 NUMBER_LABELS = """
     CREATE TABLE entities AS
@@ -25,16 +28,18 @@ NUMBER_LABELS = """
     FROM (SELECT DISTINCT relation AS label FROM labelled);
 
     CREATE TABLE triples AS
-    SELECT DISTINCT split, heads.id AS head, relations.id AS relation, tails.id AS tail
+    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail,
+        max(weight) AS weight
     FROM labelled
     JOIN entities AS heads ON heads.label = labelled.head
     JOIN relations ON relations.label = labelled.relation
-    JOIN entities AS tails ON tails.label = labelled.tail;
+    JOIN entities AS tails ON tails.label = labelled.tail
+    GROUP BY ALL;
 
     DROP TABLE labelled;
 """
 SPLIT = """
-    SELECT head, relation, tail FROM triples WHERE split = $split ORDER BY relation, head, tail
+    SELECT {columns} FROM triples WHERE split = $split ORDER BY relation, head, tail
 """
 LABELS = """
     SELECT id, label, true AS active, coalesce(uses, 0) AS train_degree
@@ -56,13 +61,15 @@ class Numbering:
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
-        database.execute(
-            "CREATE TABLE labelled (split TINYINT, head VARCHAR, relation VARCHAR, tail VARCHAR)"
-        )
+        self.is_weighted = False
+        database.execute(COLLECT)
 
     def add(self, split: str, triples: pa.Table) -> None:
-        rows = self._database.from_arrow(triples)
-        rows.project(f"{SPLITS.index(split)}, head, relation, tail").insert_into("labelled")
+        """Only train's weights are kept. Of a repeated triple's, that is the largest."""
+        weighted = split == "train" and WEIGHT in triples.column_names
+        self.is_weighted |= weighted
+        columns = f"{SPLITS.index(split)}, head, relation, tail, {WEIGHT if weighted else 'NULL'}"
+        self._database.from_arrow(triples).project(columns).insert_into("labelled")
 
     def assign_ids(self) -> None:
         self._database.execute(NUMBER_LABELS)
@@ -74,7 +81,10 @@ class Numbering:
         return self._write(LABELS.format(table="relations", columns="relation"), folder / RELATIONS)
 
     def write_split(self, split: str, file: Path) -> int:
-        return self._write(SPLIT, file, split=SPLITS.index(split))
+        columns = (
+            "* EXCLUDE split" if self.is_weighted and split == "train" else "head, relation, tail"
+        )
+        return self._write(SPLIT.format(columns=columns), file, split=SPLITS.index(split))
 
     def also_in_train(self, split: str) -> int:
         return self._count(ALSO_IN_TRAIN, split=SPLITS.index(split))

@@ -1,14 +1,14 @@
 """The partition stage: which worker trains on which triples."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import RELATION, Ints
+from kgeflow.arrays import Ints
 from kgeflow.kernels.shuffling import key_for, permute
 
 IMBALANCE = 0.02  # how far a part may exceed an even share so that a relation stays whole
@@ -40,11 +40,12 @@ class Partition:
 
     @property
     def spans(self) -> list[tuple[int, int]]:
-        """Where `arrange` puts each part."""
+        """Where `placer` puts each part."""
         return list(pairwise(accumulate(self.sizes, initial=0)))
 
-    def arrange(self, batches: Iterable[Ints], out: Ints, seed: int) -> None:
-        """Stream the training triples into `out` [n, 3], one part after another."""
+    def placer(self, seed: int) -> Callable[[Ints], Ints]:
+        """Given the relations of the training triples, a batch at a time, it tells where each
+        triple goes in an array that holds one part after another."""
         groups, parts, sizes = np.array(self.pieces).T
         by_part = np.argsort(parts, kind="stable")
         destinations = np.empty_like(sizes)
@@ -55,8 +56,10 @@ class Partition:
         group_starts = np.cumsum(group_sizes) - group_sizes
 
         seen = np.zeros_like(group_sizes)
-        for triples in batches:
-            for group, members in self._grouped(triples):
+
+        def place(relations: Ints) -> Ints:
+            places = np.empty(len(relations), np.int64)
+            for group, members in self._grouped(relations):
                 if group >= len(seen) or seen[group] + len(members) > group_sizes[group]:
                     raise ValueError("its triples disagree with the relations' train_degree")
                 arrivals = seen[group] + np.arange(len(members))
@@ -64,14 +67,18 @@ class Partition:
                 shuffled = permute(arrivals, group_sizes[group], key_for(seed, "deal", group))
                 on_line = group_starts[group] + shuffled
                 piece = np.searchsorted(piece_starts, on_line, side="right") - 1
-                out[destinations[piece] + on_line - piece_starts[piece]] = members
+                places[members] = destinations[piece] + on_line - piece_starts[piece]
+            return places
 
-    def _grouped(self, triples: Ints) -> Iterable[tuple[int, Ints]]:
+        return place
+
+    def _grouped(self, relations: Ints) -> Iterable[tuple[int, Ints]]:
+        """Each group, and where its members are in `relations`."""
         if not self.by_relation:
-            return [(0, triples)]
-        ordered = triples[np.argsort(triples[:, RELATION], kind="stable")]
-        relations, starts = np.unique(ordered[:, RELATION], return_index=True)
-        return zip(relations.tolist(), np.split(ordered, starts[1:]), strict=True)
+            return [(0, np.arange(len(relations)))]
+        order = np.argsort(relations, kind="stable")
+        groups, starts = np.unique(relations[order], return_index=True)
+        return zip(groups.tolist(), np.split(order, starts[1:]), strict=True)
 
 
 def partition(relation_sizes: Sequence[int], parts: int, strategy: str) -> Partition:

@@ -1,1 +1,1 @@
-"""Filtered ranking of held-out triples against every entity."""
+"""Ranking held-out triples: by default all of them, filtered, against every entity."""

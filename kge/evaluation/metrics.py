@@ -14,7 +14,7 @@ FIXED_POINT = 2**60  # reciprocal ranks are summed as multiples of its inverse
 
 @dataclass(frozen=True)
 class Metrics:
-    """Filtered by train, valid and test; ties take the mean rank."""
+    """Ties take the mean rank."""
 
     mrr: float
     mr: float
@@ -32,6 +32,20 @@ class EvaluationReport(Metrics):
     skipped_triples: int  # not ranked, because the model lacks one of their labels
     by_side: dict[str, Metrics]
     by_relation: dict[str, Metrics] = field(repr=False)
+    filtered: bool = True  # by the known answers in train, valid and test
+    candidates: int | None = None  # how many were sampled; None is all entities
+    share: float = 1.0  # of the split's triples
+    auc_pr: float | None = None  # over a list of tails, if one was given
+
+    @property
+    def caveats(self) -> list[str]:
+        """A word for each reason why these metrics cannot be compared with the usual ones."""
+        applies = {
+            "unfiltered": not self.filtered,
+            "sampled": self.candidates is not None,
+            "partial": self.share < 1,
+        }
+        return [word for word in applies if applies[word]]
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Queries(NamedTuple):
         spans = np.stack([edges[query_slots], edges[query_slots + 1]], axis=-1)
         return cls(triples, spans, pairs & LOW_BITS)
 
-    def subset(self, rows: slice) -> "Queries":
+    def subset(self, rows: slice | Ints) -> "Queries":
         return Queries(self.triples[rows], self.spans[rows], self.known)
 
 

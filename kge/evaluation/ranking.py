@@ -1,4 +1,4 @@
-"""Exact filtered ranks, a block of queries × candidates at a time.
+"""Exact ranks, a block of queries × candidates at a time.
 
 Blocks are scored in float32, whose rounding depends on a block's shape. So a candidate counts as
 above or below the answer only when it is beyond the comparator's rounding bound. The few within
@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from kgeflow.arrays import RELATION, Bools, Floats, Ints, blocks, row_blocks
+from kgeflow.arrays import RELATION, Floats, Ints, blocks
 from kgeflow.errors import KgeflowError
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.products import fastest_product
-from kgeflow.kernels.ranking import EXCLUDED, count_above, exclude_known
+from kgeflow.kernels.ranking import count_above, exclude_known
 from kgeflow.kernels.twins import FUSED_COMPARATORS
 from kgeflow.models.scorer import Scorer, Side
 
@@ -33,67 +33,78 @@ class NonFiniteScoreError(KgeflowError):
 
 
 class Ranker:
-    """Ranks against the active entities. It holds no buffers, so threads can share one."""
+    """It holds no buffers, so threads can share one."""
 
-    def __init__(self, scorer: Scorer, tables: dict[str, Floats], active: Bools) -> None:
-        self._scorer, self._tables, self._active = scorer, tables, active
-        self._entity = tables["entity"]
+    def __init__(self, scorer: Scorer, tables: dict[str, Floats]) -> None:
+        self._scorer, self._tables = scorer, tables
         self._crossed = partial(FUSED_COMPARATORS[scorer.comparator].crossed, fastest_product())
-        self._norms = np.concatenate([_norms(self._entity[r]) for r in row_blocks(self._entity)])
 
-    def ranks(self, queries: Queries) -> Floats:
-        """[n, side]: 1 + the candidates above the answer + half of those tied with it."""
+    def ranks(self, queries: Queries, candidates: Ints) -> Floats:
+        """[n, side]: 1 + the other candidates above the answer + half of those tied with it.
+
+        `candidates` are entity ids in rising order. The answer need not be among them.
+        """
         ranks = np.empty((len(queries.triples), len(Side)))
-        for rows in blocks(len(ranks), QUERIES_PER_BLOCK):
-            for side in Side:
-                ranks[rows, side] = self._rank_block(queries.subset(rows), side)
+        lens_rows = self._scorer.lens_rows(queries.triples[:, RELATION])
+        for lens_row in np.unique(lens_rows):
+            group = np.flatnonzero(lens_rows == lens_row)
+            for rows in (group[part] for part in blocks(len(group), QUERIES_PER_BLOCK)):
+                for side in Side:
+                    ranks[rows, side] = self._rank_block(queries.subset(rows), side, candidates)
         return ranks
 
-    def _rank_block(self, queries: Queries, side: Side) -> Floats:
+    def _rank_block(self, queries: Queries, side: Side, candidates: Ints) -> Floats:
+        """The queries all see a candidate as the same vector."""
         # Triples that ask the same question share a row of scores: on FB15k-237, nearly half do.
-        asked = queries.triples[:, [side.anchor, RELATION]]
+        asked, answers = (
+            queries.triples[:, [side.anchor, RELATION]],
+            queries.triples[:, side.answer],
+        )
         distinct, first, row_of = np.unique(asked, return_index=True, return_inverse=True, axis=0)
-        spans = queries.spans[first, side]
+        spans, relation = queries.spans[first, side], int(asked[0, 1])
         exact = self._scorer.queries(self._tables, distinct[:, 0], distinct[:, 1], side)
         norms, rounded = _norms(exact)[row_of], exact.astype(np.float32)
-        answer_scores = self._rescore(exact, row_of, queries.triples[:, side.answer])
+        rescore = partial(self._rescore, exact, relation, side)
+        answer_scores = rescore(row_of, answers)
 
         above, tied = np.zeros((2, len(asked)), np.int64)
         buffer = np.empty(len(distinct) * CANDIDATES_PER_BLOCK, np.float32)
         close = np.empty(len(asked) * CANDIDATES_PER_BLOCK, np.int32)
-        for columns in blocks(len(self._entity), CANDIDATES_PER_BLOCK):
-            candidates = self._entity[columns]
-            scores = buffer[: len(distinct) * len(candidates)].reshape(len(distinct), -1)
-            self._crossed(rounded, candidates, scores)
-            exclude_known(scores, columns.start, spans, queries.known)
-            scores[:, np.flatnonzero(~self._active[columns])] = EXCLUDED
+        for ids in (candidates[part] for part in blocks(len(candidates), CANDIDATES_PER_BLOCK)):
+            vectors = self._scorer.candidates(self._tables, ids, relation, side)
+            lower, upper = self._too_close_to_call(answer_scores, norms, _norms(vectors).max())
+            scores = buffer[: len(distinct) * len(ids)].reshape(len(distinct), -1)
+            self._crossed(rounded, vectors, scores)
+            exclude_known(scores, ids, spans, queries.known)
 
-            lower, upper = self._too_close_to_call(answer_scores, norms, columns)
             count = count_above(scores, row_of, lower, upper, above, close)
-            askers, offsets = np.divmod(close[:count], len(candidates))
-            rescored = self._rescore(exact, row_of[askers], columns.start + offsets)
+            askers, columns = np.divmod(close[:count], len(ids))
+            rivals = ids[columns] != answers[askers]
+            askers, rescored = askers[rivals], rescore(row_of[askers[rivals]], ids[columns[rivals]])
             above += np.bincount(askers[rescored > answer_scores[askers]], minlength=len(asked))
             tied += np.bincount(askers[rescored == answer_scores[askers]], minlength=len(asked))
         ranks: Floats = 1 + above + tied / 2
         return ranks
 
-    def _too_close_to_call(self, scores: Floats, query_norms: Floats, columns: slice) -> Floats:
+    def _too_close_to_call(self, scores: Floats, query_norms: Floats, largest: float) -> Floats:
         """The lowest and the highest float32 score that may equal each of `scores`."""
-        dim, comparator = self._scorer.dim, self._scorer.comparator
-        bound = comparator.rounding_bound(dim, query_norms, self._norms[columns].max(), scores)
-        doubt = bound + UNDERFLOW * dim
+        dim, comparator = self._scorer.vector_dim, self._scorer.comparator
+        doubt = comparator.rounding_bound(dim, query_norms, largest, scores) + UNDERFLOW * dim
         return np.array([scores - doubt, scores + doubt], np.float32)
 
-    def _rescore(self, exact: Floats, rows: Ints, entities: Ints) -> Floats:
+    def _rescore(self, exact: Floats, relation: int, side: Side, rows: Ints, ids: Ints) -> Floats:
         scores = np.empty(len(rows))
         for pairs in blocks(len(rows), PAIRS_RESCORED_AT_ONCE):
-            candidates = self._entity[entities[pairs]].astype(np.float64)
-            scores[pairs] = self._scorer.comparator.paired(exact[rows[pairs]], candidates)
+            # One at a time through the lens: a product's rounding would depend on the others.
+            relations = np.full(len(ids[pairs]), relation)
+            vectors = self._scorer.entity_vectors(self._tables, ids[pairs, None], relations, side)
+            scores[pairs] = self._scorer.comparator.paired(exact[rows[pairs]], vectors[:, 0])
         return scores
 
 
 def _norms(vectors: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms: Floats = np.sqrt(np.vecdot(vectors, vectors), dtype=np.float64)
     if not (norms < LARGEST_NORM).all():
         raise NonFiniteScoreError
     return norms

@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,44 +14,73 @@ from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
+from kgeflow.evaluation.precision_recall import auc_pr, tail_ids
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker
+from kgeflow.evaluation.sampling import candidate_draws, is_in_sample
 from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.labels import UNKNOWN
 from kgeflow.progress import Progress, log
+from kgeflow.settings.given import layered
+from kgeflow.settings.schema import EvaluationSettings
 from kgeflow.storage import PathLike
 
 TRIPLES_PER_FILTER = 2**15  # each such batch costs one pass over the known triples
 
 
 def evaluate(
-    model: PathLike, dataset: PathLike, split: str = "test", shards: int | None = None
+    model: PathLike,
+    dataset: PathLike,
+    split: str = "test",
+    shards: int | None = None,
+    *,
+    candidates: int | None = None,
+    filtered: bool = True,
+    share: float = 1.0,
+    auc_pr_tails: Sequence[str] | None = None,
 ) -> EvaluationReport:
     """Rank each triple of a dataset's split, on both sides, against all of a model's entities.
 
     The two are matched by label. `shards` defaults to the number of cores, and does not change
-    the result.
+    the result. For less work, sample the `candidates` or a `share` of the triples. With
+    `auc_pr_tails`, the report also has the AUC-PR of telling each triple's tail from those.
     """
-    evaluation = Evaluation(model, dataset, split, shards)
+    protocol = {"candidates": candidates, "filtered": filtered, "share": share}
+    layered({"evaluation": protocol})  # for its checks and messages
+    settings = EvaluationSettings.model_validate(protocol)
+    evaluation = Evaluation(model, dataset, split, shards, settings)
+    auc_pr = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
     with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
         tallies = list(pool.map(evaluation.rank_shard, range(evaluation.shards)))
-    return evaluation.merge(tallies)
+    return replace(evaluation.merge(tallies), auc_pr=auc_pr)
 
 
 class Evaluation:
     """One model on one split. Inside its `with` block, threads may call `rank_shard`."""
 
-    def __init__(self, model: PathLike, dataset: PathLike, split: str, shards: int | None) -> None:
+    def __init__(
+        self,
+        model: PathLike,
+        dataset: PathLike,
+        split: str,
+        shards: int | None,
+        settings: EvaluationSettings,
+    ) -> None:
         self._started = time.perf_counter()
         self._model, self._dataset = StoredModel.open(model), Dataset.open(dataset)
         self._split, self.shards = split, usable_cores() if shards is None else shards
         self._check_request()
         self._entity_ids = self._model.entities.ids_of(self._dataset.entities)
         self._relation_ids = self._model.relations.ids_of(self._dataset.relations)
-        self._ranker = Ranker(self._model.scorer, self._model.tables, self._model.entities.active)
-        self._progress = Progress("evaluate", 2 * self._dataset.sizes[split], "queries")
+        self._active = np.flatnonzero(self._model.entities.active)
+        if settings.candidates and settings.candidates >= len(self._active):
+            settings = settings.model_copy(update={"candidates": None})  # nothing is left out
+        self._settings, self._total = settings, self._dataset.sizes[split]
+        self._chosen = max(1, round(settings.share * self._total))
+        self._ranker = Ranker(self._model.scorer, self._model.tables)
+        self._progress = Progress("evaluate", 2 * self._chosen, "queries")
         self._left = threading.Event()
         self._on_exit = ExitStack()
 
@@ -66,12 +96,14 @@ class Evaluation:
 
     def rank_shard(self, shard: int) -> Tally:
         tally = Tally()
-        for own in self._shard_triples(shard):
-            triples = self._in_model_ids(own)
-            tally.skipped_triples += len(own) - len(triples)
-            self._progress.advance(2 * (len(own) - len(triples)))
-            if len(triples):
-                self._rank(triples, tally)
+        start, stop = (self._total * edge // self.shards for edge in (shard, shard + 1))
+        for triples, positions in self._chosen_triples(start, stop):
+            matched = (triples != UNKNOWN).all(axis=1)
+            skipped = len(triples) - int(matched.sum())
+            tally.skipped_triples += skipped
+            self._progress.advance(2 * skipped)
+            if matched.any():
+                self._rank(triples[matched], positions[matched], tally)
         return tally
 
     def merge(self, tallies: Iterable[Tally]) -> EvaluationReport:
@@ -84,7 +116,12 @@ class Evaluation:
             )
         if total.skipped_triples:
             log.warning("%s triples have a label that the model lacks", total.skipped_triples)
-        return total.report(self._split, time.perf_counter() - self._started)
+        report = total.report(self._split, time.perf_counter() - self._started)
+        return replace(report, **self._settings.model_dump())
+
+    def auc_pr(self, tails: Sequence[str]) -> float:
+        triples = np.concatenate([found for found, _ in self._chosen_triples(0, self._total)])
+        return auc_pr(self._model, _matched(triples), tail_ids(self._model, tails))
 
     def _check_request(self) -> None:
         if self._split not in SPLITS:
@@ -96,30 +133,39 @@ class Evaluation:
         if self.shards < 1:
             raise InputError(f"There cannot be {self.shards} shards. Ask for 1 or more.")
 
-    def _shard_triples(self, shard: int) -> Iterator[Ints]:
-        size = self._dataset.sizes[self._split]
-        start, stop = size * shard // self.shards, size * (shard + 1) // self.shards
-        position = 0
+    def _chosen_triples(self, start: int, stop: int) -> Iterator[tuple[Ints, Ints]]:
+        """Those in a stretch of the split, in the model's ids, and their positions in the split."""
+        first = 0
         for batch in self._dataset.stream(self._split, TRIPLES_PER_FILTER):
-            yield batch[max(start - position, 0) : max(stop - position, 0)]
-            position += len(batch)
+            positions = np.arange(max(start, first), min(stop, first + len(batch)))
+            positions = positions[is_in_sample(positions, self._chosen, self._total)]
+            yield self._in_model_ids(batch[positions - first]), positions
+            first += len(batch)
 
     def _in_model_ids(self, triples: Ints) -> Ints:
-        """Those of the dataset's triples whose labels the model has."""
+        """With UNKNOWN for a label that the model lacks."""
         heads, tails = self._entity_ids[triples[:, HEAD]], self._entity_ids[triples[:, TAIL]]
         relations = self._relation_ids[triples[:, RELATION]]
-        matched = np.stack([heads, relations, tails], axis=1, dtype=np.int64)
-        return matched.compress((heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN), 0)
+        return np.stack([heads, relations, tails], axis=1, dtype=np.int64)
 
-    def _rank(self, triples: Ints, tally: Tally) -> None:
+    def _rank(self, triples: Ints, positions: Ints, tally: Tally) -> None:
         unseen = self._model.entities.train_degree[triples[:, [HEAD, TAIL]]] == 0
         tally.unseen_triples += int(unseen.any(axis=1).sum())
-        queries = Queries.filtered_by(
-            triples, map(self._in_model_ids, self._dataset.stream_known())
-        )
-        for rows in blocks(len(triples), QUERIES_PER_BLOCK):
+        known = self._dataset.stream_known() if self._settings.filtered else iter(())
+        queries = Queries.filtered_by(triples, (_matched(self._in_model_ids(k)) for k in known))
+        for rows, candidates in self._rounds(positions):
             if self._left.is_set():
                 raise CancelledError
-            ranks = self._ranker.ranks(queries.subset(rows))
+            ranks = self._ranker.ranks(queries.subset(rows), candidates)
             tally.add_ranks(ranks, triples[rows, RELATION], self._model.relations)
             self._progress.advance(ranks.size)
+
+    def _rounds(self, positions: Ints) -> Iterable[tuple[slice | Ints, Ints]]:
+        if self._settings.candidates:
+            return candidate_draws(positions, self._active, self._settings.candidates)
+        return ((rows, self._active) for rows in blocks(len(positions), QUERIES_PER_BLOCK))
+
+
+def _matched(triples: Ints) -> Ints:
+    heads, relations, tails = triples.T
+    return triples.compress((heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN), 0)

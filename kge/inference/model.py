@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints, blocks, row_blocks
+from ..arrays import Bools, Floats, Ints, row_blocks
 from ..errors import InputError, KgeflowError
 from ..models.folder import StoredModel
 from ..models.labels import UNKNOWN, Labels
 from ..models.scorer import Side
 from ..storage import PathLike
-
-TRIPLES_PER_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -109,10 +107,14 @@ class Model:
     ) -> list[tuple[str, float]]:
         anchors = np.array([self._entity_id(anchor)])
         relations = np.array([self._relation_id(relation)])
-        query = self._scorer.queries(self._stored.tables, anchors, relations, side).astype("f4")
-        compare = self._scorer.comparator.crossed
-        rough = np.hstack([compare(query, self._entity[rows]) for rows in row_blocks(self._entity)])
-        best = _top(rough[0], self._stored.entities.active, top)
+        scorer, tables = self._scorer, self._stored.tables
+        query = scorer.queries(tables, anchors, relations, side).astype(np.float32)
+        rough = np.empty(len(self._entity), np.float32)
+        for rows in row_blocks(self._entity):
+            ids = np.arange(rows.start, rows.stop)
+            candidates = scorer.candidates(tables, ids, relations[0], side)
+            [rough[rows]] = scorer.comparator.crossed(query, candidates)
+        best = _top(rough, self._stored.entities.active, top)
         # Scored again in float64, so that a triple has one score however it is asked for.
         scores = self._paired(anchors.repeat(len(best)), relations.repeat(len(best)), best, side)
         return _ranked(self._stored.entities, best, scores)
@@ -126,14 +128,7 @@ class Model:
         return _ranked(labels, best, scores[best])
 
     def _paired(self, anchors: Ints, relations: Ints, answers: Ints, side: Side) -> Floats:
-        scores = np.empty(len(anchors))
-        for rows in blocks(len(scores), TRIPLES_PER_BLOCK):
-            queries = self._scorer.queries(
-                self._stored.tables, anchors[rows], relations[rows], side
-            )
-            candidates = self._entity[answers[rows]].astype(np.float64)
-            scores[rows] = self._scorer.comparator.paired(queries, candidates)
-        return scores + self._scorer.offset
+        return self._scorer.scores(self._stored.tables, anchors, relations, answers, side)
 
     def _triple_ids(self, triple: tuple[str, str, str]) -> tuple[int, int, int]:
         if isinstance(triple, str) or len(triple) != 3:

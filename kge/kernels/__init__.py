@@ -1,8 +1,8 @@
 """Compiled loops for the CPU: free functions over arrays, which own no state.
 
 Kernels do not check indices, so ids are validated where they are read. numba's cache does not
-notice an edit to a callee in another file, so a kernel calls only what its own file or this
-one defines.
+notice an edit to a callee in another file: after editing this one, `vectors` or `termwise`,
+delete the __pycache__ folders. The tests compile afresh.
 Constants are spelt `float32(...)`, because a bare literal would widen a loop to float64.
 """
 
@@ -21,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 CACHE_LINE = 64
 ROWS_AHEAD = 2
+MASKED = np.float32(-1e30)  # a score with no part in any loss; fastmath rules out infinity
 
 
 def kernel(function: Function) -> Function:
@@ -34,6 +35,12 @@ def inline(function: Function) -> Function:
     """A scalar helper, to be vectorised as part of the loop that calls it."""
     compiled = numba.njit(function, forceinline=True, fastmath=True, error_model="numpy")
     return cast(Function, compiled)
+
+
+@inline
+def signed(weight: np.float32, by: np.float32) -> np.float32:
+    """weight × sign(by), without a branch."""
+    return (weight if by > 0 else np.float32(0)) - (weight if by < 0 else np.float32(0))
 
 
 @inline

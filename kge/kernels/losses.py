@@ -1,16 +1,15 @@
 """Losses and their gradients, in one visit to each query's scores.
 
-Each takes the positives' scores [B] and the negatives' [B, n], writes the gradient of `scale` ×
-the summed loss into d_positives and d_negatives, and returns the summed loss.
+Each takes the positives' scores [B] and the negatives' [B, n], and returns the sum of the queries'
+losses times their `weights` [B]. It writes that sum's gradient into d_positives and d_negatives.
 """
 
 import numpy as np
 from numpy import float32, int32
 
-from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import inline, kernel
+from kgeflow.arrays import Floats
+from kgeflow.kernels import MASKED, inline, kernel
 
-MASKED = float32(-1e30)  # a score with no weight in any loss; fastmath rules out infinity
 ONE, ZERO = float32(1), float32(0)
 LOG_2 = float32(np.log(2))
 # Below this, exp counts as 0: its products would be subnormal, which slows BLAS a hundredfold.
@@ -59,41 +58,32 @@ def _largest(scores: Floats) -> float32:
 
 
 @kernel
-def mask_answers(answers: Ints, negative_ids: Ints, negatives: Floats) -> None:
-    """Take a query's own answer out of its negatives, where it was drawn by chance."""
-    for i in range(len(answers)):
-        answer, row = answers[i], negatives[i]
-        for j in range(len(row)):
-            if negative_ids[j] == answer:
-                row[j] = MASKED
-
-
-@kernel
 def softmax(
     positives: Floats,
     negatives: Floats,
-    correction: float,
-    scale: float,
+    corrections: Floats,
+    weights: Floats,
     d_positives: Floats,
     d_negatives: Floats,
 ) -> float:
-    """−p + log(exp(p) + Σ exp(q + correction))"""
+    """−p + log(exp(p) + Σ exp(q + correction)), with a row of corrections for all, or for each"""
     loss = 0.0
     for i in range(len(positives)):
-        row, d_row = negatives[i], d_negatives[i]
-        positive = positives[i] - float32(correction)
-        top = max(positive, _largest(row))
+        row, d_row, correction = negatives[i], d_negatives[i], corrections[i % len(corrections)]
+        for j in range(len(row)):
+            d_row[j] = row[j] + correction[j]
+        top = max(positives[i], _largest(d_row))
         others = ZERO
         for j in range(len(row)):
-            share = _exp(row[j] - top)
+            share = _exp(d_row[j] - top)
             d_row[j] = share
             others += share
-        total = others + _exp(positive - top)
-        factor = float32(scale) / total
+        total = others + _exp(positives[i] - top)
+        factor = weights[i] / total
         for j in range(len(row)):
             d_row[j] *= factor
         d_positives[i] = -others * factor
-        loss += np.log(total) + (top - positive)
+        loss += weights[i] * (np.log(total) + (top - positives[i]))
     return loss
 
 
@@ -104,28 +94,28 @@ def pointwise(
     offset: float,
     temperature: float,
     hinge_margin: float | None,
-    scale: float,
+    weights: Floats,
     d_positives: Floats,
     d_negatives: Floats,
 ) -> float:
     """½(penalty(−p) + Σ a·penalty(q)), where a = softmax(temperature × q) counts as constant"""
     loss = 0.0
     for i in range(len(positives)):
-        row, d_row = negatives[i], d_negatives[i]
+        row, d_row, half = negatives[i], d_negatives[i], weights[i] / float32(2)
         top = _largest(row)
         total = weighted = ZERO
         for j in range(len(row)):
-            share = _exp(float32(temperature) * (row[j] - top))
+            share = _exp(float32(temperature) * (row[j] - top)) if row[j] > MASKED else ZERO
             penalty, slope = _penalty_and_slope(row[j] + float32(offset), hinge_margin)
             d_row[j] = share * slope
             total += share
             weighted += share * penalty
-        factor = float32(scale / 2) / total
+        factor = half / max(total, ONE)  # the total is 0 if every negative is masked
         for j in range(len(row)):
             d_row[j] *= factor
         penalty, slope = _penalty_and_slope(-positives[i] - float32(offset), hinge_margin)
-        d_positives[i] = -float32(scale / 2) * slope
-        loss += float(penalty + weighted / total) / 2
+        d_positives[i] = -half * slope
+        loss += float(half * penalty + factor * weighted)
     return loss
 
 
@@ -134,20 +124,24 @@ def pairwise(
     positives: Floats,
     negatives: Floats,
     hinge_margin: float | None,
-    scale: float,
+    weights: Floats,
     d_positives: Floats,
     d_negatives: Floats,
 ) -> float:
     """The mean of penalty(q − p)"""
-    loss, count = 0.0, negatives.shape[1]
+    loss = 0.0
     for i in range(len(positives)):
         positive, row, d_row = positives[i], negatives[i], d_negatives[i]
-        penalties = slopes = ZERO
-        for j in range(count):
+        count = penalties = slopes = ZERO
+        for j in range(len(row)):
             penalty, slope = _penalty_and_slope(row[j] - positive, hinge_margin)
-            d_row[j] = float32(scale / count) * slope
+            d_row[j] = slope
+            count += ONE if row[j] > MASKED else ZERO
             penalties += penalty
             slopes += slope
-        d_positives[i] = -float32(scale / count) * slopes
-        loss += float(penalties) / count
+        factor = weights[i] / max(count, ONE)
+        for j in range(len(row)):
+            d_row[j] *= factor
+        d_positives[i] = -factor * slopes
+        loss += float(factor * penalties)
     return loss

@@ -10,15 +10,17 @@ EXCLUDED = np.finfo(np.float32).min
 
 
 @kernel
-def exclude_known(scores: Floats, first_candidate: int, spans: Ints, known: Ints) -> None:
-    """The known answers of query i are known[spans[i, 0]:spans[i, 1]], in rising order."""
+def exclude_known(scores: Floats, candidates: Ints, spans: Ints, known: Ints) -> None:
+    """The known answers of query i are known[spans[i, 0]:spans[i, 1]]. Both they and the ids of
+    the candidates are in rising order."""
     for i in range(len(scores)):
         answers = known[spans[i, 0] : spans[i, 1]]
-        for position in range(np.searchsorted(answers, first_candidate), len(answers)):
-            column = answers[position] - first_candidate
-            if column >= scores.shape[1]:
+        for answer in answers[np.searchsorted(answers, candidates[0]) :]:
+            if answer > candidates[-1]:
                 break
-            scores[i, column] = EXCLUDED
+            column = np.searchsorted(candidates, answer)
+            if candidates[column] == answer:
+                scores[i, column] = EXCLUDED
 
 
 @kernel

@@ -115,6 +115,26 @@ def row_adagrad(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate
 
 
 @kernel
+def per_use_adagrad(
+    table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float
+) -> None:
+    """As `row_adagrad`, for ids that repeat: all add their squares before any takes its step."""
+    own_totals = np.empty(len(ids), float32)
+    for i in range(len(ids)):
+        gradient, squares = gradients[i], float32(0)
+        for k in range(len(gradient)):
+            squares += gradient[k] * gradient[k]
+        own_totals[i] = state[ids[i], 0] + squares / float32(len(gradient))
+        state[ids[i], 0] = own_totals[i]
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        row, gradient = table[ids[i]], gradients[i]
+        step = float32(rate) / (np.sqrt(max(state[ids[i], 0], own_totals[i])) + ADAGRAD_EPSILON)
+        for k in range(len(row)):
+            row[k] -= step * gradient[k]
+
+
+@kernel
 def adam(table: Floats, state: Floats, ids: Ints, gradients: Floats, rate: float) -> None:
     """`state` holds a row's first moments, its second moments, and how often it was updated.
 

@@ -1,14 +1,14 @@
-"""Which kernels stand in for each operator and comparator. Tests hold every pair equal."""
+"""Which kernels stand in for each operator, lens and comparator. Tests hold every pair equal."""
 
 from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
-from kgeflow.kernels import operators
-from kgeflow.kernels.comparators import dot, euclidean, manhattan, modulus
+from kgeflow.kernels import lenses, operators
+from kgeflow.kernels.comparators import dot, euclidean, manhattan, modulus, sine
 from kgeflow.models import algebra
-from kgeflow.models.comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, Comparator
-from kgeflow.models.definitions import Operator
+from kgeflow.models.comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, SINE, Comparator
+from kgeflow.models.definitions import PROJECTION, RADIUS, Definition, Lens, Operator
 
 Kernel = Callable[..., None]
 
@@ -17,6 +17,11 @@ class FusedOperator(NamedTuple):
     forward: Kernel
     backward: Kernel
     sign: float = 1.0
+
+
+class FusedLens(NamedTuple):
+    forward: Kernel
+    backward: Kernel
 
 
 _ADD = FusedOperator(operators.add, operators.add_backward)
@@ -41,4 +46,16 @@ FUSED_COMPARATORS: dict[Comparator, ModuleType] = {
     EUCLIDEAN: euclidean,
     MANHATTAN: manhattan,
     MODULUS: modulus,
+    SINE: sine,
 }
+
+FUSED_LENSES: dict[Lens, FusedLens] = {
+    PROJECTION: FusedLens(lenses.project, lenses.project_backward),
+    RADIUS: FusedLens(lenses.stretch, lenses.stretch_backward),
+}
+
+
+def is_fused(model: Definition) -> bool:
+    """Whether the numba back end can train it."""
+    operators = {model.tail_query, model.head_query, model.relation_query}
+    return operators <= {*FUSED_OPERATORS, None} and model.lens in {*FUSED_LENSES, None}

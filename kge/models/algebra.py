@@ -31,6 +31,12 @@ def moduli(vectors: Array) -> Array:
     return root(real * real + imaginary * imaginary)
 
 
+def on_circle(angles: Array) -> Array:
+    """Complex numbers of modulus 1."""
+    library = library_of(angles)
+    return joined(library.cos(angles), library.sin(angles))
+
+
 def add(entities: Array, relations: Array) -> Array:
     return entities + relations
 
@@ -73,5 +79,16 @@ def matrix_times(entities: Array, relations: Array) -> Array:
     return (_matrices(entities, relations) @ entities[..., None])[..., 0]
 
 
-def _matrices(entities: Array, relations: Array) -> Array:
-    return relations.reshape(*entities.shape, entities.shape[-1])
+def project(entities: Array, rows: Array) -> Array:
+    """Several entities [..., n, D], each times the square matrix that a row [..., D·D] holds."""
+    return entities @ _matrices(entities, rows)
+
+
+def stretch(entities: Array, rows: Array) -> Array:
+    """Several entities [..., n, D], each times √|m|, so that a product of two gains |m|."""
+    return entities * root(abs(rows))[..., None]
+
+
+def _matrices(entities: Array, rows: Array) -> Array:
+    dim = entities.shape[-1]
+    return rows.reshape(*rows.shape[:-1], dim, dim)

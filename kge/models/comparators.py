@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from .algebra import Array, library_of, moduli, root
+from .algebra import Array, halves, library_of, moduli, root
 
 FLOAT32_EPSILON = 2.0**-23
 
@@ -25,7 +25,8 @@ class Comparator(ABC):
     ) -> Array:
         """How far float32 arithmetic, in any order, can move a score near `scores`.
 
-        It holds for every candidate whose L2 norm is at most `candidate_norm`.
+        It holds for every candidate whose L2 norm is at most `candidate_norm`, and includes
+        rounding the query and the candidate to float32.
         """
 
 
@@ -86,8 +87,8 @@ class Manhattan(Comparator):
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
-        from_rounding_the_query = FLOAT32_EPSILON * dim**0.5 * query_norms
-        return _summation_error(dim) * -scores + from_rounding_the_query
+        from_rounding_the_vectors = FLOAT32_EPSILON * dim**0.5 * query_norms
+        return _summation_error(dim) * -scores + from_rounding_the_vectors
 
 
 class Modulus(Manhattan):
@@ -97,4 +98,20 @@ class Modulus(Manhattan):
         return -moduli(queries - candidates).sum(-1)
 
 
-DOT, EUCLIDEAN, MANHATTAN, MODULUS = Dot(), Euclidean(), Manhattan(), Modulus()
+class Sine(Comparator):
+    """−Σ |Im(q·conj(c))|: on the unit circle, the sine of the angle between the two."""
+
+    is_distance = True
+    is_matrix_product = False
+
+    def paired(self, queries: Array, candidates: Array) -> Array:
+        (a, b), (c, d) = halves(queries), halves(candidates)
+        return -abs(b * c - a * d).sum(-1)
+
+    def rounding_bound(
+        self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
+    ) -> Array:
+        return _summation_error(dim) * -scores + 3 * FLOAT32_EPSILON * query_norms * candidate_norm
+
+
+DOT, EUCLIDEAN, MANHATTAN, MODULUS, SINE = Dot(), Euclidean(), Manhattan(), Modulus(), Sine()

@@ -6,7 +6,7 @@ from enum import Enum
 
 from . import algebra
 from .algebra import Array
-from .comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, Comparator
+from .comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, SINE, Comparator
 
 Operator = Callable[[Array, Array], Array]  # entities [B, D], relations [B, R] -> queries [B, D]
 
@@ -18,7 +18,20 @@ class Numbers(Enum):
     COMPLEX = "complex"  # the real half, then the imaginary half
     PAIRED = "paired"  # two real vectors, one after the other
     MATRIX = "matrix"  # dim × dim, row-major
-    PHASE = "phase"  # one angle for each complex number; operators see unit complex numbers
+    PHASE = "phase"  # angles, which operators see as complex numbers of modulus 1
+
+
+@dataclass(frozen=True)
+class Lens:
+    """A learned transform that anchors and candidates both pass through, from a further table."""
+
+    table: str
+    apply: Callable[[Array, Array], Array]  # entities [..., n, D], rows [..., W] -> [..., n, D]
+    per_relation: bool  # a matrix for each relation, or else one number for the whole model
+
+
+PROJECTION = Lens("projection", algebra.project, per_relation=True)
+RADIUS = Lens("modulus", algebra.stretch, per_relation=False)
 
 
 @dataclass(frozen=True)
@@ -31,9 +44,16 @@ class Definition:
     comparator: Comparator
     entities: Numbers = Numbers.REAL
     relations: Numbers = Numbers.REAL
+    relation_query: Operator | None = None  # from tails and heads, to compare with relations
+    lens: Lens | None = None
+
+    def vector_dim(self, dim: int) -> int:
+        """Of the queries and candidates that the comparator sees."""
+        return 2 * dim if self.entities is Numbers.PHASE else dim
 
     def relation_dim(self, dim: int) -> int:
-        return {Numbers.PHASE: dim // 2, Numbers.MATRIX: dim * dim}.get(self.relations, dim)
+        widths = {Numbers.PHASE: self.vector_dim(dim) // 2, Numbers.MATRIX: dim * dim}
+        return widths.get(self.relations, dim)
 
     def embedding_range(self, dim: int, gamma: float) -> float:
         """ρ of DGL-KE and the RotatE code: half the initial range, and a phase of π."""
@@ -52,6 +72,7 @@ MODELS = {
             comparator=DOT,
             entities=Numbers.COMPLEX,
             relations=Numbers.COMPLEX,
+            relation_query=algebra.multiply_conjugate,
         ),
         Definition(
             "DistMult",
@@ -60,6 +81,7 @@ MODELS = {
             tail_query=algebra.multiply,
             head_query=algebra.multiply,
             comparator=DOT,
+            relation_query=algebra.multiply,
         ),
         Definition(
             "SimplE",
@@ -70,6 +92,7 @@ MODELS = {
             comparator=DOT,
             entities=Numbers.PAIRED,
             relations=Numbers.PAIRED,
+            relation_query=algebra.cross_from_tail,
         ),
         Definition(
             "RESCAL",
@@ -87,6 +110,7 @@ MODELS = {
             tail_query=algebra.add,
             head_query=algebra.subtract,
             comparator=MANHATTAN,
+            relation_query=algebra.subtract,
         ),
         Definition(
             "TransE_l2",
@@ -95,6 +119,16 @@ MODELS = {
             tail_query=algebra.add,
             head_query=algebra.subtract,
             comparator=EUCLIDEAN,
+            relation_query=algebra.subtract,
+        ),
+        Definition(
+            "TransR",
+            formula="γ − ‖h·P + r − t·P‖₁",
+            paper="Lin et al. 2015",
+            tail_query=algebra.add,
+            head_query=algebra.subtract,
+            comparator=MANHATTAN,
+            lens=PROJECTION,
         ),
         Definition(
             "RotatE",
@@ -105,6 +139,17 @@ MODELS = {
             comparator=MODULUS,
             entities=Numbers.COMPLEX,
             relations=Numbers.PHASE,
+        ),
+        Definition(
+            "pRotatE",
+            formula="γ − abs(m)·Σ abs(sin((h + r − t) × phase scale))",
+            paper="Sun et al. 2019",
+            tail_query=algebra.multiply_complex,
+            head_query=algebra.multiply_conjugate,
+            comparator=SINE,
+            entities=Numbers.PHASE,
+            relations=Numbers.PHASE,
+            lens=RADIUS,
         ),
     )
 }

@@ -13,12 +13,15 @@ from .labels import ENTITIES, RELATIONS, Labels
 from .scorer import Scorer
 
 KNOWN_TRIPLES, HISTORY = "known.parquet", "history.json"
+TABLES = {"entity", "relation", *(model.lens.table for model in MODELS.values() if model.lens)}
 
 MODEL = FolderFormat(
     "model",
     version=1,
     made_by="kgeflow train",
-    contents=frozenset({"entity.npy", "relation.npy", ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY}),
+    contents=frozenset(
+        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY}
+    ),
 )
 
 

@@ -1,26 +1,32 @@
 """Values for the settings that the user left unset, to suit those given and the graph.
 
-Nothing here depends on a clock or on free memory. ComplEx's figures were chosen on validation
-splits; the others come from brief trials there, or from the most similar model.
+Nothing here depends on a clock or on free memory.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
+from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.given import LENGTHS, Given
 from kgeflow.settings.schema import FIELDS, Settings, steps_per_epoch
+from kgeflow.settings.tunings import Tuning, tuning_of
 
 Number = TypeVar("Number", int, float)
 
 TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
 
-# A negative's gradient is summed over its chunk, whose queries are alike when a worker has few
-# relations. With chunks of 1,000, that cost `relation` 0.012 MRR on FB15k-237 at 8 workers.
-POSITIVES_PER_CHUNK = 125
+MOST_TRIALS = 6
+FEWEST_TO_JUDGE_BY = 100  # validation triples
+SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
+MOST_FLOATS_TO_WIDEN = 2**27  # in the entity table
+
+RATE_BESIDE_ADAGRADS = {"adam": 0.05, "dense_adam": 0.02}
+WEIGHT_BESIDE_N3S = {"n3": 1, "lp": 0.2}
+WEIGHT_BESIDE_SOFTMAXS = 0.1  # the other losses' gradients are far smaller beside the penalty's
 
 
 @dataclass(frozen=True)
@@ -35,32 +41,10 @@ class GraphSize:
         return _within(self.entities / math.sqrt(800 * self.train_triples), 0.1, 2)
 
 
-class Tuning(NamedTuple):
-    dim: int
-    gamma: float
-    regularizer_weight: float  # of N3, at a sparseness of 1
-    lr: float  # of Adagrad; where relations are phases, in units of ρ, which is half a turn
-    negatives: int
-
-
-# For softmax, and for the other losses, whose gradients are far smaller beside the penalty's.
-TUNINGS = {
-    "ComplEx": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
-    "DistMult": (Tuning(256, 12, 0.05, 0.25, 512), Tuning(256, 12, 0.005, 0.2, 256)),
-    "SimplE": (Tuning(256, 12, 0.025, 0.3, 512), Tuning(256, 12, 0.0025, 0.2, 256)),
-    "RESCAL": (Tuning(64, 12, 0.01, 0.2, 512), Tuning(64, 12, 0.001, 0.2, 256)),
-    "TransE_l1": (Tuning(256, 9, 0, 0.03, 128), Tuning(256, 9, 0, 0.03, 128)),
-    "TransE_l2": (Tuning(256, 6, 0, 0.3, 512), Tuning(256, 6, 0, 0.2, 256)),
-    "RotatE": (Tuning(256, 9, 0, 0.55, 128), Tuning(256, 9, 0, 0.55, 128)),
-}
-RATE_BESIDE_ADAGRADS = {"adagrad": 1, "row_adagrad": 1, "adam": 0.05}
-WEIGHT_BESIDE_N3S = {"n3": 1, "lp": 0.2}
-
-
 def check_consistent(given: Given) -> None:
     """Refuse settings that are valid one by one and impossible together."""
     name, dim = given.get("model.name", FIELDS["model.name"].default), given.get("model.dim", 0)
-    if MODELS[name].entities is not Numbers.REAL and dim % 2:
+    if MODELS[name].entities in (Numbers.COMPLEX, Numbers.PAIRED) and dim % 2:
         raise InputError(
             f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
         )
@@ -70,9 +54,12 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     check_consistent(given)
     values = {key: field.default for key, field in FIELDS.items() if not field.is_required()}
     values |= given
-    _derive_model(values)
-    _derive_step(values, graph)
-    _derive_schedule(values, graph)
+    tuning = tuning_of(values["model.name"])
+    _derive_model(values, tuning)
+    _derive_step(values, tuning, graph)
+    _derive_regularizer(values, tuning, graph)
+    _derive_schedule(values, tuning, graph)
+    _derive_trials(values, given, graph)
     _derive_execution(values, graph)
     sections: dict[str, dict[str, Any]] = {}
     for dotted, value in values.items():
@@ -81,42 +68,76 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     return Settings.model_validate(sections)
 
 
-def _derive_model(values: Given) -> None:
+def trial_settings(settings: Settings, graph: GraphSize) -> Given:
+    """What makes a run into a trial: a fifth of its length, fewer negatives, one validation."""
+    train = settings.train
+    epoch = steps_per_epoch(graph.train_triples, train.batch_size)
+    whole = train.steps if train.steps is not None else (train.epochs or 0) * epoch
+    steps = _within(SHORTEST_TRIAL // train.batch_size, whole // 5, whole)
+    return {
+        "train.steps": steps,
+        "train.validate_every": max(1, steps),
+        "negatives.count": min(settings.negatives.count, 256),
+    }
+
+
+def wider_dim(settings: Settings, graph: GraphSize) -> int | None:
+    """A width worth a trial, if the tables and the steps would stay affordable."""
+    dim, model = 2 * settings.model.dim, MODELS[settings.model.name]
+    is_affordable = dim * graph.entities <= MOST_FLOATS_TO_WIDEN and model.relation_dim(dim) <= dim
+    return dim if is_affordable else None
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _derive_model(values: Given, tuning: Tuning) -> None:
     definition = MODELS[values["model.name"]]
-    dim = values.setdefault("model.dim", _tuning(values).dim)
-    gamma = values.setdefault("model.gamma", _tuning(values).gamma)
+    dim = values.setdefault("model.dim", tuning.dim)
+    gamma = values.setdefault("model.gamma", tuning.gamma)
     init = "uniform" if definition.comparator.is_distance else "normal"
     if values.setdefault("model.init", init) == "uniform":
         values.setdefault("model.init_scale", definition.embedding_range(dim, gamma))
     values.setdefault("model.init_scale", 1e-3)
 
 
-def _derive_step(values: Given, graph: GraphSize) -> None:
-    tuning, definition = _tuning(values), MODELS[values["model.name"]]
+def _derive_step(values: Given, tuning: Tuning, graph: GraphSize) -> None:
+    definition = MODELS[values["model.name"]]
+    values.setdefault("loss.name", tuning.loss)
+    values.setdefault("loss.adversarial_temperature", tuning.temperature)
+    rate = tuning.lr * RATE_BESIDE_ADAGRADS.get(values["train.optimizer"], 1)
+    if definition.relations is Numbers.PHASE:
+        rate *= definition.embedding_range(values["model.dim"], values["model.gamma"])
+    values.setdefault("train.lr", rounded(rate))
+    keeps_its_start = values["model.projection_init"] == "identity"
+    values.setdefault("train.matrix_lr_share", tuning.matrix_lr_share if keeps_its_start else 1)
+
+    usual = _within(graph.train_triples // 25_000 * 500, 250, tuning.batch_size)
+    batch_size = values.setdefault("train.batch_size", usual)
+    values.setdefault("negatives.chunk", min(tuning.chunk, batch_size))
+    more = _within(round(2 * math.sqrt(graph.entities / 16_000)), 1, 8) / 2
+    values.setdefault("negatives.count", min(int(more * tuning.negatives), graph.entities))
+
+
+def _derive_regularizer(values: Given, tuning: Tuning, graph: GraphSize) -> None:
     # The fewer of its pairs a graph links, the sooner a model overfits it.
     weight = tuning.regularizer_weight * graph.sparseness
     weight *= WEIGHT_BESIDE_N3S[values["regularizer.name"]]
-    values.setdefault("regularizer.weight", _short(weight))
-    rate = tuning.lr * RATE_BESIDE_ADAGRADS[values["train.optimizer"]]
-    if definition.relations is Numbers.PHASE:
-        rate *= definition.embedding_range(values["model.dim"], values["model.gamma"])
-    values.setdefault("train.lr", _short(rate))
-    batch_size = values.setdefault("train.batch_size", 500 if graph.train_triples > 25_000 else 250)
-    values.setdefault("negatives.count", min(tuning.negatives, graph.entities))
-    values.setdefault("negatives.chunk", min(POSITIVES_PER_CHUNK, batch_size))
+    if values["loss.name"] != "softmax":
+        weight *= WEIGHT_BESIDE_SOFTMAXS
+    rows_summed = {"triples": 1, "rows": values["train.batch_size"], "tables": graph.entities}
+    values.setdefault(
+        "regularizer.weight", rounded(weight / rows_summed[values["regularizer.over"]])
+    )
 
 
-def _derive_schedule(values: Given, graph: GraphSize) -> None:
+def _derive_schedule(values: Given, tuning: Tuning, graph: GraphSize) -> None:
     epoch = steps_per_epoch(graph.train_triples, values["train.batch_size"])
-    epochs = _within(3_300_000 // graph.train_triples, 10, 80)
+    epochs = math.ceil(tuning.length * _within(3_300_000 // graph.train_triples, 10, 80))
     # A dozen validations on a large sample: more on a small one would keep the luckiest model.
     usual = max(math.ceil(epochs / 12) * epoch, 200)
     every = values.setdefault("train.validate_every", usual if graph.valid_triples else 0)
-    if every and not graph.valid_triples:
-        raise InputError(
-            f"Setting train.validate_every cannot be {every}: the dataset has no validation "
-            "triples. Leave it unset, or ingest a source that has some."
-        )
     # Two queries against every entity may cost a third of the training between validations.
     trained_scores = every * values["train.batch_size"] * values["negatives.count"] * 3
     affordable = trained_scores // (3 * 2 * graph.entities)
@@ -130,24 +151,41 @@ def _derive_schedule(values: Given, graph: GraphSize) -> None:
         values.setdefault(key, None)
 
 
+def _derive_trials(values: Given, given: Given, graph: GraphSize) -> None:
+    is_free = given.keys().isdisjoint({"regularizer.weight", "train.max_seconds", *LENGTHS})
+    can_judge = values["train.validate_every"] and graph.valid_triples >= FEWEST_TO_JUDGE_BY
+    is_useful = is_free and can_judge and values["regularizer.weight"]
+    values.setdefault("train.trials", MOST_TRIALS if is_useful else 0)
+    for key in ("train.validate_every", "train.trials"):
+        if values[key] and not graph.valid_triples:
+            raise InputError(
+                f"Setting {key} cannot be {values[key]}: the dataset has no validation "
+                "triples. Leave it unset, or ingest a source that has some."
+            )
+
+
 def _derive_execution(values: Given, graph: GraphSize) -> None:
+    from kgeflow.kernels import products, twins  # numba is slow to import, and checks need none
+
     cores = max(1, usable_cores() // values["train.threads"])
     useful = _within(graph.train_triples // TRIPLES_PER_WORKER, 1, cores)
     workers = values.setdefault("train.workers", useful)
     values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
-    for key, choice in {"backend": "numba", "device": "cpu", "precision": "fp32"}.items():
-        if values[f"train.{key}"] == "auto":
-            values[f"train.{key}"] = choice
 
-
-def _tuning(values: Given) -> Tuning:
-    for_softmax, for_others = TUNINGS[values["model.name"]]
-    return for_softmax if values["loss.name"] == "softmax" else for_others
+    model = MODELS[values["model.name"]]
+    size = min(values["negatives.chunk"], values["train.batch_size"]) * values["negatives.count"]
+    is_rounded = model.comparator is DOT and products.bfloat16_pays(size * values["model.dim"])
+    choices = {
+        "train.backend": "numba" if twins.is_fused(model) else "torch",
+        "train.device": "cpu",
+        "train.precision": "bf16" if is_rounded else "fp32",
+    }
+    values |= {key: choice for key, choice in choices.items() if values[key] == "auto"}
+    if values["train.backend"] == "numba" and not twins.is_fused(model):
+        raise InputError(
+            f"Setting train.backend cannot be 'numba': {model.name} has no kernels. Use 'torch'."
+        )
 
 
 def _within(value: Number, lowest: Number, highest: Number) -> Number:
     return max(lowest, min(value, highest))
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.3g}")

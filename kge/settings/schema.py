@@ -42,15 +42,16 @@ class ModelSettings(Section):
         description="The standard deviation of a normal start, or the bound of a uniform one. "
         "A uniform start defaults to ρ = (γ + 2) / dim, with half the dim for RotatE.",
     )
+    projection_init: Literal["identity", "uniform"] = Field(
+        "identity", description="How TransR's matrices start. `uniform` is from −1 to 1."
+    )
 
 
 class LossSettings(Section):
     name: Literal["softmax", "logsigmoid", "logistic", "bce", "hinge"] = Field(
-        "softmax",
         description="`softmax` is sampled. The next three are names for one function.",
     )
     adversarial_temperature: float = Field(
-        1.0,
         ge=0,
         description="How much hard negatives are favoured; 0 is off. `softmax` and the pairwise "
         "forms have no use for it.",
@@ -59,6 +60,19 @@ class LossSettings(Section):
     pairwise: bool = Field(
         False,
         description="Judge each negative by its gap to the positive. `softmax` has no use for it.",
+    )
+    relation_weight: float = Field(
+        0.0,
+        ge=0,
+        description="The weight of a softmax over all relations, given the head and the tail. "
+        "RESCAL, TransR, RotatE and pRotatE have no use for it.",
+    )
+    edge_weights: bool = Field(
+        True, description="Multiply a triple's loss by its weight, if the dataset has weights."
+    )
+    subsampling: bool = Field(
+        False,
+        description="Weigh down triples whose (head, relation) or (relation, tail) is frequent.",
     )
 
     @property
@@ -69,8 +83,12 @@ class LossSettings(Section):
 class RegularizerSettings(Section):
     name: Literal["n3", "lp"] = Field(
         "n3",
-        description="Over each triple's head, relation and tail: cubed moduli, or Σ abs(x)^power "
-        "of the floats.",
+        description="The sum of a row's cubed moduli, or of abs(x)^power over its floats.",
+    )
+    over: Literal["triples", "rows", "tables"] = Field(
+        "triples",
+        description="The mean over each triple's three rows; the sum over the rows that a step "
+        "reads, as in DGL-KE; or the sum over both whole tables, as in the RotatE code.",
     )
     power: int = Field(2, ge=1, le=3, description="The power of `lp`: 1, 2 or 3.")
     weight: float = Field(ge=0, description="Its weight beside the mean loss; 0 is off.")
@@ -78,22 +96,43 @@ class RegularizerSettings(Section):
 
 class NegativeSettings(Section):
     count: int = Field(ge=1, description="Negatives for each positive, drawn uniformly.")
-    chunk: int = Field(ge=1, description="How many positives share one draw of negatives.")
+    from_batch: int = Field(
+        0,
+        ge=0,
+        description="Further negatives: this many of the batch's answers, from the chunk's own on.",
+    )
+    chunk: int = Field(
+        ge=1, description="How many positives share one draw of negatives; 1 gives each its own."
+    )
+    mask_known: bool = Field(
+        False,
+        description="Leave out every negative that train has as an answer, not only the triple's "
+        "own.",
+    )
 
 
 class TrainSettings(Section):
     batch_size: int = Field(ge=1, description="Triples in a step.")
-    optimizer: Literal["adagrad", "row_adagrad", "adam"] = Field(
+    optimizer: Literal["adagrad", "row_adagrad", "per_use_adagrad", "adam", "dense_adam"] = Field(
         "adagrad",
-        description="Adagrad keeps a sum for each element, or for each row. Adam is sparse: "
-        "a row's moments move only when it is touched.",
+        description="Adagrad keeps a sum for each element, or for each row; `per_use_adagrad` is "
+        "DGL-KE's. `adam` moves a row only when it is touched, and `dense_adam` at every step.",
     )
     lr: float = Field(gt=0, description="The learning rate.")
+    matrix_lr_share: float = Field(
+        ge=0, description="The share of that rate at which RESCAL's and TransR's matrices learn."
+    )
     lr_decay_share: float = Field(
         0.7,
         ge=0,
         le=1,
         description="The last share of the run's length, over which the rate falls linearly to 0.",
+    )
+    lr_drop_step: int = Field(
+        0,
+        ge=0,
+        description="After this many steps, and 3, 9, … times as many, divide the rate by 10 and "
+        "empty the optimiser's state, as the RotatE code does; 0 never does.",
     )
     seed: int = Field(0, ge=0, description="With one worker, a seed repeats a run exactly.")
     steps: int | None = Field(
@@ -118,6 +157,12 @@ class TrainSettings(Section):
         description="Stop after this many validations without a new best; 0 never does, and is "
         "the default when a length is given.",
     )
+    trials: int = Field(
+        ge=0,
+        description="At most this many short runs come first, and choose `regularizer.weight` and "
+        "an unset `model.dim` on the validation split. It is 0 for a model with no regulariser, "
+        "and when that weight, a length or a time limit is given.",
+    )
     workers: int = Field(ge=1, description="Worker processes.")
     threads: int = Field(1, ge=1, description="Threads for each worker's matrix products.")
     sync_interval: int = Field(
@@ -126,16 +171,29 @@ class TrainSettings(Section):
         "ahead; 0 leaves that to validation.",
     )
     backend: Literal["auto", "numba", "torch"] = Field(
-        "auto", description="Fused kernels, which `auto` takes, or plain autograd."
+        "auto",
+        description="Fused kernels, which `auto` takes if the model has them, or plain autograd.",
     )
     device: Literal["auto", "cpu"] = Field("auto", description="Where the arithmetic runs.")
-    precision: Literal["auto", "fp32"] = Field("auto", description="Of the matrix products.")
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "auto",
+        description="Of the products that score negatives in ComplEx, DistMult, SimplE and RESCAL. "
+        "Tables and evaluation are never bf16.",
+    )
 
 
 class PartitionSettings(Section):
     strategy: Literal["relation", "random"] = Field(
         "relation", description="Give each worker its own relations, or a random share."
     )
+
+
+class EvaluationSettings(Section):
+    candidates: int | None = Field(
+        None, ge=1, description="Rank against this many sampled entities, not all of them."
+    )
+    filtered: bool = Field(True, description="Leave the other known answers out of a rank.")
+    share: float = Field(1.0, gt=0, le=1, description="The share of the triples to rank.")
 
 
 class PublishSettings(Section):
@@ -151,11 +209,12 @@ class Settings(Section):
     negatives: NegativeSettings
     train: TrainSettings
     partition: PartitionSettings
+    evaluation: EvaluationSettings
     publish: PublishSettings
 
     def for_training(self) -> dict[str, Any]:
         """The sections that shape a model, nested."""
-        return self.model_dump(exclude={"publish"})
+        return self.model_dump(exclude={"evaluation", "publish"})
 
 
 FIELDS: dict[str, FieldInfo] = {

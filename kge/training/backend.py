@@ -1,13 +1,15 @@
 """What a back end is: gradients for the rows that a batch touched, and their update."""
 
 import time
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from kgeflow.arrays import Ints
-from kgeflow.kernels.rows import assign_slots
 from kgeflow.models.algebra import Array
+from kgeflow.models.comparators import DOT
+from kgeflow.models.definitions import PROJECTION, Numbers
+from kgeflow.models.scorer import Scorer
+from kgeflow.settings.schema import Settings
 from kgeflow.training.sampler import Batch
 
 PHASES = ("sample", "forward", "backward", "update")
@@ -26,34 +28,32 @@ class Stopwatch:
         self._last = now
 
 
-class Touched(NamedTuple):
-    """A batch's distinct rows, and the slot among them of each id that the batch names."""
-
-    entities: Ints
-    anchor_slots: Ints
-    answer_slots: Ints
-    negative_slots: Ints
-    relations: Ints
-    relation_slots: Ints
-
-    @classmethod
-    def by(cls, batch: Batch) -> "Touched":
-        named = np.concatenate([batch.anchors, batch.answers, batch.negatives.ravel()])
-        entities, slots = assign_slots(named)
-        anchors, answers, negatives = np.split(slots, [len(batch), 2 * len(batch)])
-        relations, relation_slots = assign_slots(batch.relations)
-        negatives = negatives.reshape(batch.negatives.shape)
-        return cls(entities, anchors, answers, negatives, relations, relation_slots)
+def scores_in_bfloat16(scorer: Scorer, settings: Settings) -> bool:
+    """Only dot products bear it: a distance is a small difference of large products."""
+    return settings.train.precision == "bf16" and scorer.comparator is DOT
 
 
 class RowGradients(NamedTuple):
-    ids: Ints  # distinct
+    ids: Ints
     values: Array  # [len(ids), width]
+    turn: int = 0  # the rows before it are updated first
 
 
 class Gradients(NamedTuple):
     loss: float  # summed over the batch's triples, with the penalty
-    tables: dict[str, RowGradients]  # of `loss` × the batch's weight
+    tables: dict[str, RowGradients]  # of `loss` × the batch's unit weight
+
+
+def updates(
+    gradients: Gradients, rate: float, scorer: Scorer, settings: Settings
+) -> Iterator[tuple[str, Ints, Array, float]]:
+    """The optimiser's calls, in order: a table, its rows, their gradients and the rate."""
+    is_matrix = {PROJECTION.table: True, "relation": scorer.definition.relations is Numbers.MATRIX}
+    for name, (ids, values, turn) in gradients.tables.items():
+        own_rate = rate * (settings.train.matrix_lr_share if is_matrix.get(name) else 1)
+        for part in (slice(turn), slice(turn, None)):
+            if len(ids[part]):
+                yield name, ids[part], values[part], own_rate
 
 
 class Backend(Protocol):

@@ -10,6 +10,7 @@ from kgeflow.training.pool import WorkerPool
 from kgeflow.training.report import StopReason
 from kgeflow.training.saving import check_finite, save_tables
 from kgeflow.training.schedule import rounds
+from kgeflow.training.tables import empty_state
 from kgeflow.training.validation import EarlyStopping, validate
 from kgeflow.training.workspace import Workspace
 
@@ -43,11 +44,12 @@ class Loop:
         return reason
 
     def _run_rounds(self) -> StopReason:
-        settings, planned = self._settings, self._workspace.steps
-        for steps, validation_due in rounds(
-            planned, settings.validate_every, settings.sync_interval
-        ):
-            self._train(steps)
+        planned, rate_factor = self._workspace.steps, 1.0
+        for steps, validation_due, drop_due in rounds(planned, self._settings):
+            self._train(steps, rate_factor)
+            if drop_due:
+                rate_factor /= 10
+                empty_state(self._workspace.tables)
             if validation_due:
                 self._judge()
             if self.history.total.steps == sum(planned):
@@ -58,9 +60,9 @@ class Loop:
                 return "max_seconds"
         return "length"
 
-    def _train(self, steps: list[int]) -> None:
+    def _train(self, steps: list[int], rate_factor: float) -> None:
         started, seconds = time.monotonic(), self._seconds_left()
-        orders = {worker: (share, seconds) for worker, share in enumerate(steps)}
+        orders = {worker: (share, seconds, rate_factor) for worker, share in enumerate(steps)}
         self._pool.call("train", orders, self.history.add_work)
         self.training_seconds += time.monotonic() - started
 

@@ -1,26 +1,31 @@
 """The fused CPU back end: compiled kernels around matrix products."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import losses, rows
-from kgeflow.kernels.products import fastest_product
-from kgeflow.kernels.twins import FUSED_COMPARATORS, FUSED_OPERATORS
-from kgeflow.models.algebra import halves
-from kgeflow.models.definitions import Numbers
-from kgeflow.models.scorer import Scorer
+from kgeflow.arrays import Floats
+from kgeflow.kernels import losses, masking, rows
+from kgeflow.kernels.products import bfloat16_product, fastest_product
+from kgeflow.models.definitions import Lens
+from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings
-from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, Touched
+from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, scores_in_bfloat16, updates
 from kgeflow.training.buffers import Buffers
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
+from kgeflow.training.tape import Node, Tape, Use
+from kgeflow.training.touched import Touched, penalised
 
 SCORES_PER_SLICE = 2**20
 
-OPTIMIZERS = {"adagrad": rows.adagrad, "row_adagrad": rows.row_adagrad, "adam": rows.adam}
+OPTIMIZERS = {
+    "adagrad": rows.adagrad,
+    "row_adagrad": rows.row_adagrad,
+    "per_use_adagrad": rows.per_use_adagrad,
+    "adam": rows.adam,
+    "dense_adam": rows.adam,
+}
 
 
 class Step(NamedTuple):
@@ -28,113 +33,132 @@ class Step(NamedTuple):
 
     batch: Batch
     touched: Touched
-    relation: Floats  # the touched relations, as the operator takes them
-    d_entity: Floats
-    d_relation: Floats
+    sums: dict[str, Floats]  # each table's gradient, by slot
+    relations: Node  # the touched ones, as the operator takes them
 
 
 class NumbaBackend:
     def __init__(self, tables: Tables, scorer: Scorer, settings: Settings) -> None:
         self._tables, self._scorer, self._settings = tables, scorer, settings
-        self._entity = tables["entity"].rows
-        self._comparator = FUSED_COMPARATORS[scorer.comparator]
-        self._product = fastest_product(settings.train.threads)
-        self._buffers = Buffers()
+        self._model, self._buffers = scorer.definition, Buffers()
+        product = fastest_product(settings.train.threads)
+        scoring_product = bfloat16_product if scores_in_bfloat16(scorer, settings) else product
+        self._step_tape, self._tape = (Tape(scorer, product, scoring_product) for _ in range(2))
+        self._flags = np.zeros(len(tables["entity"].rows), bool)
 
     def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
-        touched = Touched.by(batch)
+        touched = Touched.by(batch, self._tables, self._scorer, self._settings)
         watch.lap("sample")
-        relation = self._scorer.relation_vectors(self._tables["relation"].rows[touched.relations])
-        d_entity = self._buffers.zeros("d_entity", len(touched.entities), self._scorer.dim)
-        d_relation = self._buffers.zeros("d_relation", *relation.shape)
-        step = Step(batch, touched, relation, d_entity, d_relation)
-        slices = batch.slices(max(1, SCORES_PER_SLICE // batch.negatives.shape[1]))
-        loss = sum(self._add_slice(step, part, chunk, watch) for part, chunk in slices)
+        step, objective = self._start(batch, touched), 0.0
+        widest = max(batch.negatives.shape[1], len(batch.rival_relations))
+        for part, draws in batch.slices(max(1, SCORES_PER_SLICE // widest)):
+            objective += self._forward(step, part, draws)
+            watch.lap("forward")
+            self._tape.backward()
+            watch.lap("backward")
+        self._step_tape.backward()
+        objective += self._penalise(step)
+        watch.lap("backward")
 
         tables = {
-            "entity": RowGradients(touched.entities, d_entity),
-            "relation": RowGradients(touched.relations, self._to_stored(relation, d_relation)),
+            name: RowGradients(ids, step.sums[name], touched.turns.get(name, 0))
+            for name, ids in touched.ids.items()
         }
-        loss += self._penalise(batch, touched, tables)
-        watch.lap("backward")
-        return Gradients(loss, tables)
+        return Gradients(objective / batch.unit_weight, tables)
 
     def update(self, gradients: Gradients, rate: float) -> None:
         optimizer = OPTIMIZERS[self._settings.train.optimizer]
-        for name, (ids, values) in gradients.tables.items():
-            optimizer(*self._tables[name], ids, values, rate)
+        for name, ids, values, own_rate in updates(gradients, rate, self._scorer, self._settings):
+            optimizer(*self._tables[name], ids, values, own_rate)
 
-    def _add_slice(self, step: Step, part: slice, chunk: int, watch: Stopwatch) -> float:
-        """Add the gradients of some positives that share their negatives. Returns their loss."""
-        batch, touched, relation, d_entity, d_relation = step
-        answers, drawn = batch.answers[part], batch.negatives[chunk]
-        with_gradient, dim = self._buffers.pair, self._scorer.dim
-        queries, d_queries = with_gradient("queries", len(answers), dim)
-        candidates, d_candidates = with_gradient("candidates", len(drawn), dim)
-        positives, d_positives = with_gradient("positives", len(answers))
-        negatives, d_negatives = with_gradient("negatives", len(answers), len(drawn))
+    def _start(self, batch: Batch, touched: Touched) -> Step:
+        sums = {
+            name: self._buffers.zeros(name, len(ids), self._tables[name].rows.shape[1])
+            for name, ids in touched.ids.items()
+        }
+        stored = Node(self._buffers.empty("relations", *sums["relation"].shape), sums["relation"])
+        rows.gather(self._tables["relation"].rows, touched.ids["relation"], stored.values)
+        relations = self._step_tape.vectors("relations", stored, self._model.relations)
+        return Step(batch, touched, sums, relations)
 
-        operator, compare = FUSED_OPERATORS[self._scorer.operator(batch.side)], self._comparator
-        relations = touched.relation_slots[part]
-        operands = (self._entity, batch.anchors[part], relation, relations, operator.sign)
-        pairs = (queries, self._entity, answers, positives)
-        crossing = (self._product, queries, candidates, negatives)
+    def _forward(self, step: Step, part: slice, draws: slice) -> float:
+        """A slice's share of the objective. Its gradient is left on the tape."""
+        (batch, touched, sums, relations), tape = step, self._tape
+        entity, d_entity = self._tables["entity"].rows, sums["entity"]
+        uses = [
+            Use(entity, batch.anchors[part], d_entity, touched.anchors[part]),
+            Use(entity, batch.answers[part], d_entity, touched.answers[part]),
+            Use(entity, batch.negatives[draws], d_entity, touched.negatives[draws]),
+        ]
+        if self._model.lens:
+            uses = self._through(self._model.lens, step, touched.lens[part.start], uses)
+        anchors, answers, drawn = uses
 
-        rows.gather(self._entity, drawn, candidates)
-        operator.forward(*operands, queries)
-        compare.paired(*pairs)
-        compare.crossed(*crossing)
-        losses.mask_answers(answers, drawn, negatives)
-        loss = self._loss(batch, positives, negatives, d_positives, d_negatives)
-        watch.lap("forward")
-
-        compare.crossed_backward(*crossing, d_negatives, d_queries, d_candidates)
-        rows.scatter_add(d_candidates, touched.negative_slots[chunk], d_entity)
-        compare.paired_backward(
-            *pairs, d_positives, d_queries, touched.answer_slots[part], d_entity
-        )
-        operator.backward(*operands, d_queries, touched.anchor_slots[part], d_entity, d_relation)
-        watch.lap("backward")
+        operator = self._scorer.operator(batch.side)
+        queries = tape.operate("queries", operator, anchors, relations, touched.relations[part])
+        positives, negatives = tape.contrast("entity", queries, answers, drawn)
+        self._mask(batch, part, draws, negatives.values)
+        loss = self._loss(positives, negatives, batch.corrections[draws], batch.weights[part])
+        if len(batch.rival_relations):
+            loss += self._predict_relations(step, part, anchors, answers)
         return loss
 
+    def _through(self, lens: Lens, step: Step, slot: int, uses: list[Use]) -> list[Use]:
+        """The same uses of entities as a row of the lens shows them, each transformed once."""
+        slots, local = rows.assign_slots(np.concatenate([use.slots.ravel() for use in uses]))
+        distinct = uses[0]._replace(ids=step.touched.ids["entity"][slots], slots=slots)
+        stored = self._tape.gather("stored", distinct)
+        row = self._tables[lens.table].rows[step.touched.ids[lens.table][slot]]
+        vectors = self._tape.vectors("vectors", stored, self._model.entities)
+        seen = self._tape.look(lens, vectors, Node(row, step.sums[lens.table][slot]))
+        size = len(uses[0].ids)
+        negatives = local[2 * size :].reshape(uses[2].ids.shape)
+        return [Use.of(seen, ids) for ids in (local[:size], local[size : 2 * size], negatives)]
+
+    def _mask(self, batch: Batch, part: slice, draws: slice, scores: Floats) -> None:
+        if batch.known is None:
+            masking.mask_answers(batch.answers[part], batch.negatives[draws], scores)
+        else:
+            spans, known = batch.known
+            masking.mask_known(spans[part], known, self._flags, batch.negatives[draws], scores)
+
     def _loss(
-        self, batch: Batch, positives: Floats, negatives: Floats, *gradients: Floats
+        self, positives: Node, negatives: Node, corrections: Floats, weights: Floats
     ) -> float:
-        loss = self._settings.loss
+        loss, scores = self._settings.loss, (positives.values, negatives.values)
+        outputs = (weights, positives.gradient, negatives.gradient)
         if loss.name == "softmax":
-            correction = -math.log(batch.sampled_share)
-            return losses.softmax(positives, negatives, correction, batch.weight, *gradients)
+            return losses.softmax(*scores, corrections, *outputs)
         if loss.pairwise:
-            return losses.pairwise(
-                positives, negatives, loss.hinge_margin, batch.weight, *gradients
-            )
-        shape = (self._scorer.offset, loss.adversarial_temperature, loss.hinge_margin)
-        return losses.pointwise(positives, negatives, *shape, batch.weight, *gradients)
+            return losses.pairwise(*scores, loss.hinge_margin, *outputs)
+        offset, temperature = self._scorer.offset, loss.adversarial_temperature
+        return losses.pointwise(*scores, offset, temperature, loss.hinge_margin, *outputs)
 
-    def _to_stored(self, vectors: Floats, d_vectors: Floats) -> Floats:
-        """The gradient of the stored relation rows, from that of `Scorer.relation_vectors`."""
-        if self._scorer.phase_scale is None:
-            return d_vectors
-        (cos, sin), (d_cos, d_sin) = halves(vectors), halves(d_vectors)
-        d_phases: Floats = self._scorer.phase_scale * (cos * d_sin - sin * d_cos)
-        return d_phases
+    def _predict_relations(self, step: Step, part: slice, anchors: Use, answers: Use) -> float:
+        (batch, touched, _, relations), tape = step, self._tape
+        from_heads = self._scorer.reciprocal or batch.side is Side.TAIL
+        heads, tails = (anchors, answers) if from_heads else (answers, anchors)
+        assert self._model.relation_query  # or the batch would have no rivals
+        operands = (tails, tape.gather("heads", heads), np.arange(len(heads.ids)))
+        queries = tape.operate("pairs", self._model.relation_query, *operands)
+        own = Use.of(relations, touched.relations[part])
+        rivals = Use.of(relations, touched.rival_relations[None])
+        positives, negatives = tape.contrast("relation", queries, own, rivals)
 
-    def _penalise(self, batch: Batch, touched: Touched, tables: dict[str, RowGradients]) -> float:
-        """Add the penalty's gradient: once for each row, times the triples that use it."""
-        regularizer, definition = self._settings.regularizer, self._scorer.definition
-        if not regularizer.weight:
-            return 0.0
-        uses: dict[str, tuple[Numbers, Ints]] = {
-            "entity": (definition.entities, np.append(touched.anchor_slots, touched.answer_slots)),
-            "relation": (definition.relations, touched.relation_slots),
-        }
+        masking.mask_answers(batch.relations[part], batch.rival_relations[None], negatives.values)
+        weights = self._settings.loss.relation_weight * batch.weights[part]
+        outputs = (weights, positives.gradient, negatives.gradient)
+        uncorrected = np.zeros(rivals.ids.shape, np.float32)
+        return losses.softmax(positives.values, negatives.values, uncorrected, *outputs)
+
+    def _penalise(self, step: Step) -> float:
+        """The penalty, whose gradient joins the step's."""
         penalty = 0.0
-        for name, (numbers, slots) in uses.items():
-            table, (ids, values) = self._tables[name].rows, tables[name]
-            weights = regularizer.weight * batch.weight * np.bincount(slots, minlength=len(ids))
-            if numbers is Numbers.COMPLEX and regularizer.name == "n3":
-                penalty += rows.n3_complex(table, ids, weights, values)
-            elif numbers is not Numbers.PHASE:  # a rotation's modulus is always 1
-                power = 3 if regularizer.name == "n3" else regularizer.power
-                penalty += rows.lp(table, ids, weights, power, values)
-        return penalty / batch.weight
+        terms = penalised(step.batch, step.touched, self._scorer, self._settings)
+        for name, weights, power, by_modulus in terms:
+            operands = (self._tables[name].rows, step.touched.ids[name], weights)
+            if by_modulus:
+                penalty += rows.n3_complex(*operands, step.sums[name])
+            else:
+                penalty += rows.lp(*operands, power, step.sums[name])
+        return penalty

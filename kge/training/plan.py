@@ -7,7 +7,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import Partition, partition
 from kgeflow.models.folder import MODEL
 from kgeflow.settings.derived import GraphSize, resolve
-from kgeflow.settings.given import Given
+from kgeflow.settings.given import LENGTHS, Given, layered
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import PathLike, fingerprint_of
 
@@ -15,18 +15,30 @@ from kgeflow.storage import PathLike, fingerprint_of
 @dataclass(frozen=True)
 class Plan:
     dataset: Path
+    graph: GraphSize
+    given: Given
     settings: Settings
     partition: Partition
     fingerprint: str  # of the dataset's triples and the settings
 
+    @property
+    def has_derived_length(self) -> bool:
+        return self.given.keys().isdisjoint(LENGTHS)
 
-def plan_training(dataset_folder: PathLike, given: Given) -> Plan:
-    dataset = Dataset.open(dataset_folder)
+
+def plan_training(dataset_folder: PathLike, *layers: Given) -> Plan:
+    dataset, given = Dataset.open(dataset_folder), layered(*layers)
     size = GraphSize(
         int(dataset.entities.active.sum()), dataset.sizes["train"], dataset.sizes["valid"]
     )
     settings = resolve(given, size)
     relation_sizes = dataset.relations.train_degree.tolist()
     parts = partition(relation_sizes, settings.train.workers, settings.partition.strategy)
-    fingerprint = fingerprint_of([MODEL.version, dataset.digest, settings.for_training()])
-    return Plan(dataset.path, settings, parts, fingerprint)
+    # What trials may change depends on what was given, and not only on the values.
+    fixed = (
+        sorted(given.keys() & {"model.dim", "regularizer.weight", *LENGTHS})
+        if settings.train.trials
+        else []
+    )
+    fingerprint = fingerprint_of([MODEL.version, dataset.digest, settings.for_training(), *fixed])
+    return Plan(dataset.path, size, given, settings, parts, fingerprint)

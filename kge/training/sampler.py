@@ -3,13 +3,45 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import RELATION, Ints, blocks
+from kgeflow.arrays import RELATION, Floats, Ints, blocks
+from kgeflow.kernels.rows import assign_slots
 from kgeflow.kernels.shuffling import draw, key_for, permute
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings, steps_per_epoch
+
+SUBSAMPLING_SMOOTHING = 6
+
+
+class Part(NamedTuple):
+    """What a worker draws from. Those that the settings have no use for are None."""
+
+    triples: Ints  # [n, 3]
+    entities: Ints  # the active ones
+    relations: Ints  # likewise
+    weights: Floats | None = None  # [n]
+    spans: Ints | None = None  # [n, side, 2]: where in `known` a query's answers start and stop
+    known: Ints | None = None  # the answers in the whole of train
+
+    def subset(self, rows: slice) -> "Part":
+        return self._replace(
+            triples=self.triples[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            spans=None if self.spans is None else self.spans[rows],
+        )
+
+    def stand_in(self) -> "Part":
+        """Arrays of the same kinds, for one triple of entity 0 and relation 0."""
+        return Part._make(a if a is None else np.zeros((1, *a.shape[1:]), a.dtype) for a in self)
+
+
+class Known(NamedTuple):
+    spans: Ints  # [B, 2]
+    answers: Ints
 
 
 @dataclass(frozen=True)
@@ -18,52 +50,105 @@ class Batch:
     anchors: Ints  # [B] entity ids
     relations: Ints  # [B] rows of the relation table
     answers: Ints  # [B] entity ids
-    negatives: Ints  # [chunks, n] entity ids
-    chunk: int  # how many consecutive positives share a row of `negatives`
-    weight: float  # of each triple in the objective
-    sampled_share: float  # n / the number of entities
+    weights: Floats  # [B] of each triple in the objective
+    unit_weight: float  # that of a triple without an edge or subsampling weight
+    negatives: Ints  # [draws, n] entity ids: the uniform ones, then those from the batch
+    chunk: int  # how many consecutive positives share a draw
+    corrections: Floats  # [draws, n]: −log of how often each negative is expected in a draw
+    known: Known | None  # further answers to mask
+    rival_relations: Ints  # the rows that relation prediction chooses among; empty if it is off
+    groups: Ints  # where a new row of the lens starts
 
     def __len__(self) -> int:
         return len(self.anchors)
 
-    def slices(self, most: int) -> Iterator[tuple[slice, int]]:
-        """Runs of at most `most` positives that share their negatives, each with its chunk."""
-        for index, chunk in enumerate(blocks(len(self), self.chunk)):
-            for rows in blocks(chunk.stop, most, chunk.start):
-                yield rows, index
+    def slices(self, most: int) -> Iterator[tuple[slice, slice]]:
+        """Runs of at most `most` positives under one row of the lens, and their draws.
+
+        A run has one draw that it shares, or a draw for each positive.
+        """
+        chunks = range(0, len(self), self.chunk) if self.chunk > 1 else [0]
+        for start, stop in pairwise(sorted({*chunks, *self.groups.tolist(), len(self)})):
+            for rows in blocks(stop, most, start):
+                yield rows, slice(rows.start // self.chunk, (rows.stop - 1) // self.chunk + 1)
 
 
 @dataclass(frozen=True)
 class Sampler:
     """Steps alternate sides, and each side makes its own shuffled passes over the part."""
 
-    part: Ints  # [n, 3]
-    candidates: Ints  # the entities that may be negatives
+    part: Part
     scorer: Scorer
     settings: Settings
     worker: int
 
     def batch(self, step: int) -> Batch:
-        size, seed = self.settings.train.batch_size, self.settings.train.seed
-        epoch, step_in_epoch = divmod(step, steps_per_epoch(len(self.part), size))
-        index, side = step_in_epoch // len(Side), Side(step_in_epoch % len(Side))
+        side, chosen = self._choose(step)
+        triples = self.part.triples.take(chosen, axis=0)
+        negatives, corrections = self._negatives(step, triples[:, side.answer])
+        lens_rows = self.scorer.lens_rows(triples[:, RELATION])
+        if self.scorer.groups_by_relation:
+            order = np.argsort(lens_rows, kind="stable")
+            chosen, triples, lens_rows = chosen[order], triples[order], lens_rows[order]
 
-        positions = np.arange(index * size, min((index + 1) * size, len(self.part)))
-        order = key_for(seed, "pass", self.worker, epoch, side.name)
-        triples = self.part.take(permute(positions, len(self.part), order), axis=0)
         columns = triples.T.astype(np.int64, order="C")
-
-        count, chunk = self.settings.negatives.count, self.settings.negatives.chunk
-        choice = key_for(seed, "negatives", self.worker, step)
-        drawn = draw(math.ceil(len(positions) / chunk), count, len(self.candidates), choice)
+        # Not 1 / len(chosen): the triples of a pass's short last batch would weigh more.
+        unit_weight = 1 / min(self.settings.train.batch_size, len(self.part.triples))
         return Batch(
             side=side,
             anchors=columns[side.anchor],
             relations=self.scorer.relation_rows(columns[RELATION], side),
             answers=columns[side.answer],
-            negatives=self.candidates.take(drawn),
-            chunk=chunk,
-            # Not 1 / len(positions): the triples of a pass's short last batch would weigh more.
-            weight=1 / min(size, len(self.part)),
-            sampled_share=count / len(self.candidates),
+            weights=(unit_weight * self._importance(chosen)).astype(np.float32),
+            unit_weight=unit_weight,
+            negatives=negatives,
+            chunk=self.settings.negatives.chunk,
+            corrections=corrections,
+            known=self._known(chosen, side),
+            rival_relations=self._rival_relations(),
+            groups=1 + np.flatnonzero(lens_rows[1:] != lens_rows[:-1]),
         )
+
+    def _choose(self, step: int) -> tuple[Side, Ints]:
+        """A step's side, and where its triples are in the part."""
+        size, total = self.settings.train.batch_size, len(self.part.triples)
+        epoch, step_in_epoch = divmod(step, steps_per_epoch(total, size))
+        index, side = step_in_epoch // len(Side), Side(step_in_epoch % len(Side))
+        positions = np.arange(index * size, min((index + 1) * size, total))
+        order = key_for(self.settings.train.seed, "pass", self.worker, epoch, side.name)
+        return side, permute(positions, total, order)
+
+    def _negatives(self, step: int, answers: Ints) -> tuple[Ints, Floats]:
+        wanted, entities = self.settings.negatives, self.part.entities
+        draws, share = math.ceil(len(answers) / wanted.chunk), wanted.count / len(entities)
+        choice = key_for(self.settings.train.seed, "negatives", self.worker, step)
+        uniform = entities.take(draw(draws, wanted.count, len(entities), choice))
+        if not wanted.from_batch:
+            return uniform, np.full(uniform.shape, -math.log(share), np.float32)
+
+        places = wanted.chunk * np.arange(draws)[:, None] + np.arange(wanted.from_batch)
+        negatives = np.hstack([uniform, answers.take(places, mode="wrap")])
+        distinct, slots = assign_slots(np.concatenate([answers, negatives.ravel()]))
+        in_batch = np.bincount(slots[: len(answers)], minlength=len(distinct)) / len(answers)
+        corrections = -np.log(share + wanted.from_batch * in_batch, dtype=np.float32)
+        return negatives, corrections[slots[len(answers) :]].reshape(negatives.shape)
+
+    def _importance(self, chosen: Ints) -> Floats:
+        weights = np.ones(len(chosen))
+        if self.settings.loss.subsampling and self.part.spans is not None:
+            frequencies = np.diff(self.part.spans[chosen]).sum((1, 2))
+            weights = (frequencies + SUBSAMPLING_SMOOTHING) ** -0.5
+            weights /= weights.mean()
+        return weights if self.part.weights is None else weights * self.part.weights[chosen]
+
+    def _known(self, chosen: Ints, side: Side) -> Known | None:
+        spans, answers = self.part.spans, self.part.known
+        if not self.settings.negatives.mask_known or spans is None or answers is None:
+            return None
+        return Known(spans[chosen, side], answers)
+
+    def _rival_relations(self) -> Ints:
+        if not (self.settings.loss.relation_weight and self.scorer.definition.relation_query):
+            return np.empty(0, np.int64)
+        sides = Side if self.scorer.reciprocal else [Side.TAIL]
+        return np.concatenate([self.scorer.relation_rows(self.part.relations, s) for s in sides])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.arrays import Floats, row_blocks
+from kgeflow.models.definitions import PROJECTION, RADIUS, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 
@@ -30,24 +31,45 @@ def lay_out(scorer: Scorer, entity_count: int, settings: Settings, array: Alloca
     """The model's tables and their optimiser state, each taken from `array`."""
     tables = {}
     for name, (rows, width) in scorer.table_shapes(entity_count).items():
-        widths = {"adagrad": width, "row_adagrad": 1, "adam": 2 * width + 1}
-        state = array(f"{name}.state", (rows, widths[settings.train.optimizer]))
+        state = array(f"{name}.state", (rows, _state_width(settings.train.optimizer, width)))
         tables[name] = Table(array(name, (rows, width)), state)
     return tables
 
 
+def _state_width(optimizer: str, width: int) -> int:
+    if optimizer in ("adam", "dense_adam"):
+        return 2 * width + 1
+    return width if optimizer == "adagrad" else 1
+
+
 def initialise(tables: Tables, scorer: Scorer, settings: Settings) -> None:
-    generator = np.random.default_rng(settings.train.seed)
-    for name, (rows, _) in tables.items():
-        init, scale = settings.model.init, settings.model.init_scale
-        if name == "relation" and scorer.phase_scale is not None:
-            init, scale = "uniform", math.pi / scorer.phase_scale  # the whole circle
+    generator, model = np.random.default_rng(settings.train.seed), settings.model
+
+    def draw(rows: Floats, init: str, scale: float) -> None:
         for block in row_blocks(rows):
             shape = rows[block].shape
             if init == "normal":
                 rows[block] = scale * generator.standard_normal(shape, np.float32)
             else:
                 rows[block] = scale * (2 * generator.random(shape, np.float32) - 1)
+
+    definition = scorer.definition
+    for name, numbers in {"entity": definition.entities, "relation": definition.relations}.items():
+        if numbers is Numbers.PHASE and scorer.phase_scale:
+            draw(tables[name].rows, "uniform", math.pi / scorer.phase_scale)  # the whole circle
+        else:
+            draw(tables[name].rows, model.init, model.init_scale)
+    if definition.lens is RADIUS:
+        tables[RADIUS.table].rows[:] = definition.embedding_range(model.dim, model.gamma) / 2
+    elif definition.lens is PROJECTION and model.projection_init == "uniform":
+        draw(tables[PROJECTION.table].rows, "uniform", 1)
+    elif definition.lens is PROJECTION:
+        tables[PROJECTION.table].rows[:] = np.eye(model.dim).ravel()
+
+
+def empty_state(tables: Tables) -> None:
+    for table in tables.values():
+        table.state.fill(0)
 
 
 def embeddings(tables: Tables) -> dict[str, Floats]:

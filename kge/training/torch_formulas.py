@@ -1,21 +1,19 @@
 """Losses, penalties and optimisers in plain torch."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from kgeflow.models.algebra import moduli
-from kgeflow.models.definitions import Numbers
-from kgeflow.settings.schema import LossSettings, RegularizerSettings
+from kgeflow.settings.schema import LossSettings
 
 ADAGRAD_EPSILON, ADAM_EPSILON = 1e-10, 1e-8
 BETA_1, BETA_2 = 0.9, 0.999
+NO_CHANCE = -1e30  # as a logit; a row of -inf would have a softmax of NaN
 
 
 def losses(
-    positives: Tensor, negatives: Tensor, loss: LossSettings, sampled_share: float
+    positives: Tensor, negatives: Tensor, masked: Tensor, corrections: Tensor, loss: LossSettings
 ) -> Tensor:
     """[B], [B, n] -> [B]"""
 
@@ -24,44 +22,59 @@ def losses(
             softplus(scores) if loss.hinge_margin is None else (loss.hinge_margin + scores).relu()
         )
 
+    def average(costs: Tensor, temperature: float) -> Tensor:
+        logits = (temperature * negatives.detach()).masked_fill(masked, NO_CHANCE)
+        return (logits.softmax(1) * costs).masked_fill(masked, 0).sum(1)
+
     if loss.name == "softmax":
-        logits = torch.cat([positives[:, None], negatives - math.log(sampled_share)], 1)
-        return logits.logsumexp(1) - positives
+        return softmax_losses(positives, negatives + corrections, masked)
     if loss.pairwise:
-        return cost(negatives - positives[:, None]).mean(1)
-    weights = (loss.adversarial_temperature * negatives.detach()).softmax(1)
-    return (cost(-positives) + (weights * cost(negatives)).sum(1)) / 2
+        return average(cost(negatives - positives[:, None]), 0)
+    return (cost(-positives) + average(cost(negatives), loss.adversarial_temperature)) / 2
 
 
-def penalty(rows: Tensor, numbers: Numbers, regularizer: RegularizerSettings) -> Tensor:
-    if numbers is Numbers.PHASE:  # a rotation's modulus is always 1
-        return rows.new_zeros(())
-    if regularizer.name == "lp":
-        return regularizer.weight * (rows.abs() ** regularizer.power).sum()
-    sizes: Tensor = moduli(rows) if numbers is Numbers.COMPLEX else rows.abs()
-    return regularizer.weight * (sizes**3).sum()
+def softmax_losses(positives: Tensor, negatives: Tensor, masked: Tensor) -> Tensor:
+    logits = torch.cat([positives[:, None], negatives.masked_fill(masked, NO_CHANCE)], 1)
+    return logits.logsumexp(1) - positives
 
 
-# An optimiser takes rows' gradients and state, and gives the directions to descend and new state.
+def penalties(rows: Tensor, power: int, by_modulus: bool) -> Tensor:
+    sizes: Tensor = moduli(rows) if by_modulus else rows.abs()
+    return (sizes**power).sum(1)
 
 
-def adagrad(gradients: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    sums = state + gradients**2
-    return gradients / (sums.sqrt() + ADAGRAD_EPSILON), sums
+# An optimiser takes the gradients of state[index]'s rows, updates that state, and gives the
+# directions to descend.
 
 
-def row_adagrad(gradients: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    sums = state + (gradients**2).mean(1, keepdim=True)
-    return gradients / (sums.sqrt() + ADAGRAD_EPSILON), sums
+def adagrad(gradients: Tensor, state: Tensor, index: Tensor) -> Tensor:
+    state[index] = sums = state[index] + gradients**2
+    return gradients / (sums.sqrt() + ADAGRAD_EPSILON)
 
 
-def adam(gradients: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    means, squares, updates = state.split(gradients.shape[1], 1)
+def row_adagrad(gradients: Tensor, state: Tensor, index: Tensor) -> Tensor:
+    """A row may repeat."""
+    squares = (gradients**2).mean(1, keepdim=True)
+    state.index_add_(0, index, squares)
+    sums = state[index].maximum(squares)  # another worker may have overwritten it with less
+    return gradients / (sums.sqrt() + ADAGRAD_EPSILON)
+
+
+def adam(gradients: Tensor, state: Tensor, index: Tensor) -> Tensor:
+    means, squares, updates = state[index].split(gradients.shape[1], 1)
     means = BETA_1 * means + (1 - BETA_1) * gradients
     squares = BETA_2 * squares + (1 - BETA_2) * gradients**2
     updates = updates + 1
+    state[index] = torch.cat([means, squares, updates], 1)
     spreads = (squares / (1 - BETA_2**updates)).sqrt() + ADAM_EPSILON
-    return means / (1 - BETA_1**updates) / spreads, torch.cat([means, squares, updates], 1)
+    directions: Tensor = means / (1 - BETA_1**updates) / spreads
+    return directions
 
 
-OPTIMIZERS = {"adagrad": adagrad, "row_adagrad": row_adagrad, "adam": adam}
+OPTIMIZERS = {
+    "adagrad": adagrad,
+    "row_adagrad": row_adagrad,
+    "per_use_adagrad": row_adagrad,
+    "adam": adam,
+    "dense_adam": adam,
+}

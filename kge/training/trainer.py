@@ -9,28 +9,33 @@ from typing import Any
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import InputError
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
-from kgeflow.progress import Progress, log
+from kgeflow.progress import log
 from kgeflow.settings.given import layered
+from kgeflow.settings.recipes import recipe_settings
 from kgeflow.storage import Json, PathLike, absolute, write_json
 from kgeflow.training.loop import Loop
 from kgeflow.training.plan import Plan, plan_training
-from kgeflow.training.pool import WorkerPool
 from kgeflow.training.report import StopReason, TrainReport
+from kgeflow.training.run import run
 from kgeflow.training.saving import describe_tables, save_graph
-from kgeflow.training.shared import SharedArrays
-from kgeflow.training.workspace import prepare
+from kgeflow.training.trials import Trials
 
 
 def train(
-    dataset: PathLike, out: PathLike, settings: Mapping[str, Any] | None = None
+    dataset: PathLike,
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    recipe: str | None = None,
 ) -> TrainReport:
     """Train on a dataset folder, and write the best model to the folder `out`.
 
-    `settings` has dotted or nested keys, as in {"model.name": "RotatE", "train": {"epochs": 5}};
-    the rest are derived. If `out` was trained on the same triples with the same settings, it is
-    left as it is.
+    `settings` has dotted or nested keys, as in {"model.name": "RotatE", "train": {"epochs": 5}}.
+    They override those of the `recipe`, and the rest are derived. If `out` was trained on the same
+    triples with the same settings, it is left as it is.
     """
-    return carry_out(plan_training(dataset, layered(settings)), absolute(out))
+    given = layered(recipe_settings(recipe), settings)
+    return carry_out(plan_training(dataset, given), absolute(out))
 
 
 def carry_out(plan: Plan, target: Path) -> TrainReport:
@@ -49,7 +54,10 @@ def _was_trained_by(plan: Plan, folder: Path) -> bool:
 
 
 def _train_into(folder: Path, plan: Plan) -> None:
-    started, dataset, settings = time.monotonic(), Dataset.open(plan.dataset), plan.settings
+    started, dataset = time.monotonic(), Dataset.open(plan.dataset)
+    trials = Trials(plan, dataset, scratch=folder)
+    plan = trials.best_plan()
+    settings = plan.settings
     log.info(
         "Training %s, %d floats per entity, on %s triples with %d worker(s)",
         settings.model.name,
@@ -58,18 +66,12 @@ def _train_into(folder: Path, plan: Plan) -> None:
         settings.train.workers,
     )
     save_graph(folder, dataset)
-    with SharedArrays(spill_folder=folder) as shared:
-        workspace = prepare(plan, dataset, shared)
-        with WorkerPool(workspace.jobs, settings.train.threads) as pool:
-            pool.warm_up()
-            with Progress("train", sum(workspace.steps), "steps") as progress:
-                loop = Loop(workspace, pool, settings.train, folder, progress)
-                stopped_by = loop.run()
+    scorer, loop, stopped_by = run(plan, dataset, folder, "train")
 
-    write_json(folder / HISTORY, loop.history.curves())
+    write_json(folder / HISTORY, loop.history.curves() | {"trials": trials.records})
     manifest = {
         **settings.for_training(),
-        **describe_tables(workspace.scorer, len(dataset.entities)),
+        **describe_tables(scorer, len(dataset.entities)),
         "dataset_digest": dataset.digest,
         "fingerprint": plan.fingerprint,
         "report": _report(loop, stopped_by, time.monotonic() - started),

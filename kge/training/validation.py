@@ -9,7 +9,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import apportion
 from kgeflow.evaluation.metrics import Metrics, RankSums
 from kgeflow.evaluation.queries import Queries
-from kgeflow.kernels.shuffling import key_for, permute
+from kgeflow.evaluation.sampling import is_in_sample
 from kgeflow.training.pool import WorkerPool
 
 
@@ -17,8 +17,7 @@ def validation_sample(dataset: Dataset, size: int) -> Queries:
     """The same triples whatever the seed, so that runs can be compared."""
     total, position, chosen = dataset.sizes["valid"], 0, []
     for triples in dataset.stream("valid"):
-        places = permute(position + np.arange(len(triples)), total, key_for("validation"))
-        chosen.append(triples[places < size])
+        chosen.append(triples[is_in_sample(position + np.arange(len(triples)), size, total)])
         position += len(triples)
     return Queries.filtered_by(np.concatenate(chosen), dataset.stream_known())
 

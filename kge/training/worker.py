@@ -26,7 +26,7 @@ from kgeflow.storage import Json
 from kgeflow.training.backend import Backend, Stopwatch
 from kgeflow.training.messages import Job, Work, receive, send, steps_per_point
 from kgeflow.training.numba_backend import NumbaBackend
-from kgeflow.training.sampler import Sampler
+from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
 from kgeflow.training.tables import Allocator, Tables, embeddings, lay_out, scorer_for
@@ -41,41 +41,44 @@ class Worker:
         self._settings = Settings.model_validate(job.settings)
         self._scorer = scorer_for(self._settings, job.relation_count)
         self._tables = self._lay_out(
-            len(self._arrays["active"]), lambda name, _: self._arrays[name]
+            len(self._arrays["entity"]), lambda name, _: self._arrays[name]
         )
         self._backend = self._backend_on(self._tables)
-        part, candidates = self._arrays["triples"][slice(*job.part)], self._arrays["candidates"]
-        self._sampler = Sampler(part, candidates, self._scorer, self._settings, job.index)
+        whole = Part._make(self._arrays.get(f"train.{name}") for name in Part._fields)
+        part = whole.subset(slice(*job.part))
+        self._sampler = Sampler(part, self._scorer, self._settings, job.index)
         self._step = 0
 
     def warm_up(self) -> None:
         """Compile or load the kernels, by a step on throwaway tables."""
         backend = self._backend_on(self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32)))
-        part = np.zeros((1, 3), self._sampler.part.dtype)
-        sampler = replace(self._sampler, part=part, candidates=np.zeros(1, np.int64))
+        sampler = replace(self._sampler, part=self._sampler.part.stand_in())
         backend.update(backend.gradients(sampler.batch(0), Stopwatch()), 0.0)
 
-    def train(self, steps: int, seconds: float | None) -> None:
+    def train(self, steps: int, seconds: float | None, rate_factor: float) -> None:
         """Take `steps` further steps, or as many as there is time for."""
         stop = self._step + steps
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         while self._step < stop and time.monotonic() < deadline:
             report_at = min(stop, self._step + steps_per_point(self._job.steps))
-            self._train_until(report_at, min(deadline, time.monotonic() + SECONDS_BETWEEN_REPORTS))
+            report_by = min(deadline, time.monotonic() + SECONDS_BETWEEN_REPORTS)
+            self._train_until(report_at, report_by, rate_factor)
 
     def validate(self, start: int, stop: int) -> tuple[int, ...]:
         """The `RankSums` of a stretch of the validation sample."""
         sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
-        ranker = Ranker(self._scorer, embeddings(self._tables), self._arrays["active"])
-        return astuple(RankSums.of(ranker.ranks(sample.subset(slice(start, stop)))))
+        ranker = Ranker(self._scorer, embeddings(self._tables))
+        ranks = ranker.ranks(sample.subset(slice(start, stop)), self._sampler.part.entities)
+        return astuple(RankSums.of(ranks))
 
-    def _train_until(self, stop: int, deadline: float) -> None:
+    def _train_until(self, stop: int, deadline: float, rate_factor: float) -> None:
         train = self._settings.train
         first, triples, loss, watch = self._step, 0, 0.0, Stopwatch()
         while True:
             batch = self._sampler.batch(self._step)
             gradients = self._backend.gradients(batch, watch)
-            self._backend.update(gradients, rate_at(self._step / self._job.steps, train))
+            rate = rate_factor * rate_at(self._step / self._job.steps, train)
+            self._backend.update(gradients, rate)
             watch.lap("update")
             self._step += 1
             triples += len(batch)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kgeflow.arrays import RELATION
 from kgeflow.data.dataset import DATASET, Dataset
+from kgeflow.evaluation.queries import Queries
 from kgeflow.models.scorer import Scorer
 from kgeflow.training.messages import Job
 from kgeflow.training.plan import Plan
@@ -52,11 +54,25 @@ def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
 
 
 def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
-    triples = shared.zeros("triples", (dataset.sizes["train"], 3), np.int32)
+    """The fields of `Part`, for the whole of train."""
+    settings, size = plan.settings, dataset.sizes["train"]
+    triples = shared.zeros("train.triples", (size, 3), np.int32)
+    weights = None
+    if dataset.is_weighted and settings.loss.edge_weights:
+        weights = shared.zeros("train.weights", (size,), np.float32)
     with DATASET.reading(dataset.path / "train"):
-        plan.partition.arrange(dataset.stream("train"), triples, plan.settings.train.seed)
-    shared.share("active", dataset.entities.active)
-    shared.share("candidates", np.flatnonzero(dataset.entities.active))
+        placer = plan.partition.placer(settings.train.seed)
+        for batch, batch_weights in dataset.stream_weighted():
+            places = placer(batch[:, RELATION])
+            triples[places] = batch
+            if weights is not None:
+                weights[places] = batch_weights
+    shared.share("train.entities", np.flatnonzero(dataset.entities.active))
+    shared.share("train.relations", np.flatnonzero(dataset.relations.active))
+    if settings.negatives.mask_known or settings.loss.subsampling:
+        index = Queries.filtered_by(triples.astype(np.int64), dataset.stream("train"))
+        shared.share("train.spans", index.spans)
+        shared.share("train.known", index.known)
 
 
 def _share_validation(plan: Plan, dataset: Dataset, shared: SharedArrays) -> int:

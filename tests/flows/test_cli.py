@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import json
 import os
 import pty
 import re
@@ -9,6 +10,9 @@ import sys
 import termios
 
 import pytest
+
+import kgeflow
+from kgeflow.settings.given import flattened, read_config
 
 from support import TINY, cli, cli_json, command
 
@@ -42,12 +46,42 @@ def test_the_stages_work_alone_and_print_one_json_value(tmp_path):
     ] * 10
 
 
+def test_a_recipe_is_listed_printed_and_overridden(demo, tmp_path):
+    name, config, model = "dglke-fb15k-rotate", tmp_path / "recipe.toml", tmp_path / "model"
+    assert re.search(rf"{name} +fb15k +RotatE .* 0.726", cli("recipes").stdout)
+    [listed] = [recipe for recipe in cli_json("recipes") if recipe["name"] == name]
+    config.write_text(cli("recipes", name).stdout)
+    assert read_config(config) == listed["settings"]
+
+    config.write_text("model.dim = 8\ntrain.lr = 1")
+    options = ["--set=train.lr=0.5", "--set=train.epochs=1", "--config", config, "--recipe", name]
+    cli_json("train", demo, "--out", model, *options)
+    used = dict(flattened(json.loads((model / "model.json").read_text())))
+    overrides = {"model.dim": 8, "train.lr": 0.5, "train.epochs": 1, "train.steps": None}
+    assert used.items() >= (listed["settings"] | overrides).items()
+
+
+def test_every_departure_from_the_usual_ranking_is_labelled(demo, tmp_path):
+    model = kgeflow.train(demo, tmp_path / "model", TINY | {"train.steps": 30}).path
+    (tmp_path / "towns").write_bytes(b"town/07\r\n\r\ntown/08\r\ntown/09")
+    line = ["evaluate", model, demo, "--split=train", "--unfiltered", "--candidates=50"]
+    line += ["--share=0.1", "--auc-pr", tmp_path / "towns"]
+    found, text = cli_json(*line), cli(*line).stdout
+    assert (found["filtered"], found["candidates"], found["share"]) == (False, 50, 0.1)
+    assert "Unfiltered ranks on 10 % of train, against 50 sampled entities" in text
+    assert f"AUC-PR over the listed tails: {found['auc_pr']:.4f}" in text
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("run nowhere", "nowhere does not exist"),
         ("run demo --set train.epoch=1", "Did you mean 'train.epochs'"),
         ("run demo --set model.dim=3", "Use 4"),
+        ("run demo --recipe fast-fb15", "Did you mean 'fast-fb15k'"),
+        ("run demo --recipe fast-fb15k --set model.dim=5", "Use 6"),
+        ("evaluate . . --share 10", "share cannot be 10"),
+        ("evaluate . . --auc-pr absent.list", "absent.list"),
         ("run demo --name a/b", "cannot be called 'a/b'"),
         ("train . --out model", "is not a kgeflow dataset"),
         ("train . --out model --set epochs", "key=value"),

@@ -109,6 +109,17 @@ def test_a_consumer_needs_neither_kgeflow_nor_torch_nor_pickle(release, home, mo
     assert "torch" not in requirements.read_text()
 
 
+def test_sampled_metrics_are_logged_under_names_of_their_own(release):
+    report = kgeflow.evaluate(
+        release.model_path, release.dataset.path, candidates=2, filtered=False
+    )
+    published = publish(replace(release, evaluation=report), tags={})
+    with mlflow_client() as client:
+        metrics = client.get_run(published.run_id).data.metrics
+    assert metrics["test_unfiltered_sampled_mrr"] == report.mrr
+    assert "test_mrr" not in metrics
+
+
 def test_publishing_again_makes_no_second_version_and_moves_no_alias(release):
     first = publish(release, {})
     assert (first.version, first.promoted) == (1, True)

@@ -8,10 +8,11 @@ from kgeflow.kernels.products import Product
 
 
 @kernel
-def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
-    for i in range(len(queries)):
-        prefetch_after(entity, answers, i)
-        q, e = queries[i], entity[answers[i]]
+def paired(queries: Floats, table: Floats, ids: Ints, scores: Floats) -> None:
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        q, e = queries[i // each], table[ids[i]]
         total = float32(0)
         for k in range(len(q)):
             total += q[k] * e[k]
@@ -21,16 +22,17 @@ def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> No
 @kernel
 def paired_backward(
     queries: Floats,
-    entity: Floats,
-    answers: Ints,
+    table: Floats,
+    ids: Ints,
     scores: Floats,
     d_scores: Floats,
     d_queries: Floats,
     slots: Ints,
-    d_entity: Floats,
+    d_table: Floats,
 ) -> None:
-    for i in range(len(queries)):
-        q, e, dq, de = queries[i], entity[answers[i]], d_queries[i], d_entity[slots[i]]
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        q, e, dq, de = queries[i // each], table[ids[i]], d_queries[i // each], d_table[slots[i]]
         weight = d_scores[i]
         for k in range(len(q)):
             dq[k] += weight * e[k]

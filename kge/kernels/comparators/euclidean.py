@@ -13,10 +13,11 @@ TINY = float32(1e-30)
 
 
 @kernel
-def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
-    for i in range(len(queries)):
-        prefetch_after(entity, answers, i)
-        q, e = queries[i], entity[answers[i]]
+def paired(queries: Floats, table: Floats, ids: Ints, scores: Floats) -> None:
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        q, e = queries[i // each], table[ids[i]]
         square = TINY
         for k in range(len(q)):
             square += (q[k] - e[k]) * (q[k] - e[k])
@@ -26,16 +27,17 @@ def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> No
 @kernel
 def paired_backward(
     queries: Floats,
-    entity: Floats,
-    answers: Ints,
+    table: Floats,
+    ids: Ints,
     scores: Floats,
     d_scores: Floats,
     d_queries: Floats,
     slots: Ints,
-    d_entity: Floats,
+    d_table: Floats,
 ) -> None:
-    for i in range(len(queries)):
-        q, e, dq, de = queries[i], entity[answers[i]], d_queries[i], d_entity[slots[i]]
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        q, e, dq, de = queries[i // each], table[ids[i]], d_queries[i // each], d_table[slots[i]]
         weight = d_scores[i] / scores[i]
         for k in range(len(q)):
             pull = weight * (q[k] - e[k])

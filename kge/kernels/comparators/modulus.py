@@ -4,9 +4,10 @@ import numpy as np
 from numpy import float32
 
 from kgeflow.arrays import Floats, Ints
-from kgeflow.kernels import inline, kernel
-from kgeflow.kernels.comparators import backward_by_column
+from kgeflow.kernels import inline, kernel, prefetch_after
+from kgeflow.kernels.comparators import termwise
 from kgeflow.kernels.products import Product
+from kgeflow.kernels.vectors import Lanes
 
 TINY = float32(1e-30)
 
@@ -21,24 +22,27 @@ def _distance(q: Floats, c: Floats) -> float32:
 
 
 @kernel
-def paired(queries: Floats, entity: Floats, answers: Ints, scores: Floats) -> None:
-    for i in range(len(queries)):
-        scores[i] = -_distance(queries[i], entity[answers[i]])
+def paired(queries: Floats, table: Floats, ids: Ints, scores: Floats) -> None:
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        scores[i] = -_distance(queries[i // each], table[ids[i]])
 
 
 @kernel
 def paired_backward(
     queries: Floats,
-    entity: Floats,
-    answers: Ints,
+    table: Floats,
+    ids: Ints,
     scores: Floats,
     d_scores: Floats,
     d_queries: Floats,
     slots: Ints,
-    d_entity: Floats,
+    d_table: Floats,
 ) -> None:
-    for i in range(len(queries)):
-        q, e, dq, de = queries[i], entity[answers[i]], d_queries[i], d_entity[slots[i]]
+    each = len(ids) // len(queries)
+    for i in range(len(ids)):
+        q, e, dq, de = queries[i // each], table[ids[i]], d_queries[i // each], d_table[slots[i]]
         half, weight = len(q) // 2, d_scores[i]
         for k in range(half):
             x, y = q[k] - e[k], q[half + k] - e[half + k]
@@ -49,15 +53,22 @@ def paired_backward(
             de[half + k] += pull * y
 
 
+def _term(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+    x, y = a - c, b - d
+    return (x * x + y * y).sqrt()
+
+
+def _pull(weight: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> list[Lanes]:
+    x, y = a - c, b - d
+    share = weight / (x * x + float(TINY) + y * y).sqrt()
+    return [share * x, share * y, -(share * x), -(share * y)]
+
+
+_distances, _pulls = termwise.distances(2, _term), termwise.pulls(2, _pull)
+
+
 def crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:
-    _all_distances(queries, candidates, scores)
-
-
-@kernel
-def _all_distances(queries: Floats, candidates: Floats, scores: Floats) -> None:
-    for i in range(len(queries)):
-        for j in range(len(candidates)):
-            scores[i, j] = -_distance(queries[i], candidates[j])
+    _crossed(queries, candidates, scores)
 
 
 def crossed_backward(
@@ -69,25 +80,16 @@ def crossed_backward(
     d_queries: Floats,
     d_candidates: Floats,
 ) -> None:
-    backward_by_column(_pull_columns, queries, candidates, d_scores, d_queries, d_candidates)
+    _crossed_backward(queries, candidates, d_scores, d_queries, d_candidates)
 
 
 @kernel
-def _pull_columns(
-    queries: Floats, columns: Floats, d_scores: Floats, d_queries: Floats, d_columns: Floats
+def _crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
+    _distances(queries, candidates, scores)
+
+
+@kernel
+def _crossed_backward(
+    queries: Floats, candidates: Floats, d_scores: Floats, d_queries: Floats, d_candidates: Floats
 ) -> None:
-    half = len(columns) // 2
-    for k in range(half):
-        real, d_real = columns[k], d_columns[k]
-        imaginary, d_imaginary = columns[half + k], d_columns[half + k]
-        for i in range(len(queries)):
-            a, b, weights = queries[i, k], queries[i, half + k], d_scores[i]
-            d_a = d_b = float32(0)
-            for j in range(len(weights)):
-                x, y = a - real[j], b - imaginary[j]
-                pull = weights[j] / np.sqrt(x * x + y * y + TINY)
-                d_a -= pull * x
-                d_b -= pull * y
-                d_real[j] += pull * x
-                d_imaginary[j] += pull * y
-            d_queries[i, k], d_queries[i, half + k] = d_a, d_b
+    _pulls(queries, candidates, d_scores, d_queries, d_candidates)

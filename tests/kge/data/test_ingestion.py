@@ -201,3 +201,25 @@ def test_wordnet_keeps_its_zero_padded_labels(graph, tmp_path):
     assert (report.entities, report.relations) == (40_943, 11)
     assert report.triples == {"train": 86_835, "valid": 3_034, "test": 3_134}
     assert {len(label) for label in read_labels(report.path / "entities.parquet")} == {8}
+
+
+WEIGHTED = "weight\tHead\trelation\ttail\n2\ta\tr\tb\n0.5\tb\tr\ta\n3\ta\tr\tb\n"
+
+
+def test_a_header_names_the_weights_and_a_repeated_triple_keeps_its_largest(tmp_path):
+    report = ingest_train(tmp_path, WEIGHTED)
+    [(triples, weights)] = Dataset.open(report.path).stream_weighted()
+    assert (report.weighted, report.duplicates["train"]) == (True, 1)
+    assert (triples.tolist(), weights.tolist()) == ([[0, 0, 1], [1, 0, 0]], [3, 0.5])
+    assert ingest_train(tmp_path, WEIGHTED.replace("0.5", "0.6")).digest != report.digest
+
+
+@pytest.mark.parametrize("weight", ["0", "-1", "nan", "inf", "1e99", "heavy", "0,5"])
+def test_a_weight_that_is_no_positive_number_is_named_with_its_line(tmp_path, weight):
+    with pytest.raises(InputError, match=rf"train\.txt:3: the weight '{weight}'"):
+        ingest_train(tmp_path, WEIGHTED.replace("0.5", weight))
+
+
+def test_a_fourth_column_is_never_guessed_to_be_a_weight(tmp_path):
+    with pytest.raises(InputError, match=r"train\.txt:1: .*add the header"):
+        ingest_train(tmp_path, "a\tr\tb\t2014\n")

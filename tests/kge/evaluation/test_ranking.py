@@ -33,19 +33,20 @@ def test_ranks_are_those_of_float64_whatever_the_blocks(
     # Ten distinct rows: exact ties, or with a nudge, gaps that float32 scores cannot resolve.
     entity = generator.normal(size=(10, 38))[generator.integers(0, 10, 40)]
     entity = scale * (entity + nudge * generator.normal(size=entity.shape))
-    relation = scale * generator.normal(size=shapes["relation"])
+    others = {name: scale * generator.normal(size=shapes[name]) for name in list(shapes)[1:]}
     known = generator.integers(0, (40, 3, 40), (200, 3))
     labels = [str(number) for number in range(40)]
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        write_model(folder, model_name, entity, relation, labels, labels[:3], reciprocal)
+        names = {"entities": labels, "relations": labels[:3]}
+        write_model(folder, model_name, entity, **others, **names, reciprocal=reciprocal)
         labelled = [tuple(map(str, triple)) for triple in known]
         expected = Oracle(folder).ranks(labelled[:20], labelled)
         model = StoredModel.open(folder)
         with patch.multiple(ranking, QUERIES_PER_BLOCK=blocks[0], CANDIDATES_PER_BLOCK=blocks[1]):
-            ranker = ranking.Ranker(model.scorer, model.tables, model.entities.active)
-            found = ranker.ranks(Queries.filtered_by(known[:20], np.array_split(known, 3)))
+            queries = Queries.filtered_by(known[:20], np.array_split(known, 3))
+            found = ranking.Ranker(model.scorer, model.tables).ranks(queries, np.arange(40))
     assert_array_equal(found, expected)
 
 
@@ -55,12 +56,12 @@ def test_fused_scores_are_within_the_rounding_bound(comparator, seed, half, spre
     generator = np.random.default_rng(seed)
     centre = generator.random(2 * half)  # all of one sign, so that rounding errors pile up
     queries = centre + spread * generator.normal(size=(5, 2 * half))
-    candidates = (centre + spread * generator.normal(size=(9, 2 * half))).astype(np.float32)
+    candidates = centre + spread * generator.normal(size=(9, 2 * half))
     scores = np.empty((5, 9), np.float32)
     FUSED_COMPARATORS[comparator].crossed(
-        fastest_product(), queries.astype(np.float32), candidates, scores
+        fastest_product(), queries.astype(np.float32), candidates.astype(np.float32), scores
     )
 
-    exact = comparator.paired(queries[:, None], candidates.astype(np.float64))
+    exact = comparator.paired(queries[:, None], candidates)
     norms = np.linalg.norm(queries, axis=1)[:, None], np.linalg.norm(candidates, axis=1).max()
     assert (abs(scores - exact) <= comparator.rounding_bound(2 * half, *norms, exact)).all()

@@ -3,14 +3,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import kgeflow
 from kgeflow import InputError, KgeflowError
-from kgeflow.evaluation import shards
+from kgeflow.evaluation import sampling, shards
+from kgeflow.evaluation.precision_recall import average_precision
 from kgeflow.models.scorer import Scorer
 
-from support import Oracle, deactivate, random_splits, write_model, write_source
+from support import Oracle, deactivate, random_splits, read_split, write_model, write_source
 
 SPLITS = random_splits(seed=0, entities=30, relations=4, triples=300)
 KNOWN = [triple for split in SPLITS.values() for triple in split]
@@ -27,10 +30,10 @@ def tied_model(folder, name="DistMult", entities=ENTITIES, scale=1.0):
     """Random, with duplicated rows, and with its ids in another order than the dataset's."""
     generator = np.random.default_rng(1)
     entity = scale * generator.normal(size=(12, 8))[generator.integers(0, 12, len(entities))]
-    relation = generator.normal(
-        size=Scorer.create(name, 8, 6, False, 4).table_shapes(0)["relation"]
-    )
-    return write_model(folder / "model", name, entity, relation, entities, RELATIONS[::-1])
+    _, *shapes = Scorer.create(name, 8, 6, False, 4).table_shapes(0).items()
+    others = {table: generator.normal(size=shape) for table, shape in shapes}
+    labels = {"entities": entities, "relations": RELATIONS[::-1]}
+    return write_model(folder / "model", name, entity, **others, **labels)
 
 
 def assert_summarises(metrics, ranks):
@@ -69,8 +72,11 @@ def test_a_model_that_scores_everything_alike_ranks_in_the_middle(dataset, tmp_p
 
 
 def test_scores_that_overflow_are_an_error_and_never_rank_one(model_name, dataset, tmp_path):
+    model = tied_model(tmp_path, model_name, scale=1e30)
+    if model_name == "pRotatE":  # whose entities are angles
+        np.save(model / "modulus.npy", np.full((1, 1), 3e38, np.float32))
     with pytest.raises(KgeflowError, match="not finite"):
-        kgeflow.evaluate(tied_model(tmp_path, model_name, scale=1e30), dataset)
+        kgeflow.evaluate(model, dataset)
 
 
 def test_triples_with_a_label_that_the_model_lacks_are_counted(dataset, tmp_path):
@@ -133,3 +139,75 @@ def test_memory_grows_with_neither_queries_nor_entities(tmp_path, monkeypatch):
 
     # Twelve times the queries and ten times the entities: their product is 2 GB of scores.
     assert peak(20_000, "test") < 1.2 * peak(2_000, "valid")
+
+
+def test_unfiltered_ranks_let_all_but_the_answer_compete(model_name, dataset, tmp_path):
+    model = tied_model(tmp_path, model_name)
+    oracle = Oracle(model)
+    ranks = np.vstack([oracle.ranks([triple], [triple]) for triple in SPLITS["test"]])
+    report = kgeflow.evaluate(model, dataset, filtered=False)
+    assert_summarises(report, ranks)
+    assert report.caveats == ["unfiltered"]
+
+
+def test_sampled_ranks_are_among_the_drawn_for_any_number_of_shards(dataset, tmp_path, monkeypatch):
+    model, triples = tied_model(tmp_path), read_split(dataset, "test")
+    monkeypatch.setattr(sampling, "TRIPLES_PER_DRAW", 7)
+    oracle, ranks, draws = Oracle(model), [], set()
+    for rows, drawn in sampling.candidate_draws(np.arange(60), np.arange(30), 10):
+        draws.add(frozenset(drawn))
+        left_out = [ENTITIES[e] for e in range(30) if e not in drawn]
+        for h, r, t in (triples[row] for row in rows):
+            tails, heads = [(h, r, e) for e in left_out], [(e, r, t) for e in left_out]
+            tail, head = (oracle.ranks([(h, r, t)], KNOWN + out)[0] for out in (tails, heads))
+            ranks.append([tail[0], head[1]])
+    assert [len(drawn) for drawn in draws] == [10] * 9
+
+    for count in (1, 4):
+        report = kgeflow.evaluate(model, dataset, shards=count, candidates=10)
+        assert_summarises(report, np.array(ranks))
+        assert (report.candidates, report.caveats) == (10, ["sampled"])
+    assert kgeflow.evaluate(model, dataset, candidates=30).caveats == []
+
+
+def test_a_share_ranks_each_chosen_triple_once(dataset, tmp_path):
+    model, chosen = tied_model(tmp_path), sampling.is_in_sample(np.arange(60), 15, 60)
+    ranks = Oracle(model).ranks(read_split(dataset, "test"), KNOWN)[chosen]
+    for count in (1, 7):
+        report = kgeflow.evaluate(model, dataset, shards=count, share=0.25)
+        assert_summarises(report, ranks)
+        assert (report.queries, report.caveats) == (30, ["partial"])
+    assert kgeflow.evaluate(model, dataset, share=1e-9).queries == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"share": 10}, "share cannot be 10"),
+        ({"candidates": 0}, "candidates cannot be 0"),
+        ({"auc_pr_tails": ["e1", "asia"]}, "no entity 'asia'"),
+        ({"auc_pr_tails": []}, "No triple ends in one"),
+    ],
+)
+def test_an_impossible_protocol_is_refused(dataset, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        kgeflow.evaluate(tied_model(tmp_path), dataset, **options)
+
+
+def mean_precision_at_each_true(scores, is_true):
+    return np.mean([is_true[scores >= score].mean() for score in scores[is_true]])
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans())), st.integers(0, 5))
+def test_average_precision_takes_ties_as_one_step(pairs, true_score):
+    scores, is_true = map(np.array, zip(*pairs, (true_score, True), strict=True))
+    expected = mean_precision_at_each_true(scores, is_true)
+    assert average_precision(scores, is_true) == pytest.approx(expected)
+
+
+def test_auc_pr_pools_every_triple_with_every_listed_tail(dataset, tmp_path):
+    model, tails = tied_model(tmp_path), ENTITIES[:9]
+    oracle = Oracle(model)
+    pairs = [(oracle.score(h, r, x), x == t) for h, r, t in SPLITS["test"] for x in tails]
+    expected = mean_precision_at_each_true(*map(np.array, zip(*pairs, strict=True)))
+    assert kgeflow.evaluate(model, dataset, auc_pr_tails=tails).auc_pr == pytest.approx(expected)

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose
 
-from kgeflow.kernels import losses
+from kgeflow.kernels import MASKED, losses
 
 # Column 0 is the positive. The range is wide, since exp and log are our own approximations.
 scores = arrays(
@@ -17,7 +18,9 @@ scores = arrays(
 def fused(kernel, scores, *parameters):
     positives, negatives = scores[:, 0].copy(), scores[:, 1:].copy()
     d_positives, d_negatives = np.empty_like(positives), np.empty_like(negatives)
-    loss = kernel(positives, negatives, *parameters, 1.0, d_positives, d_negatives)
+    loss = kernel(
+        positives, negatives, *parameters, np.ones_like(positives), d_positives, d_negatives
+    )
     return loss, np.column_stack([d_positives, d_negatives])
 
 
@@ -29,7 +32,8 @@ def softmax(logits):
 def test_softmax(scores, correction):
     logits = scores.astype(np.float64)
     logits[:, 1:] += correction
-    loss, gradients = fused(losses.softmax, scores, correction)
+    corrections = np.full((1, scores.shape[1] - 1), correction, np.float32)
+    loss, gradients = fused(losses.softmax, scores, corrections)
     expected = (np.logaddexp.reduce(logits, axis=1) - logits[:, 0]).sum()
     assert_allclose(loss, expected, rtol=1e-4, atol=1e-3)
     assert_allclose(gradients, softmax(logits) - np.eye(1, logits.shape[1]), rtol=1e-4, atol=1e-9)
@@ -57,3 +61,22 @@ def test_hinge_and_the_pairwise_forms_by_hand():
 
     loss, _ = fused(losses.pairwise, scores, None)
     assert_allclose(loss, np.log1p(np.exp([-3.5, -0.5, 1.5])).mean(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "parameters"),
+    [
+        (losses.pointwise, (0.0, 0.0, None)),
+        (losses.pointwise, (0.0, 1.0, 1.0)),
+        (losses.pairwise, (None,)),
+    ],
+)
+def test_a_masked_negative_counts_for_nothing_even_in_a_mean(kernel, parameters):
+    loss, gradients = fused(kernel, np.array([[0.5, -1, 2]], np.float32), *parameters)
+    masked = fused(kernel, np.array([[0.5, -1, 2, MASKED]], np.float32), *parameters)
+    assert masked[0] == pytest.approx(loss)
+    assert_allclose(masked[1], np.append(gradients, 0)[None], rtol=1e-6)
+
+    loss, gradients = fused(kernel, np.array([[0.5, MASKED]], np.float32), *parameters)
+    assert np.isfinite(loss)
+    assert gradients[0, 1] == 0

@@ -5,21 +5,34 @@ from numpy.testing import assert_allclose
 
 from kgeflow.models.scorer import Scorer, Side
 
-from support import FORMULAS
+from support import paper_scores
+
+IDS = np.arange(7)
+
+
+def random_model(name):
+    scorer = Scorer.create(name, dim=12, gamma=5.0, reciprocal=False, relation_count=7)
+    generator = np.random.default_rng(0)
+    return scorer, {t: generator.normal(size=shape) for t, shape in scorer.table_shapes(7).items()}
+
+
+@pytest.mark.parametrize("side", Side)
+def test_single_scores_match_the_paper(model_name, side):
+    scorer, tables = random_model(model_name)
+    heads, tails = IDS, np.roll(IDS, 2)
+    anchors, answers = (heads, tails) if side is Side.TAIL else (tails, heads)
+    expected = paper_scores(model_name, tables, heads, IDS[::-1], tails, 5.0)
+    assert_allclose(scorer.scores(tables, anchors, IDS[::-1], answers, side), expected)
 
 
 @pytest.mark.parametrize("side", Side)
 @pytest.mark.parametrize("library", [np, torch])
-def test_single_and_batched_scores_match_the_paper(model_name, side, library):
-    scorer = Scorer.create(model_name, dim=12, gamma=5.0, reciprocal=False, relation_count=7)
-    generator = np.random.default_rng(0)
-    heads, tails = generator.normal(size=(2, 7, 12))
-    relations = generator.normal(size=scorer.table_shapes(7)["relation"])
-    expected = FORMULAS[model_name](heads, relations, tails, 5.0)
+def test_batched_scores_match_the_paper(model_name, side, library):
+    scorer, tables = random_model(model_name)
+    heads, tails = (IDS[:, None], IDS) if side is Side.TAIL else (IDS, IDS[:, None])
+    expected = paper_scores(model_name, tables, heads, 3, tails, 5.0)
 
-    anchors, answers = map(library.asarray, (heads, tails) if side is Side.TAIL else (tails, heads))
-    queries = scorer.operator(side)(anchors, scorer.relation_vectors(library.asarray(relations)))
-    assert_allclose(scorer.offset + scorer.comparator.paired(queries, answers), expected)
-    assert_allclose(
-        scorer.offset + scorer.comparator.crossed(queries, answers).diagonal(), expected
-    )
+    queries = scorer.queries(tables, IDS, np.full(7, 3), side)
+    candidates = scorer.candidates(tables, IDS, 3, side).astype(np.float64)
+    scores = scorer.comparator.crossed(library.asarray(queries), library.asarray(candidates))
+    assert_allclose(scorer.offset + scores, expected, atol=1e-4)

@@ -1,6 +1,7 @@
 import pytest
 
 from kgeflow import InputError
+from kgeflow.kernels import products
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.given import flattened, layered, parse_assignment, read_config
 
@@ -42,6 +43,7 @@ def test_values_need_no_quotes(assignment, value):
         ({"train.lr": "fast"}, "train.lr cannot be 'fast'.*number"),
         ({"train.lr": "nan"}, "train.lr cannot be 'nan'"),
         ({"train.workers": 0}, "train.workers cannot be 0"),
+        ({"model.dim": 7, "model.name": "simple"}, "model.dim cannot be 7: SimplE"),
         ({"model.dim": 7}, "model.dim cannot be 7: ComplEx.*Use 8"),
     ],
 )
@@ -73,6 +75,40 @@ def test_a_given_length_turns_early_stopping_off_unless_it_is_asked_for():
 def test_a_model_does_not_inherit_anothers_regulariser():
     assert resolved({"model.name": "ComplEx"}).regularizer.weight > 0
     assert resolved({"model.name": "RotatE"}).regularizer.weight == 0
+
+
+def test_a_model_gets_its_own_loss():
+    assert resolved({"model.name": "RotatE"}).loss.name != resolved({}).loss.name
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"regularizer.weight": 0.1},
+        {"train.epochs": 3},
+        {"train.max_seconds": 60},
+        {"train.validate_every": 0},
+        {"model.name": "RotatE"},
+    ],
+)
+def test_trials_run_only_where_the_user_left_room_for_them(given):
+    assert resolved({}).train.trials > resolved(given).train.trials == 0
+
+
+@pytest.mark.parametrize(
+    ("features", "model", "precision"),
+    [
+        ({"amx-bf16": True}, "ComplEx", "bf16"),
+        ({"amx-bf16": True}, "TransE_l2", "fp32"),
+        ({"avx512f": True}, "ComplEx", "fp32"),
+    ],
+)
+def test_auto_precision_follows_the_processor_and_the_model(
+    monkeypatch, features, model, precision
+):
+    monkeypatch.setattr(products, "FEATURES", features)
+    assert resolved({"model.name": model}).train.precision == precision
+    assert resolved({"model.name": model}, graph=GraphSize(9, 50, 5)).train.precision == "fp32"
 
 
 def test_adam_does_not_inherit_adagrads_rate():

@@ -6,20 +6,30 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from torch.nn.functional import softplus
 
+from kgeflow.evaluation.queries import Queries
+from kgeflow.kernels.twins import is_fused
+from kgeflow.models.definitions import MODELS
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training import numba_backend, torch_backend
 from kgeflow.training.backend import Stopwatch
 from kgeflow.training.numba_backend import NumbaBackend
-from kgeflow.training.sampler import Sampler
-from kgeflow.training.tables import initialise, lay_out, scorer_for
+from kgeflow.training.sampler import Part, Sampler
+from kgeflow.training.tables import embeddings, initialise, lay_out, scorer_for
 from kgeflow.training.torch_backend import TorchBackend
 
-from support import FORMULAS, as_complex
+from support import as_complex, paper_scores
 
 RELATIONS = 3
 BACKENDS = [NumbaBackend, TorchBackend]
-USUAL = {"model.dim": 8, "model.gamma": 3, "model.init": "normal", "model.init_scale": 0.5}
+USUAL = {
+    "model.dim": 8,
+    "model.gamma": 3,
+    "model.init": "normal",
+    "model.init_scale": 0.5,
+    "model.projection_init": "uniform",
+}
 
 any_settings = st.fixed_dictionaries(
     {
@@ -32,8 +42,14 @@ any_settings = st.fixed_dictionaries(
         "regularizer.power": st.integers(1, 3),
         "loss.adversarial_temperature": st.sampled_from([0, 0.5, 1]),
         "regularizer.weight": st.sampled_from([0, 0.1]),
+        "regularizer.over": st.sampled_from(["triples", "rows", "tables"]),
+        "loss.relation_weight": st.sampled_from([0, 0.7]),
+        "loss.subsampling": st.booleans(),
+        "negatives.mask_known": st.booleans(),
+        "negatives.from_batch": st.sampled_from([0, 3, 50]),
+        "train.optimizer": st.sampled_from(["adagrad", "per_use_adagrad", "dense_adam"]),
         "negatives.count": st.integers(1, 70),
-        "negatives.chunk": st.integers(1, 40),
+        "negatives.chunk": st.just(1) | st.integers(2, 40),
         "train.batch_size": st.integers(1, 40),
         "train.seed": st.integers(0, 99),
     }
@@ -41,25 +57,50 @@ any_settings = st.fixed_dictionaries(
 
 
 class Setup:
-    def __init__(self, backend, model_name, given, entities=12):
-        given = USUAL | given | {"model.name": model_name}
+    def __init__(self, backend, model_name, given, entities=12, weighted=False):
+        given = (
+            USUAL
+            | {"loss.name": "softmax", "train.precision": "fp32"}
+            | given
+            | {"model.name": model_name}
+        )
         self.settings = resolve(given, GraphSize(entities, 30, 0))
         scorer = scorer_for(self.settings, RELATIONS)
         self.tables = lay_out(
             scorer, entities, self.settings, lambda _, shape: np.zeros(shape, "f4")
         )
         initialise(self.tables, scorer, self.settings)
-        part = np.random.default_rng(0).integers(0, (entities, RELATIONS, entities), (30, 3))
-        self.sampler = Sampler(part, np.arange(entities), scorer, self.settings, worker=0)
+        generator = np.random.default_rng(0)
+        self.triples = generator.integers(0, (entities, RELATIONS, entities), (30, 3))
+        weights = generator.uniform(0.5, 2, 30).astype("f4") if weighted else None
+        index = Queries.filtered_by(self.triples, [self.triples])
+        part = Part(self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:])
+        self.sampler = Sampler(part, scorer, self.settings, worker=0)
+        if backend is NumbaBackend and not is_fused(scorer.definition):
+            pytest.skip(f"{model_name} has no kernels")
         self.backend = backend(self.tables, scorer, self.settings)
+
+    def scores(self, batch, anchors, relations, answers):
+        """By the paper's formula."""
+        model = self.settings.model
+        ends = (anchors, answers) if model.reciprocal or batch.side == 0 else (answers, anchors)
+        return paper_scores(model.name, embeddings(self.tables), ends[0], relations, ends[1], 3)
+
+    def all_scores(self, batch):
+        everyone = np.arange(len(self.tables["entity"].rows))
+        return self.scores(batch, batch.anchors[:, None], batch.relations[:, None], everyone)
 
     def gradients(self, step=0):
         return self.backend.gradients(self.sampler.batch(step), Stopwatch())
 
 
+def cross_entropies(scores, answers):
+    return np.logaddexp.reduce(scores, 1) - scores[range(len(answers)), answers]
+
+
 def assert_same(found, expected):
     assert_allclose(found.loss, expected.loss, rtol=1e-4, atol=1e-4)
-    for name, (ids, values) in expected.tables.items():
+    for name, (ids, values, _) in expected.tables.items():
         assert_array_equal(found.tables[name].ids, ids)
         noise = 1e-4 * float(abs(values).max()) + 1e-6
         assert_allclose(found.tables[name].values, values, rtol=1e-3, atol=noise)
@@ -67,7 +108,7 @@ def assert_same(found, expected):
 
 @given(given=any_settings, entities=st.integers(1, 50), step=st.integers(0, 9))
 def test_the_back_ends_agree_on_the_loss_and_gradients(model_name, given, entities, step):
-    assert_same(*(Setup(b, model_name, given, entities).gradients(step) for b in BACKENDS))
+    assert_same(*(Setup(b, model_name, given, entities, True).gradients(step) for b in BACKENDS))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -76,22 +117,112 @@ def test_the_back_ends_agree_on_the_loss_and_gradients(model_name, given, entiti
 def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name, reciprocal, step):
     given = {"negatives.count": 12, "regularizer.weight": 0.3, "model.reciprocal": reciprocal}
     setup = Setup(backend, model_name, given)
-    entity, relation = (table.rows.astype(np.float64) for table in setup.tables.values())
+    entity, relation, *_ = (table.rows.astype(np.float64) for table in setup.tables.values())
     batch = setup.sampler.batch(step)
 
-    anchors, relations = entity[batch.anchors], relation[batch.relations]
-    ends = (anchors[:, None], entity) if reciprocal or step == 0 else (entity, anchors[:, None])
-    scores = FORMULAS[model_name](ends[0], relations[:, None], ends[1], 3)
-    expected = (np.logaddexp.reduce(scores, 1) - scores[range(len(batch)), batch.answers]).sum()
-    factors = [anchors, entity[batch.answers]] + ([] if model_name == "RotatE" else [relations])
+    expected = cross_entropies(setup.all_scores(batch), batch.answers).sum()
+    factors = [entity[batch.anchors], entity[batch.answers], relation[batch.relations]]
+    not_phases = {"RotatE": 2, "pRotatE": 0}.get(model_name, 3)
     numbers = as_complex if model_name in ("ComplEx", "RotatE") else np.asarray
-    expected += 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors)
+    expected += 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:not_phases])
     assert_allclose(setup.gradients(step).loss, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("reciprocal", [False, True])
+@pytest.mark.parametrize("step", [0, 1])
+def test_relation_prediction_adds_a_softmax_over_the_relations(model_name, reciprocal, step):
+    given = {"model.reciprocal": reciprocal}
+    setup = Setup(NumbaBackend, model_name, given | {"loss.relation_weight": 2})
+    added = setup.gradients(step).loss - Setup(NumbaBackend, model_name, given).gradients(step).loss
+
+    batch, rows = setup.sampler.batch(step), np.arange(RELATIONS * (1 + reciprocal))
+    scores = setup.scores(batch, batch.anchors[:, None], rows, batch.answers[:, None])
+    weight = 2 if MODELS[model_name].relation_query else 0
+    assert_allclose(added, weight * cross_entropies(scores, batch.relations).sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("chunk", [1, 7])
+@pytest.mark.parametrize("step", [0, 1])
+def test_the_rotate_codes_objective(chunk, step):
+    """Subsampling weights, no known answer among the negatives, a penalty on whole tables."""
+    given = {"model.reciprocal": False, "negatives.count": 12, "negatives.chunk": chunk}
+    given |= {"loss.name": "logsigmoid", "loss.subsampling": True, "negatives.mask_known": True}
+    given |= {"regularizer.name": "lp", "regularizer.power": 3, "regularizer.over": "tables"}
+    given |= {"loss.adversarial_temperature": 0.5, "regularizer.weight": 0.01}
+    setup = Setup(NumbaBackend, "RotatE", given)
+    batch, known = setup.sampler.batch(step), setup.triples
+
+    terms, weights = [], []
+    rows = zip(batch.anchors, batch.relations, batch.answers, setup.all_scores(batch), strict=True)
+    for anchor, r, answer, scores in rows:
+        h, t = (answer, anchor) if step else (anchor, answer)
+        tails, heads = (
+            known[(known[:, :2] == (h, r)).all(1), 2],
+            known[(known[:, 1:] == (r, t)).all(1), 0],
+        )
+        others = np.delete(scores, heads if step else tails)
+        shares = np.exp(0.5 * others) / np.exp(0.5 * others).sum()
+        terms.append((np.logaddexp(0, -scores[answer]) + shares @ np.logaddexp(0, others)) / 2)
+        weights.append((len(tails) + len(heads) + 6) ** -0.5)
+    penalty = 0.01 * sum((abs(table.rows) ** 3).sum() for table in setup.tables.values())
+    expected = np.average(terms, weights=weights) + penalty
+    assert_allclose(setup.gradients(step).loss / len(batch), expected, rtol=1e-5)
+
+
+def test_an_edge_weight_multiplies_its_triples_loss_once():
+    setup = Setup(NumbaBackend, "TransR", {"negatives.count": 12}, weighted=True)
+    setup.triples[:, 0] = np.arange(30) % 12  # so that no two triples are the same
+    setup.triples[:, 1] = np.arange(30) // 12
+    batch = setup.sampler.batch(0)
+    weights = setup.sampler.part.weights[batch.anchors + 12 * batch.relations]
+    expected = weights @ cross_entropies(setup.all_scores(batch), batch.answers)
+    assert_allclose(setup.gradients().loss, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_slices_of_a_batch_add_up_to_the_same_gradient(backend, model_name, monkeypatch):
-    given = {"negatives.count": 5, "negatives.chunk": 11}
+def test_dgl_kes_step(backend):
+    """Its penalty and its update, from a separate autograd leaf for each row that it gathers."""
+    given = {"model.reciprocal": False, "negatives.count": 10, "negatives.chunk": 10}
+    given |= {"loss.name": "logsigmoid", "train.optimizer": "per_use_adagrad"}
+    given |= {"regularizer.name": "lp", "regularizer.power": 3, "regularizer.over": "rows"}
+    setup = Setup(backend, "DistMult", given | {"regularizer.weight": 0.01})
+    batch = setup.sampler.batch(0)
+    entity, relation = (torch.tensor(table.rows) for table in setup.tables.values())
+    distinct, ends = np.unique([batch.anchors, batch.answers], return_inverse=True)
+    groups = [(entity, distinct), (entity, batch.negatives.ravel()), (relation, batch.relations)]
+    own, drawn, relations = leaves = [table[ids].requires_grad_() for table, ids in groups]
+
+    queries = own[ends[0]] * relations
+    positives = (queries * own[ends[1]]).sum(1)
+    negatives = (queries.view(3, 10, 8) @ drawn.view(3, 10, 8).mT).view(30, 10)
+    is_answer = batch.negatives.repeat(10, 0) == batch.answers[:, None]
+    negatives = negatives.masked_fill(torch.tensor(is_answer), -1e9)
+    costs = softplus(-positives) + (negatives.detach().softmax(1) * softplus(negatives)).sum(1)
+    (costs.mean() / 2 + 0.01 * sum((leaf.abs() ** 3).sum() for leaf in leaves)).backward()
+    sums = {id(entity): torch.zeros(12), id(relation): torch.zeros(RELATIONS)}
+    for (table, ids), leaf in zip(groups, leaves, strict=True):
+        totals = sums[id(table)].index_add_(0, torch.tensor(ids), (leaf.grad**2).mean(1))
+        table.index_add_(0, torch.tensor(ids), -0.1 * leaf.grad / totals[ids, None].sqrt())
+
+    setup.backend.update(setup.gradients(), rate=0.1)
+    assert_allclose(setup.tables["entity"].rows, entity, atol=1e-5)
+    assert_allclose(setup.tables["relation"].rows, relation, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_bfloat16_rounds_dot_products_and_no_distance(backend, model_name):
+    exact, rounded = (
+        Setup(backend, model_name, {"train.precision": precision}).gradients().tables["entity"]
+        for precision in ("fp32", "bf16")
+    )
+    error = float(abs(rounded.values - exact.values).max() / abs(exact.values).max())
+    assert error == 0 if MODELS[model_name].comparator.is_distance else 0 < error < 0.02
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("chunk", [1, 11])
+def test_slices_of_a_batch_add_up_to_the_same_gradient(backend, model_name, chunk, monkeypatch):
+    given = {"negatives.count": 5, "negatives.chunk": chunk, "loss.relation_weight": 1}
     whole = Setup(backend, model_name, given).gradients()
     monkeypatch.setattr(numba_backend, "SCORES_PER_SLICE", 20)
     monkeypatch.setattr(torch_backend, "FLOATS_PER_SLICE", 20)
@@ -103,7 +234,7 @@ def test_slices_of_a_batch_add_up_to_the_same_gradient(backend, model_name, monk
 def test_a_distance_of_zero_gives_a_modest_gradient(backend, model_name, value):
     setup = Setup(backend, model_name, {"regularizer.weight": 0.1})
     setup.tables["entity"].rows[:], setup.tables["relation"].rows[:] = value, 0
-    for _, values in setup.gradients().tables.values():
+    for _, values, _ in setup.gradients().tables.values():
         assert float(abs(values).max()) < 10
 
 
@@ -116,7 +247,7 @@ def test_adagrad_changes_the_touched_rows_and_no_others(backend, optimizer):
     for step in range(5):
         before = setup.tables["entity"].rows.copy()
         gradients = setup.gradients(step)
-        ids, values = gradients.tables["entity"]
+        ids, values, _ = gradients.tables["entity"]
         values = np.asarray(values).astype(np.float64)
         sums[ids] += values**2 if optimizer == "adagrad" else (values**2).mean(1, keepdims=True)
         rows[ids] -= 0.3 * values / (np.sqrt(sums[ids]) + 1e-10)
@@ -128,15 +259,18 @@ def test_adagrad_changes_the_touched_rows_and_no_others(backend, optimizer):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_adam_is_torchs_for_each_row_over_the_steps_that_touch_it(backend):
-    given = {"train.optimizer": "adam", "train.batch_size": 4, "negatives.count": 3}
+@pytest.mark.parametrize("optimizer", ["adam", "dense_adam"])
+def test_adam_is_torchs_for_each_row_over_the_steps_that_update_it(backend, optimizer):
+    given = {"train.optimizer": optimizer, "train.batch_size": 4, "negatives.count": 3}
     setup = Setup(backend, "DistMult", given, entities=40)
     rows = [torch.tensor(row, requires_grad=True) for row in setup.tables["entity"].rows]
     oracle = torch.optim.Adam(rows, lr=0.03)
     for step in range(12):
         gradients = setup.gradients(step)
         oracle.zero_grad()
-        for index, values in zip(*gradients.tables["entity"], strict=True):
+        ids, sums, _ = gradients.tables["entity"]
+        assert (len(ids) == 40) == (optimizer == "dense_adam")
+        for index, values in zip(ids, sums, strict=True):
             rows[index].grad = torch.asarray(values, copy=True)
         oracle.step()
         setup.backend.update(gradients, rate=0.03)

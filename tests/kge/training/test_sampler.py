@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from kgeflow.models.scorer import Side
 from kgeflow.settings.derived import GraphSize, resolve
+from kgeflow.settings.given import layered
 from kgeflow.settings.schema import steps_per_epoch
-from kgeflow.training.sampler import Sampler
+from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.schedule import rate_at, rounds, steps_by_worker
 from kgeflow.training.tables import scorer_for
 
@@ -14,8 +15,8 @@ CANDIDATES = np.arange(0, 2000, 2)
 
 def sampler(triples, given, worker=0):
     settings = resolve(given, GraphSize(len(CANDIDATES), triples, 0))
-    part = np.arange(triples)[:, None] * [1, 0, 1] + [0, 1, 1000]
-    return Sampler(part, CANDIDATES, scorer_for(settings, 3), settings, worker)
+    rows = np.arange(triples)[:, None] * [1, 0, 1] + [0, 1, 1000]
+    return Sampler(Part(rows, CANDIDATES, np.arange(3)), scorer_for(settings, 3), settings, worker)
 
 
 @given(st.integers(1, 200), st.integers(1, 70), st.integers(1, 70), st.integers(0, 3))
@@ -32,6 +33,22 @@ def test_an_epoch_presents_each_triple_once_for_each_side(triples, batch_size, c
     assert all(np.isin(batch.negatives, CANDIDATES).all() for batch in batches)
 
 
+def test_negatives_from_the_batch_start_with_the_chunks_own_answers():
+    given = {"negatives": {"count": 3, "from_batch": 5, "chunk": 4}, "train.batch_size": 10}
+    batch = sampler(10, layered(given)).batch(0)
+    places = [[0, 1, 2, 3, 4], [4, 5, 6, 7, 8], [8, 9, 0, 1, 2]]
+    assert batch.negatives[:, 3:].tolist() == batch.answers[places].tolist()
+
+
+def test_corrected_negatives_estimate_a_sum_over_all_entities_without_bias():
+    source = sampler(8, layered({"negatives": {"count": 400, "from_batch": 4, "chunk": 2}}))
+    source.part.triples[:, 2] = [0, 0, 0, 0, 0, 2, 2, 4]
+    values = np.where(np.arange(2000) < 5, 500.0, 1.0)  # the popular hold most of the sum
+    batches = [source.batch(2 * epoch) for epoch in range(300)]
+    estimates = [(values[b.negatives] * np.exp(b.corrections)).sum(1) for b in batches]
+    assert abs(np.mean(estimates) / values[CANDIDATES].sum() - 1) < 0.02
+
+
 def test_seeds_workers_and_epochs_each_have_their_own_randomness():
     def first_batch(seed=0, worker=0, step=0):
         batch = sampler(100, {"train.seed": seed, "negatives.count": 9}, worker).batch(step)
@@ -44,12 +61,16 @@ def test_seeds_workers_and_epochs_each_have_their_own_randomness():
 
 @given(st.lists(st.integers(0, 300), min_size=1), st.integers(0, 90), st.integers(0, 90))
 def test_rounds_hand_out_every_step_and_validate_on_time(steps, validate_every, sync_interval):
-    done, validated = np.zeros(len(steps), int), []
-    for shares, validate in rounds(steps, validate_every, sync_interval):
+    done, validated, dropped = np.zeros(len(steps), int), [], []
+    given = {"validate_every": validate_every, "sync_interval": sync_interval, "lr_drop_step": 70}
+    train = resolve(layered({"train": given}), GraphSize(9, 400, 9)).train
+    for shares, validate, drop in rounds(steps, train):
         assert min(shares) >= 0
         assert 0 < sum(shares) <= (sync_interval or sum(steps))
         done += shares
         validated += [done.sum()] * validate
+        dropped += [done.sum()] * drop
+    assert dropped == [70 * 3**n for n in range(9) if 70 * 3**n <= sum(steps)]
     assert done.tolist() == steps
     due = range(validate_every, sum(steps) + 1, validate_every) if validate_every else []
     assert validated == list(due)

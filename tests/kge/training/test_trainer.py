@@ -33,7 +33,9 @@ def test_every_model_learns_the_demo_graph(trained, demo):
     [
         {"loss.name": "logsigmoid", "train.optimizer": "row_adagrad"},
         {"loss.name": "hinge", "loss.pairwise": True, "regularizer.name": "lp"},
-        {"train.optimizer": "adam"},
+        {"train.optimizer": "adam", "negatives.chunk": 1, "negatives.mask_known": True},
+        {"negatives.from_batch": 16, "loss.subsampling": True, "train.workers": 2},
+        {"loss.relation_weight": 0.5, "train.precision": "bf16"},
         {"model.reciprocal": False, "train.backend": "torch"},
         {"train.workers": 3, "partition.strategy": "relation"},
         {"train.workers": 2, "partition.strategy": "random", "train.threads": 2},
@@ -123,6 +125,55 @@ def test_more_workers_than_triples(tmp_path, held_out):
     report = kgeflow.train(dataset, tmp_path / "model", {"train.workers": 4, "train.epochs": 30})
     assert report.steps == 2 * 2 * 30
     assert (report.validation_mrr is None) == (not held_out)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "negatives", "workers"),
+    [(1, {"count": 1}, 1), (3, {"count": 50, "chunk": 2}, 2), (999, {"from_batch": 9}, 7)],
+)
+def test_five_triples_are_each_trained_on_with_any_shape_of_step(
+    tmp_path, batch_size, negatives, workers
+):
+    source = write_source(tmp_path / "source", [(f"h{n}", f"r{n}", f"t{n}") for n in range(5)])
+    dataset = kgeflow.ingest(source, tmp_path / "dataset").path
+    train = {"batch_size": batch_size, "workers": workers}
+    start, end = (
+        kgeflow.train(
+            dataset, tmp_path / f"m{n}", {"negatives": negatives, "train": train | length}
+        )
+        for n, length in enumerate([{"steps": 0}, {"epochs": 1}])
+    )
+    # A relation's row, and its inverse's, move only when its one triple is presented.
+    before, after = (np.load(report.path / "relation.npy") for report in (start, end))
+    assert (before != after).any(axis=1).tolist() == [True] * 10
+    assert round(end.triples_per_second * end.seconds) == 10
+
+
+@pytest.mark.parametrize("edge_weights", [True, False])
+def test_a_heavier_edge_becomes_likelier_whichever_worker_has_it(tmp_path, edge_weights):
+    source = write_source(tmp_path / "source", [])
+    rows = [f"h\tr{r}\tt{t}\t{9 if t == r else 1}\n" for r in range(4) for t in range(4)]
+    (source / "train.txt").write_text("".join(["head\trelation\ttail\tweight\n", *rows]))
+    dataset = kgeflow.ingest(source, tmp_path / "dataset").path
+    settings = {"loss.edge_weights": edge_weights, "train.workers": 2, "train.epochs": 300}
+    model = kgeflow.load_model(kgeflow.train(dataset, tmp_path / "m", TINY | settings).path)
+    scores = model.score([("h", f"r{r}", f"t{t}") for r in range(4) for t in range(4)])
+    heavy, light = scores[::5], np.delete(scores, np.s_[::5]).reshape(4, 3).mean(1)
+    assert heavy - light == pytest.approx(np.log(9) if edge_weights else 0, abs=0.3)
+
+
+def test_a_drop_divides_the_rate_and_empties_the_optimiser(demo, tmp_path):
+    settings = TINY | {"train.optimizer": "dense_adam", "train.lr": 0.01, "train.lr_drop_step": 5}
+    settings |= {"train.lr_decay_share": 0, "train.validate_every": 0, "model.init": "uniform"}
+    before, after = (
+        np.load(
+            kgeflow.train(demo, tmp_path / "m", settings | {"train.steps": n}).path / "entity.npy"
+        )
+        for n in (5, 6)
+    )
+    moves = abs(after - before)  # Adam's first step is as long as its rate, or 0 without a gradient
+    assert moves.max() == pytest.approx(0.001, rel=1e-3)
+    assert (moves == 0).any()
 
 
 def test_an_inactive_entity_is_never_a_negative(tmp_path):

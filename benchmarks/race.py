@@ -1,0 +1,84 @@
+"""Draws the README's plot: test MRR on FB15k against wall time, for kgeflow and DGL-KE.
+
+    KGEFLOW_DATA=graphs python benchmarks/race.py
+
+Each point is a whole run on the same two cores, and `kgeflow evaluate` judges them all.
+"""
+
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from kgeflow.settings.recipes import recipe_settings
+
+import dglke
+from harness import CORES, describe_machine, graph, kgeflow, note
+
+PLOT = Path(__file__).parents[1] / "docs" / "race.svg"
+TWO_CORES = CORES[:2]
+RECIPE = "fast-fb15k"
+SHARES = (1 / 8, 1 / 3, 1)  # of each side's full length
+
+Point = tuple[float, float]  # seconds, MRR
+
+
+def race(scratch: Path, dglke_prefix: Path) -> dict[str, list[Point]]:
+    dataset, model = scratch / "dataset", scratch / "model"
+    kgeflow("ingest", graph("fb15k"), "--out", dataset)
+    peer = dglke.DglKe(dglke_prefix, scratch / "dglke", TWO_CORES)
+    peer.copy_graph(graph("fb15k"))
+
+    def train(epochs: int) -> float:
+        started = time.perf_counter()
+        line = ["train", dataset, "--out", model, "--recipe", RECIPE]
+        kgeflow(*line, settings={"train.epochs": epochs}, cores=TWO_CORES)
+        return time.perf_counter() - started
+
+    def judged(seconds: float, folder: Path) -> Point:
+        mrr = kgeflow("evaluate", folder, dataset)["mrr"]
+        note(f"{folder.name}: {mrr:.3f} after {seconds:.0f} s")
+        return seconds, mrr
+
+    train(0)  # fills the kernel cache
+    epochs, theirs = recipe_settings(RECIPE)["train.epochs"], scratch / "theirs"
+    return {
+        f"kgeflow, {RECIPE}": [judged(train(round(share * epochs)), model) for share in SHARES],
+        "DGL-KE, its published ComplEx": [
+            judged(peer.train_complex(round(share * dglke.COMPLEX_STEPS), theirs), theirs)
+            for share in SHARES
+        ],
+    }
+
+
+def draw(curves: dict[str, list[Point]]) -> None:
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for (name, points), colour in zip(curves.items(), ("#1565c0", "#757575"), strict=True):
+        axes.plot(*zip(*points, strict=True), marker="o", color=colour, label=name)
+        seconds, mrr = points[-1]
+        label = f"{mrr:.3f} in {seconds:.0f} s"
+        axes.annotate(label, points[-1], (0, 7), textcoords="offset points", ha="center")
+    axes.margins(0.1, 0.15)
+    axes.set(xlabel="wall time on two cores, in seconds", ylabel="filtered test MRR on FB15k")
+    axes.set_xlim(left=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "kgeflow"}):
+        figure.savefig(PLOT, metadata={"Date": None, "Description": describe_machine()})
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--dglke", type=Path, default=dglke.DEFAULT_PREFIX, help="its environment")
+    prefix = parser.parse_args().dglke.resolve()
+    dglke.install(prefix)
+    with TemporaryDirectory() as scratch:
+        draw(race(Path(scratch), prefix))
+
+
+if __name__ == "__main__":
+    main()

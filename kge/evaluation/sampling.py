@@ -1,0 +1,24 @@
+"""Which triples are ranked, and against whom. No seed or number of shards changes either."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kgeflow.arrays import Bools, Ints
+from kgeflow.kernels.shuffling import key_for, permute
+
+TRIPLES_PER_DRAW = 256
+
+
+def is_in_sample(positions: Ints, size: int, total: int) -> Bools:
+    """Whether each position in a split of `total` triples is among the `size` that are chosen."""
+    chosen: Bools = permute(positions, total, key_for("validation")) < size
+    return chosen
+
+
+def candidate_draws(positions: Ints, entities: Ints, count: int) -> Iterator[tuple[Ints, Ints]]:
+    """Groups of indices into `positions`, each with its own `count` of `entities`, rising."""
+    draws = positions // TRIPLES_PER_DRAW
+    for number in np.unique(draws).tolist():
+        drawn = permute(np.arange(count), len(entities), key_for("candidates", number))
+        yield np.flatnonzero(draws == number), entities[np.sort(drawn)]

@@ -1,0 +1,146 @@
+"""`crossed` and its backward, for a distance that is a sum of one term for each number.
+
+A comparator gives the term and its derivatives; the loops are written here. A number has `parts`
+floats, 1 if real and 2 if complex, and the matrices are viewed with a row for each part.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numba.core import cgutils
+
+from kgeflow.arrays import Floats
+from kgeflow.kernels import inline
+from kgeflow.kernels.vectors import INT64, LANES, Emitted, Lanes, Value, Vectors, written_by
+
+Term = Callable[..., Lanes]  # of a query's parts and then a candidate's
+Pull = Callable[..., Sequence[Lanes]]  # of a weight and the same: weight × the term's derivatives
+
+QUERIES, CANDIDATES = 4, 2  # in a tile of scores
+
+
+def distances(parts: int, term: Term) -> Callable[[Floats, Floats, Floats], None]:
+    """scores = −Σ term, for kernels to call."""
+    score_tile = _score_tile(parts, term)
+
+    @inline
+    def crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
+        width = queries.shape[1] // parts
+        matrices = (queries.reshape(-1, width), candidates.reshape(-1, width), scores)
+        for first in range(0, len(candidates), 64):  # so many stay in cache
+            for i in range(0, len(queries), QUERIES):
+                for j in range(first, min(first + 64, len(candidates)), CANDIDATES):
+                    score_tile(matrices, i, j)
+
+    return crossed
+
+
+def pulls(parts: int, pull: Pull) -> Callable[[Floats, Floats, Floats, Floats, Floats], None]:
+    """The gradient of `distances`, a vector's width of the numbers at a time."""
+    rows = LANES // 2 // parts  # they and their gradients fill half of the registers
+    pull_rows, pull_row = _pull_tile(parts, pull, rows), _pull_tile(parts, pull, 1)
+
+    @inline
+    def backward(
+        queries: Floats,
+        candidates: Floats,
+        d_scores: Floats,
+        d_queries: Floats,
+        d_candidates: Floats,
+    ) -> None:
+        width, size = queries.shape[1] // parts, len(queries)
+        own, d_own = candidates.reshape(-1, width), d_candidates.reshape(-1, width)
+        panel = np.empty((len(own), 2 * LANES), np.float32)  # values, then their gradient
+        matrices = (queries.reshape(-1, width), d_queries.reshape(-1, width), d_scores, panel)
+        for k in range(0, width, LANES):
+            for j in range(len(own)):
+                _pack((own, panel), j, k)
+            for i in range(0, size - size % rows, rows):
+                pull_rows(matrices, i, k)
+            for i in range(size - size % rows, size):
+                pull_row(matrices, i, k)
+            for j in range(len(own)):
+                _unpack((panel, d_own), j, k)
+
+    return backward
+
+
+def _rows_of(v: Vectors, index: Value, parts: int) -> list[Value]:
+    return [v.plus(v.builder.mul(index, INT64(parts)), part) for part in range(parts)]
+
+
+def _add_to(v: Vectors, total: Value, addend: Lanes) -> None:
+    v.builder.store((Lanes(v, v.builder.load(total)) + addend).value, total)
+
+
+def _score_tile(parts: int, term: Term) -> Emitted:
+    def emit(v: Vectors, queries: Value, others: Value, out: Value, i: Value, j: Value) -> None:
+        rows = [v.at_most_last(v.plus(i, n), v.size(out, 0)) for n in range(QUERIES)]
+        columns = [v.at_most_last(v.plus(j, n), v.size(out, 1)) for n in range(CANDIDATES)]
+        totals = [[v.total() for _ in columns] for _ in rows]
+
+        def add_terms(load: Callable[..., Value], k: Value) -> None:
+            def number(matrix: Value, index: Value) -> list[Lanes]:
+                return [Lanes(v, load(matrix, row, k)) for row in _rows_of(v, index, parts)]
+
+            candidates = [number(others, column) for column in columns]
+            for row, own in zip(rows, totals, strict=True):
+                query = number(queries, row)
+                for candidate, total in zip(candidates, own, strict=True):
+                    _add_to(v, total, term(*query, *candidate))
+
+        width = v.size(queries, 1)
+        whole = v.builder.and_(width, INT64(-LANES))
+        with cgutils.for_range_slice(v.builder, INT64(0), whole, INT64(LANES)) as (k, _):
+            add_terms(v.load_whole, k)
+        with v.builder.if_then(v.builder.icmp_signed("<", whole, width)):
+            add_terms(v.load, whole)
+        for row, own in zip(rows, totals, strict=True):
+            for column, total in zip(columns, own, strict=True):
+                distance = Lanes(v, v.builder.load(total)).sum()
+                v.builder.store(v.builder.fneg(distance), v.address(out, row, column))
+
+    return written_by(emit)
+
+
+def _pull_tile(parts: int, pull: Pull, count: int) -> Emitted:
+    """`count` queries from the ith against the whole panel, at the numbers from the kth.
+
+    It sums the gradients of the distance, which are negated as they are stored.
+    """
+
+    def emit(
+        v: Vectors, queries: Value, d_queries: Value, weights: Value, panel: Value, *at: Value
+    ) -> None:
+        (i, k), values, gradients = at, INT64(0), INT64(LANES)
+        rows = [_rows_of(v, v.plus(i, n), parts) for n in range(count)]
+        numbers = [[Lanes(v, v.load(queries, row, k)) for row in own] for own in rows]
+        totals = [[v.total() for _ in own] for own in rows]
+        with cgutils.for_range(v.builder, v.size(weights, 1)) as j:
+            places = _rows_of(v, j.index, parts)
+            candidate = [Lanes(v, v.load_whole(panel, row, values)) for row in places]
+            sums = [Lanes(v, v.load_whole(panel, row, gradients)) for row in places]
+            for n, (query, own) in enumerate(zip(numbers, totals, strict=True)):
+                weight = Lanes(v, v.broadcast(weights, v.plus(i, n), j.index))
+                slopes = pull(weight, *query, *candidate)
+                for total, slope in zip(own, slopes[:parts], strict=True):
+                    _add_to(v, total, slope)
+                sums = [total + slope for total, slope in zip(sums, slopes[parts:], strict=True)]
+            for row, gradient in zip(places, sums, strict=True):
+                v.store_whole(gradient.value, panel, row, gradients)
+        for own_rows, own in zip(rows, totals, strict=True):
+            for row, total in zip(own_rows, own, strict=True):
+                v.store(v.builder.fneg(v.builder.load(total)), d_queries, row, k)
+
+    return written_by(emit)
+
+
+@written_by
+def _pack(v: Vectors, source: Value, panel: Value, row: Value, column: Value) -> None:
+    v.store_whole(v.load(source, row, column), panel, row, INT64(0))
+    v.store_whole(v.builder.load(v.total()), panel, row, INT64(LANES))
+
+
+@written_by
+def _unpack(v: Vectors, panel: Value, target: Value, row: Value, column: Value) -> None:
+    v.store(v.builder.fneg(v.load_whole(panel, row, INT64(LANES))), target, row, column)

@@ -1,0 +1,110 @@
+"""The rows that a step updates, and which of them each id of its batch stands for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels.rows import assign_slots
+from kgeflow.models.definitions import Numbers
+from kgeflow.models.scorer import Scorer
+from kgeflow.settings.schema import RegularizerSettings, Settings
+from kgeflow.training.sampler import Batch
+from kgeflow.training.tables import Tables
+
+
+class Touched(NamedTuple):
+    """A gradient has one slot for each of `ids`. The other arrays are the batch's, as slots."""
+
+    ids: dict[str, Ints]  # by table; distinct, unless the optimiser treats each use apart
+    turns: dict[str, int]  # where a table's slots are cut in two, to be updated in turn
+    anchors: Ints
+    answers: Ints
+    negatives: Ints
+    relations: Ints
+    rival_relations: Ints
+    lens: Ints  # [B]
+
+    @classmethod
+    def by(cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings) -> "Touched":
+        size, count = len(batch), settings.negatives.count
+        uniform, from_batch = batch.negatives[:, :count], batch.negatives[:, count:]
+        of_positives = np.concatenate([batch.anchors, batch.answers, from_batch.ravel()])
+        named = {
+            "entity": np.append(of_positives, uniform),
+            "relation": np.append(batch.relations, batch.rival_relations),
+        }
+        if lens := scorer.definition.lens:
+            named[lens.table] = scorer.lens_rows(batch.relations)
+
+        ids: dict[str, Ints] = {}
+        slots, turns = {}, {}
+        summed = {"entity": len(of_positives), "relation": 0}
+        for name, rows in named.items():
+            if settings.train.optimizer == "dense_adam" or settings.regularizer.over == "tables":
+                ids[name], slots[name] = np.arange(len(tables[name].rows)), rows
+            elif settings.train.optimizer == "per_use_adagrad" and name in summed:
+                ids[name], slots[name], turns[name] = _apart_after(rows, summed[name])
+            else:
+                ids[name], slots[name] = assign_slots(rows)
+
+        entity, relation = slots["entity"], slots["relation"]
+        negatives = (
+            entity[len(of_positives) :].reshape(uniform.shape),
+            entity[2 * size : len(of_positives)].reshape(from_batch.shape),
+        )
+        return cls(
+            ids,
+            turns,
+            anchors=entity[:size],
+            answers=entity[size : 2 * size],
+            negatives=np.hstack(negatives),
+            relations=relation[:size],
+            rival_relations=relation[size:],
+            lens=slots[lens.table] if lens else relation[:0],
+        )
+
+
+def _apart_after(rows: Ints, summed: int) -> tuple[Ints, Ints, int]:
+    """Among the first `summed` of `rows`, repeats share a slot. Each of the rest has its own."""
+    distinct, slots = assign_slots(rows[:summed])
+    own = len(distinct) + np.arange(len(rows) - summed)
+    return np.append(distinct, rows[summed:]), np.append(slots, own), len(distinct)
+
+
+class Penalised(NamedTuple):
+    table: str
+    weights: Floats  # for each slot
+    power: int
+    by_modulus: bool  # of each complex number, instead of each float
+
+
+def penalised(
+    batch: Batch, touched: Touched, scorer: Scorer, settings: Settings
+) -> list[Penalised]:
+    """What the regulariser adds to a step's objective."""
+    regularizer, model = settings.regularizer, scorer.definition
+    terms = []
+    for table, numbers in {"entity": model.entities, "relation": model.relations}.items():
+        is_exempt = numbers is Numbers.PHASE and regularizer.over == "triples"  # of modulus 1
+        if regularizer.weight and not is_exempt:
+            weights = regularizer.weight * _uses(table, batch, touched, settings)
+            terms.append(Penalised(table, weights, *_shape(regularizer, numbers)))
+    return terms
+
+
+def _shape(regularizer: RegularizerSettings, numbers: Numbers) -> tuple[int, bool]:
+    return (
+        (3, numbers is Numbers.COMPLEX) if regularizer.name == "n3" else (regularizer.power, False)
+    )
+
+
+def _uses(table: str, batch: Batch, touched: Touched, settings: Settings) -> Floats:
+    """How much each slot of a table counts."""
+    slots, over = len(touched.ids[table]), settings.regularizer.over
+    if over == "tables":
+        return np.ones(slots)
+    used = np.append(touched.anchors, touched.answers) if table == "entity" else touched.relations
+    if over == "rows" and table == "entity":
+        used = np.append(np.unique(used), touched.negatives[:, : settings.negatives.count])
+    return np.bincount(used, minlength=slots) * (batch.unit_weight if over == "triples" else 1.0)
