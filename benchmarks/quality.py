@@ -31,8 +31,8 @@ TARGETS = {
     "codex-s": (0.44, 1 / 8, 0.465),
 }
 # On FB15k-237, from the README of uma-pi1/kge. Its TransE may have either norm.
+# The default's own target is above the one that its ComplEx would give.
 LIBKGE = {
-    "ComplEx": 0.348,
     "DistMult": 0.343,
     "RESCAL": 0.356,
     "TransE_l1": 0.313,
@@ -56,7 +56,7 @@ def cases() -> Iterator[Case]:
         yield Case(f"default-{name}", name, (), fast - 0.01, 1)
         yield Case(f"fast-{name}", name, (f"--recipe=fast-{name}",), fast, fast_time)
         yield Case(f"best-{name}", name, (f"--recipe=best-{name}",), best, 8)
-    for model in MODELS:
+    for model in [name for name in MODELS if name != find_recipe("default").model]:
         least = LIBKGE[model] - 0.03 if model in LIBKGE else 0.27
         yield Case(f"model-{model}", "fb15k-237", (f"--set=model.name={model}",), least, 2)
     for recipe in (find_recipe(f"dglke-fb15k-{model}") for model in RUN_FROM_DGLKE):
@@ -70,21 +70,22 @@ def measure(case: Case, unit: float, scratch: Path) -> tuple[list[str], bool]:
     short = [*case.options, "--set=train.steps=2"]  # fills the kernel cache
     kgeflow("train", dataset, "--out", model, *short)
     started = time.perf_counter()
-    report = kgeflow("train", dataset, "--out", model, *case.options, cores=TWO_CORES)
+    kgeflow("train", dataset, "--out", model, *case.options, cores=TWO_CORES)
     seconds = time.perf_counter() - started
-    test = kgeflow("evaluate", model, dataset)
+    valid, test = (kgeflow("evaluate", model, dataset, "--split", s) for s in ("valid", "test"))
 
     met = test["mrr"] >= case.least_mrr and (not case.most_time or seconds <= case.most_time * unit)
     within = f" in {case.most_time:g} T" if case.most_time else ""
     row = [
         case.name,
+        f"{valid['mrr']:.3f}",
         f"**{test['mrr']:.3f}**",
         *(f"{test[key]:.3f}" for key in ("hits_at_1", "hits_at_10")),
         f"{seconds:.0f}",
         f"{seconds / unit:.2f}",
         f"{case.least_mrr:.3f}{within}{'' if met else ', missed'}",
     ]
-    note(f"{' | '.join(row)} | validation sample: {report['validation_mrr']}")
+    note(" | ".join(row))
     return row, met
 
 
@@ -103,7 +104,16 @@ def main() -> int:
         unit = peer.unit_of_time()
         note(f"T is {unit:.0f} s")
         results = [measure(case, unit, Path(scratch)) for case in chosen]
-    header = ["", "test MRR", "Hits@1", "Hits@10", "seconds", f"in T = {unit:.0f} s", "target"]
+    header = [
+        "",
+        "valid",
+        "test MRR",
+        "Hits@1",
+        "Hits@10",
+        "seconds",
+        f"T = {unit:.0f} s",
+        "target",
+    ]
     print_table(header, [row for row, _ in results])
     return 0 if all(met for _, met in results) else 1
 

@@ -66,6 +66,8 @@ def publish(release: Release, tags: dict[str, str]) -> Publication:
             version = client.create_model_version(
                 name, source, run_id, tags={FINGERPRINT_TAG: fingerprint}
             )
+        elif release.evaluation:
+            tracking.log_evaluation(client, str(version.run_id), release.evaluation)
         promoted = CHAMPION not in client.get_registered_model(name).aliases
         if promoted:
             client.set_registered_model_alias(name, CHAMPION, version.version)

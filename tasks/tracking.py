@@ -67,8 +67,12 @@ def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
 
 
 def log_evaluation(client: MlflowClient, run_id: str, report: EvaluationReport) -> None:
-    client.log_batch(run_id, metrics=_stamped(_evaluation_metrics(report)))
-    client.log_dict(run_id, asdict(report), "evaluation.json")  # with the metrics by relation
+    """Unless the run has it already. Each kind has its own names, so that no chart mixes them."""
+    prefix = "_".join([report.split, *report.caveats])
+    if client.get_run(run_id).data.metrics.get(f"{prefix}_mrr") != report.mrr:
+        file = "_".join(["evaluation", *report.caveats]) + ".json"  # with the metrics by relation
+        client.log_dict(run_id, asdict(report), file)
+        client.log_batch(run_id, metrics=_stamped(_evaluation_metrics(report, prefix)))
 
 
 def _training_metrics(model: StoredModel) -> Iterator[tuple[str, float, int]]:
@@ -86,8 +90,7 @@ def _training_metrics(model: StoredModel) -> Iterator[tuple[str, float, int]]:
         yield f"train_{name}", report[name], 0
 
 
-def _evaluation_metrics(report: EvaluationReport) -> Iterator[tuple[str, float, int]]:
-    prefix = "_".join([report.split, *report.caveats])  # so that no chart mixes the two kinds
+def _evaluation_metrics(report: EvaluationReport, prefix: str) -> Iterator[tuple[str, float, int]]:
     for name in SCORES:
         yield f"{prefix}_{name}", getattr(report, name), 0
         for side, metrics in report.by_side.items():

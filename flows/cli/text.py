@@ -112,7 +112,7 @@ def describe_recipe(recipe: Recipe) -> str:
 
 def _describe_protocol(report: EvaluationReport) -> str:
     kind = "Filtered" if report.filtered else "Unfiltered"
-    triples = report.split if report.share == 1 else f"{100 * report.share:g} % of {report.split}"
+    triples = report.split if report.share == 1 else f"{100 * report.share:.3g} % of {report.split}"
     rivals = "all" if report.candidates is None else f"{report.candidates:,} sampled"
     return f"{kind} ranks on {triples}, against {rivals} entities; ties take the mean rank"
 

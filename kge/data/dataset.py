@@ -64,6 +64,9 @@ class Dataset:
                 for triples, weights in read_triples(file, batch_size):
                     if triples.min() < 0 or (triples >= limits).any():
                         raise ValueError("it holds an id that has no label")
+                    is_sound = weights is not None and ((weights > 0) & (weights < np.inf)).all()
+                    if split == "train" and self.is_weighted and not is_sound:
+                        raise ValueError("it lacks a positive weight for each triple")
                     yield triples, weights
 
     def stream_known(self) -> Iterator[Ints]:

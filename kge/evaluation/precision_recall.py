@@ -9,6 +9,7 @@ from kgeflow.errors import InputError
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.labels import UNKNOWN
 from kgeflow.models.scorer import Side
+from kgeflow.progress import log
 
 
 def tail_ids(model: StoredModel, labels: Sequence[str]) -> Ints:
@@ -27,6 +28,8 @@ def auc_pr(model: StoredModel, triples: Ints, tails: Ints) -> float:
     is_true = tails[:, None] == triples[:, TAIL]
     if not is_true.any():
         raise InputError("No triple ends in one of the tails for AUC-PR. List the split's tails.")
+    if unlisted := len(triples) - int(is_true.sum()):
+        log.warning("%s triples end in none of the tails for AUC-PR, and only lower it", unlisted)
     scorer, tables, relations = model.scorer, model.tables, triples[:, RELATION]
     scores = [
         scorer.scores(tables, triples[:, HEAD], relations, np.full(len(triples), tail), Side.TAIL)

@@ -23,7 +23,7 @@ from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.labels import UNKNOWN
 from kgeflow.progress import Progress, log
-from kgeflow.settings.given import layered
+from kgeflow.settings.given import layered, nested
 from kgeflow.settings.schema import EvaluationSettings
 from kgeflow.storage import PathLike
 
@@ -47,14 +47,15 @@ def evaluate(
     the result. For less work, sample the `candidates` or a `share` of the triples. With
     `auc_pr_tails`, the report also has the AUC-PR of telling each triple's tail from those.
     """
-    protocol = {"candidates": candidates, "filtered": filtered, "share": share}
-    layered({"evaluation": protocol})  # for its checks and messages
-    settings = EvaluationSettings.model_validate(protocol)
+    given = layered(
+        {"evaluation": {"candidates": candidates, "filtered": filtered, "share": share}}
+    )
+    settings = EvaluationSettings.model_validate(nested(given)["evaluation"])
     evaluation = Evaluation(model, dataset, split, shards, settings)
-    auc_pr = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
+    precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
     with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
         tallies = list(pool.map(evaluation.rank_shard, range(evaluation.shards)))
-    return replace(evaluation.merge(tallies), auc_pr=auc_pr)
+    return replace(evaluation.merge(tallies), auc_pr=precision)
 
 
 class Evaluation:
@@ -117,7 +118,9 @@ class Evaluation:
         if total.skipped_triples:
             log.warning("%s triples have a label that the model lacks", total.skipped_triples)
         report = total.report(self._split, time.perf_counter() - self._started)
-        return replace(report, **self._settings.model_dump())
+        filtered, candidates = self._settings.filtered, self._settings.candidates
+        share = self._chosen / self._total
+        return replace(report, filtered=filtered, candidates=candidates, share=share)
 
     def auc_pr(self, tails: Sequence[str]) -> float:
         triples = np.concatenate([found for found, _ in self._chosen_triples(0, self._total)])

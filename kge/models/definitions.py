@@ -47,6 +47,10 @@ class Definition:
     relation_query: Operator | None = None  # from tails and heads, to compare with relations
     lens: Lens | None = None
 
+    def __post_init__(self) -> None:
+        if self.entities is Numbers.PHASE and not self.lens:
+            raise ValueError(f"{self.name}: phases as entities need a lens, such as RADIUS")
+
     def vector_dim(self, dim: int) -> int:
         """Of the queries and candidates that the comparator sees."""
         return 2 * dim if self.entities is Numbers.PHASE else dim

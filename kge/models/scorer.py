@@ -89,9 +89,13 @@ class Scorer:
     def lens_rows(self, relation_rows: Ints) -> Ints:
         return relation_rows if self.groups_by_relation else np.zeros_like(relation_rows)
 
+    def anchors_are_heads(self, side: Side) -> bool:
+        """Of the relation's row: with inverses, every query is a tail query."""
+        return self.reciprocal or side is Side.TAIL
+
     def operator(self, side: Side) -> Operator:
-        forward = self.reciprocal or side is Side.TAIL
-        return self.definition.tail_query if forward else self.definition.head_query
+        model = self.definition
+        return model.tail_query if self.anchors_are_heads(side) else model.head_query
 
     def vectors(self, rows: Array, numbers: Numbers) -> Array:
         """Stored rows, as lenses and operators take them."""

@@ -5,13 +5,13 @@ Nothing here depends on a clock or on free memory.
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
 from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import MODELS, Numbers
-from kgeflow.settings.given import LENGTHS, Given
+from kgeflow.settings.given import LENGTHS, Given, nested
 from kgeflow.settings.schema import FIELDS, Settings, steps_per_epoch
 from kgeflow.settings.tunings import Tuning, tuning_of
 
@@ -25,6 +25,7 @@ SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
 MOST_FLOATS_TO_WIDEN = 2**27  # in the entity table
 
 RATE_BESIDE_ADAGRADS = {"adam": 0.05, "dense_adam": 0.02}
+RATE_BESIDE_SOFTMAXS = 0.8
 WEIGHT_BESIDE_N3S = {"n3": 1, "lp": 0.2}
 WEIGHT_BESIDE_SOFTMAXS = 0.1  # the other losses' gradients are far smaller beside the penalty's
 
@@ -48,6 +49,19 @@ def check_consistent(given: Given) -> None:
         raise InputError(
             f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
         )
+    if given.get("train.trials") and "train.max_seconds" in given:
+        raise InputError(
+            "Settings train.trials and train.max_seconds cannot both be set: trials that a clock "
+            "cuts short cannot be compared. Give train.steps or train.epochs instead of the limit."
+        )
+    if (given.get("train.optimizer"), given.get("regularizer.over")) == (
+        "per_use_adagrad",
+        "tables",
+    ):
+        raise InputError(
+            "Setting regularizer.over cannot be 'tables' with per_use_adagrad, which updates only "
+            "the rows in use. Set regularizer.over=rows, or train.optimizer=row_adagrad."
+        )
 
 
 def resolve(given: Given, graph: GraphSize) -> Settings:
@@ -61,11 +75,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_schedule(values, tuning, graph)
     _derive_trials(values, given, graph)
     _derive_execution(values, graph)
-    sections: dict[str, dict[str, Any]] = {}
-    for dotted, value in values.items():
-        section, key = dotted.split(".")
-        sections.setdefault(section, {})[key] = value
-    return Settings.model_validate(sections)
+    return Settings.model_validate(nested(values))
 
 
 def trial_settings(settings: Settings, graph: GraphSize) -> Given:
@@ -107,7 +117,9 @@ def _derive_step(values: Given, tuning: Tuning, graph: GraphSize) -> None:
     values.setdefault("loss.name", tuning.loss)
     values.setdefault("loss.adversarial_temperature", tuning.temperature)
     rate = tuning.lr * RATE_BESIDE_ADAGRADS.get(values["train.optimizer"], 1)
-    if definition.relations is Numbers.PHASE:
+    if tuning.loss == "softmax" != values["loss.name"]:
+        rate *= RATE_BESIDE_SOFTMAXS
+    if not definition.comparator.is_matrix_product:
         rate *= definition.embedding_range(values["model.dim"], values["model.gamma"])
     values.setdefault("train.lr", rounded(rate))
     keeps_its_start = values["model.projection_init"] == "identity"

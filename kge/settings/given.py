@@ -50,12 +50,20 @@ def parse_assignment(text: str) -> Given:
     return {key.strip(): value.strip().strip("\"'")}
 
 
-def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in nested.items():
+def flattened(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in mapping.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def nested(given: Given) -> dict[str, dict[str, Any]]:
+    sections: dict[str, dict[str, Any]] = {}
+    for dotted, value in given.items():
+        section, key = dotted.split(".")
+        sections.setdefault(section, {})[key] = value
+    return sections
 
 
 def _check_key(key: str) -> None:

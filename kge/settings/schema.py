@@ -36,7 +36,9 @@ class ModelSettings(Section):
     reciprocal: bool = Field(
         True, description="Learn an inverse for each relation, which answers its head queries."
     )
-    init: Literal["normal", "uniform"] = Field(description="How the tables start.")
+    init: Literal["normal", "uniform"] = Field(
+        description="How the tables start. Phases start uniform over the whole circle."
+    )
     init_scale: float = Field(
         gt=0,
         description="The standard deviation of a normal start, or the bound of a uniform one. "
@@ -93,13 +95,19 @@ class RegularizerSettings(Section):
     power: int = Field(2, ge=1, le=3, description="The power of `lp`: 1, 2 or 3.")
     weight: float = Field(ge=0, description="Its weight beside the mean loss; 0 is off.")
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it gives every row a gradient at every step."""
+        return self.over == "tables" and self.weight > 0
+
 
 class NegativeSettings(Section):
     count: int = Field(ge=1, description="Negatives for each positive, drawn uniformly.")
     from_batch: int = Field(
         0,
         ge=0,
-        description="Further negatives: this many of the batch's answers, from the chunk's own on.",
+        description="Further negatives: this many of the batch's answers, from the chunk's own on. "
+        "TransR takes them before it sorts the batch by relation.",
     )
     chunk: int = Field(
         ge=1, description="How many positives share one draw of negatives; 1 gives each its own."
@@ -161,7 +169,7 @@ class TrainSettings(Section):
         ge=0,
         description="At most this many short runs come first, and choose `regularizer.weight` and "
         "an unset `model.dim` on the validation split. It is 0 for a model with no regulariser, "
-        "and when that weight, a length or a time limit is given.",
+        "and when that weight, a length or a time limit is given. One trial alone is not run.",
     )
     workers: int = Field(ge=1, description="Worker processes.")
     threads: int = Field(1, ge=1, description="Threads for each worker's matrix products.")

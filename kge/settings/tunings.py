@@ -14,7 +14,7 @@ class Tuning(NamedTuple):
     gamma: float = 12
     temperature: float = 1
     regularizer_weight: float = 0.0  # of N3 under softmax, at a sparseness of 1
-    lr: float = 0.25  # of Adagrad; where relations are phases, in units of ρ, which is half a turn
+    lr: float = 0.25  # of Adagrad; in units of ρ for the distances that sum a term for each number
     matrix_lr_share: float = 1
     negatives: int = 512  # among 16,000 entities
     batch_size: int = 500
@@ -25,20 +25,22 @@ class Tuning(NamedTuple):
 
 
 BILINEAR = Tuning(regularizer_weight=0.05)
-DISTANCE = Tuning("logsigmoid", gamma=9, lr=0.05, negatives=64)
+TERMWISE = Tuning("logsigmoid", gamma=9, lr=0.58, negatives=64)
+EUCLIDEAN = Tuning("logsigmoid", gamma=6, temperature=2, lr=0.15, negatives=256)
 
 TUNINGS = {
     "SimplE": BILINEAR._replace(regularizer_weight=0.025, lr=0.3),
     # A step updates every matrix that it touches, so these two need large batches to be quick.
-    "RESCAL": Tuning(dim=128, regularizer_weight=0.02, lr=0.1, negatives=256, batch_size=1000),
-    "TransR": DISTANCE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=2000),
-    "TransE_l1": DISTANCE._replace(lr=0.03),
-    "TransE_l2": DISTANCE._replace(gamma=6, temperature=2, lr=0.15, negatives=256),
-    "RotatE": DISTANCE._replace(lr=0.55),
-    "pRotatE": DISTANCE._replace(dim=128, lr=0.3),
+    "RESCAL": Tuning(
+        dim=128, regularizer_weight=0.02, lr=0.1, negatives=256, batch_size=1000, length=1.6
+    ),
+    "TransR": TERMWISE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=60),
+    "pRotatE": TERMWISE._replace(dim=128, lr=0.3),
 }
 
 
 def tuning_of(model: str) -> Tuning:
     """A model that has none of its own gets that of its kind."""
-    return TUNINGS.get(model, DISTANCE if MODELS[model].comparator.is_distance else BILINEAR)
+    comparator = MODELS[model].comparator
+    distance = EUCLIDEAN if comparator.is_matrix_product else TERMWISE
+    return TUNINGS.get(model, distance if comparator.is_distance else BILINEAR)

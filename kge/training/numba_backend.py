@@ -8,7 +8,7 @@ from kgeflow.arrays import Floats
 from kgeflow.kernels import losses, masking, rows
 from kgeflow.kernels.products import bfloat16_product, fastest_product
 from kgeflow.models.definitions import Lens
-from kgeflow.models.scorer import Scorer, Side
+from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, scores_in_bfloat16, updates
 from kgeflow.training.buffers import Buffers
@@ -136,7 +136,7 @@ class NumbaBackend:
 
     def _predict_relations(self, step: Step, part: slice, anchors: Use, answers: Use) -> float:
         (batch, touched, _, relations), tape = step, self._tape
-        from_heads = self._scorer.reciprocal or batch.side is Side.TAIL
+        from_heads = self._scorer.anchors_are_heads(batch.side)
         heads, tails = (anchors, answers) if from_heads else (answers, anchors)
         assert self._model.relation_query  # or the batch would have no rivals
         operands = (tails, tape.gather("heads", heads), np.arange(len(heads.ids)))

@@ -87,7 +87,7 @@ class Sampler:
         triples = self.part.triples.take(chosen, axis=0)
         negatives, corrections = self._negatives(step, triples[:, side.answer])
         lens_rows = self.scorer.lens_rows(triples[:, RELATION])
-        if self.scorer.groups_by_relation:
+        if self.scorer.groups_by_relation:  # only now: the corrections assume a shuffled batch
             order = np.argsort(lens_rows, kind="stable")
             chosen, triples, lens_rows = chosen[order], triples[order], lens_rows[order]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kgeflow.arrays import Bools, Ints
-from kgeflow.models.scorer import Scorer, Side
+from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, scores_in_bfloat16, updates
 from kgeflow.training.sampler import Batch
@@ -18,7 +18,9 @@ from kgeflow.training.touched import Touched, penalised
 FLOATS_PER_SLICE = 2**21
 
 
-class Use(NamedTuple):
+class Leaf(NamedTuple):
+    """Touched rows that autograd differentiates by."""
+
     table: str
     slots: Ints
 
@@ -79,17 +81,17 @@ class TorchBackend:
         floats = scores * (1 if is_product else self._scorer.vector_dim)
         return max(1, FLOATS_PER_SLICE // (floats + int(self._rows["relation"].shape[1])))
 
-    def _uses(self, touched: Touched, part: slice, draws: slice) -> dict[str, Use]:
+    def _uses(self, touched: Touched, part: slice, draws: slice) -> dict[str, Leaf]:
         uses = {
-            "anchors": Use("entity", touched.anchors[part]),
-            "answers": Use("entity", touched.answers[part]),
-            "negatives": Use("entity", touched.negatives[draws]),
-            "relations": Use("relation", touched.relations[part]),
+            "anchors": Leaf("entity", touched.anchors[part]),
+            "answers": Leaf("entity", touched.answers[part]),
+            "negatives": Leaf("entity", touched.negatives[draws]),
+            "relations": Leaf("relation", touched.relations[part]),
         }
         if len(touched.rival_relations):
-            uses["rivals"] = Use("relation", touched.rival_relations)
+            uses["rivals"] = Leaf("relation", touched.rival_relations)
         if lens := self._model.lens:
-            uses["lens"] = Use(lens.table, touched.lens[part][:1])
+            uses["lens"] = Leaf(lens.table, touched.lens[part][:1])
         return uses
 
     def _objective(
@@ -112,7 +114,7 @@ class TorchBackend:
         each = losses(*scores, torch.from_numpy(corrections), self._settings.loss)
 
         if model.relation_query and "rivals" in leaves:
-            from_heads = scorer.reciprocal or batch.side is Side.TAIL
+            from_heads = scorer.anchors_are_heads(batch.side)
             pairs = model.relation_query(
                 *((answers, anchors) if from_heads else (anchors, answers))
             )

@@ -41,7 +41,7 @@ class Touched(NamedTuple):
         slots, turns = {}, {}
         summed = {"entity": len(of_positives), "relation": 0}
         for name, rows in named.items():
-            if settings.train.optimizer == "dense_adam" or settings.regularizer.over == "tables":
+            if settings.train.optimizer == "dense_adam" or settings.regularizer.is_dense:
                 ids[name], slots[name] = np.arange(len(tables[name].rows)), rows
             elif settings.train.optimizer == "per_use_adagrad" and name in summed:
                 ids[name], slots[name], turns[name] = _apart_after(rows, summed[name])

@@ -34,23 +34,22 @@ class Trials:
     def best_plan(self) -> Plan:
         """The plan with what the trials chose. It keeps its fingerprint."""
         plan, settings = self.plan, self.plan.settings
-        wider = None if DIM in plan.given else wider_dim(settings, plan.graph)
         is_fixed = WEIGHT in plan.given or not settings.regularizer.weight
-        if not settings.train.trials or (is_fixed and not wider):
+        wider = None if DIM in plan.given else wider_dim(settings, plan.graph)
+        if settings.train.trials < 2 or (is_fixed and not wider):
             return plan
-        budget = 1 if is_fixed else max(1, settings.train.trials - bool(wider))
+        budget = 1 if is_fixed else settings.train.trials - bool(wider)
         mrrs = climb(
             lambda weight: self._try({WEIGHT: weight}), settings.regularizer.weight, budget
         )
-        chosen: Given = {} if is_fixed else {WEIGHT: rounded(FOR_THE_FULL_LENGTH * peak(mrrs))}
+        chosen: Given = {WEIGHT: rounded(FOR_THE_FULL_LENGTH * peak(mrrs))} if budget > 1 else {}
 
-        if wider and budget < settings.train.trials:
-            weight = max(mrrs, key=mrrs.__getitem__)
-            if self._try({WEIGHT: weight, DIM: wider}) > WORTH_WIDENING * mrrs[weight]:
-                # What still gains from floats is far from overfitting, and gains from time too.
-                chosen[DIM] = wider
-                if settings.train.epochs and plan.has_derived_length:
-                    chosen[EPOCHS] = math.ceil(1.25 * settings.train.epochs)
+        weight = max(mrrs, key=mrrs.__getitem__)
+        if wider and self._try({WEIGHT: weight, DIM: wider}) > WORTH_WIDENING * mrrs[weight]:
+            # What still gains from floats is far from overfitting, and gains from time too.
+            chosen[DIM] = wider
+            if settings.train.epochs and plan.has_derived_length:
+                chosen[EPOCHS] = math.ceil(1.25 * settings.train.epochs)
         log.info("The trials chose %s", _shown(chosen) or "to change nothing")
         kept = {"train.trials": settings.train.trials, "train.patience": settings.train.patience}
         best = plan_training(plan.dataset, plan.given | kept | chosen)

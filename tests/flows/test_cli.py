@@ -67,7 +67,11 @@ def test_every_departure_from_the_usual_ranking_is_labelled(demo, tmp_path):
     line = ["evaluate", model, demo, "--split=train", "--unfiltered", "--candidates=50"]
     line += ["--share=0.1", "--auc-pr", tmp_path / "towns"]
     found, text = cli_json(*line), cli(*line).stdout
-    assert (found["filtered"], found["candidates"], found["share"]) == (False, 50, 0.1)
+    assert (found["filtered"], found["candidates"], found["share"]) == (
+        False,
+        50,
+        pytest.approx(0.1, 0.001),
+    )
     assert "Unfiltered ranks on 10 % of train, against 50 sampled entities" in text
     assert f"AUC-PR over the listed tails: {found['auc_pr']:.4f}" in text
 

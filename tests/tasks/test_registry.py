@@ -119,6 +119,11 @@ def test_sampled_metrics_are_logged_under_names_of_their_own(release):
     assert metrics["test_unfiltered_sampled_mrr"] == report.mrr
     assert "test_mrr" not in metrics
 
+    full = kgeflow.evaluate(release.model_path, release.dataset.path)
+    assert publish(replace(release, evaluation=full), tags={}).run_id == published.run_id
+    with mlflow_client() as client:
+        assert client.get_run(published.run_id).data.metrics["test_mrr"] == full.mrr
+
 
 def test_publishing_again_makes_no_second_version_and_moves_no_alias(release):
     first = publish(release, {})

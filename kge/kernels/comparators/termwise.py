@@ -2,6 +2,9 @@
 
 A comparator gives the term and its derivatives; the loops are written here. A number has `parts`
 floats, 1 if real and 2 if complex, and the matrices are viewed with a row for each part.
+
+Each comparator wraps the results in kernels of its own: numba cannot cache a kernel made here, as
+a closure over the IR's writers.
 """
 
 from collections.abc import Callable, Sequence

@@ -44,6 +44,8 @@ def test_values_need_no_quotes(assignment, value):
         ({"train.lr": "nan"}, "train.lr cannot be 'nan'"),
         ({"train.workers": 0}, "train.workers cannot be 0"),
         ({"model.dim": 7, "model.name": "simple"}, "model.dim cannot be 7: SimplE"),
+        ({"train.trials": 3, "train.max_seconds": 9}, "cannot both be set"),
+        ({"train.optimizer": "per_use_adagrad", "regularizer.over": "tables"}, "over=rows"),
         ({"model.dim": 7}, "model.dim cannot be 7: ComplEx.*Use 8"),
     ],
 )

@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.twins import is_fused
-from kgeflow.models.definitions import MODELS
+from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training import numba_backend, torch_backend
 from kgeflow.training.backend import Stopwatch
@@ -33,7 +33,7 @@ USUAL = {
 
 any_settings = st.fixed_dictionaries(
     {
-        "model.dim": st.integers(1, 70).map(lambda half: 2 * half),
+        "model.dim": st.integers(1, 140),
         "model.reciprocal": st.booleans(),
         "loss.name": st.sampled_from(["softmax", "logsigmoid", "bce", "hinge"]),
         "loss.pairwise": st.booleans(),
@@ -53,7 +53,7 @@ any_settings = st.fixed_dictionaries(
         "train.batch_size": st.integers(1, 40),
         "train.seed": st.integers(0, 99),
     }
-)
+).filter(lambda s: (s["train.optimizer"], s["regularizer.over"]) != ("per_use_adagrad", "tables"))
 
 
 class Setup:
@@ -108,6 +108,8 @@ def assert_same(found, expected):
 
 @given(given=any_settings, entities=st.integers(1, 50), step=st.integers(0, 9))
 def test_the_back_ends_agree_on_the_loss_and_gradients(model_name, given, entities, step):
+    if MODELS[model_name].entities in (Numbers.COMPLEX, Numbers.PAIRED):
+        given["model.dim"] += given["model.dim"] % 2
     assert_same(*(Setup(b, model_name, given, entities, True).gradients(step) for b in BACKENDS))
 
 
