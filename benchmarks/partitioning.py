@@ -2,7 +2,7 @@
 
     KGEFLOW_DATA=graphs python benchmarks/partitioning.py [--seeds N] [GRAPH ...]
 
-Every other setting is the default. The exit status is 1 if `relation` is more than 0.005 MRR from
+Other settings are the default. The exit status is 1 if `relation` is more than 0.005 MRR from
 either of the others, averaged over the seeds.
 """
 
@@ -22,6 +22,7 @@ def mean_mrr(dataset: Path, workers: int, strategy: str, seeds: int) -> float:
     model, found = dataset.with_name("model"), []
     for seed in range(seeds):
         settings = {"train.workers": workers, "partition.strategy": strategy, "train.seed": seed}
+        settings["train.trials"] = 0  # or the runs might differ in more than their partition
         kgeflow("train", dataset, "--out", model, settings=settings)
         found.append(kgeflow("evaluate", model, dataset)["mrr"])
         note(f"{settings}: {found[-1]:.4f}")

@@ -72,7 +72,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_model(values, tuning)
     _derive_step(values, tuning, graph)
     _derive_regularizer(values, tuning, graph)
-    _derive_schedule(values, tuning, graph)
+    _derive_schedule(values, graph)
     _derive_trials(values, given, graph)
     _derive_execution(values, graph)
     return Settings.model_validate(nested(values))
@@ -144,9 +144,9 @@ def _derive_regularizer(values: Given, tuning: Tuning, graph: GraphSize) -> None
     )
 
 
-def _derive_schedule(values: Given, tuning: Tuning, graph: GraphSize) -> None:
+def _derive_schedule(values: Given, graph: GraphSize) -> None:
     epoch = steps_per_epoch(graph.train_triples, values["train.batch_size"])
-    epochs = math.ceil(tuning.length * _within(3_300_000 // graph.train_triples, 10, 80))
+    epochs = _within(3_300_000 // graph.train_triples, 10, 80)
     # A dozen validations on a large sample: more on a small one would keep the luckiest model.
     usual = max(math.ceil(epochs / 12) * epoch, 200)
     every = values.setdefault("train.validate_every", usual if graph.valid_triples else 0)

@@ -21,7 +21,6 @@ class Tuning(NamedTuple):
     # A negative's gradient is summed over its chunk, whose queries are alike when a worker has few
     # relations. With chunks of 1,000, that cost `relation` 0.012 MRR on FB15k-237 at 8 workers.
     chunk: int = 125
-    length: float = 1  # beside the usual
 
 
 BILINEAR = Tuning(regularizer_weight=0.05)
@@ -30,10 +29,8 @@ EUCLIDEAN = Tuning("logsigmoid", gamma=6, temperature=2, lr=0.15, negatives=256)
 
 TUNINGS = {
     "SimplE": BILINEAR._replace(regularizer_weight=0.025, lr=0.3),
-    # A step updates every matrix that it touches, so these two need large batches to be quick.
-    "RESCAL": Tuning(
-        dim=128, regularizer_weight=0.02, lr=0.1, negatives=256, batch_size=1000, length=1.6
-    ),
+    "RESCAL": Tuning(dim=128, regularizer_weight=0.02, lr=0.1, chunk=250),
+    # Each relation in a batch has its negatives projected, so large batches are quicker.
     "TransR": TERMWISE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=60),
     "pRotatE": TERMWISE._replace(dim=128, lr=0.3),
 }
