@@ -19,7 +19,6 @@ Number = TypeVar("Number", int, float)
 
 TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
 
-MOST_TRIALS = 6
 FEWEST_TO_JUDGE_BY = 100  # validation triples
 SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
 MOST_FLOATS_TO_WIDEN = 2**27  # in the entity table
@@ -73,7 +72,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_step(values, tuning, graph)
     _derive_regularizer(values, tuning, graph)
     _derive_schedule(values, graph)
-    _derive_trials(values, given, graph)
+    _derive_trials(values, given, tuning, graph)
     _derive_execution(values, graph)
     return Settings.model_validate(nested(values))
 
@@ -163,11 +162,11 @@ def _derive_schedule(values: Given, graph: GraphSize) -> None:
         values.setdefault(key, None)
 
 
-def _derive_trials(values: Given, given: Given, graph: GraphSize) -> None:
+def _derive_trials(values: Given, given: Given, tuning: Tuning, graph: GraphSize) -> None:
     is_free = given.keys().isdisjoint({"regularizer.weight", "train.max_seconds", *LENGTHS})
     can_judge = values["train.validate_every"] and graph.valid_triples >= FEWEST_TO_JUDGE_BY
     is_useful = is_free and can_judge and values["regularizer.weight"]
-    values.setdefault("train.trials", MOST_TRIALS if is_useful else 0)
+    values.setdefault("train.trials", tuning.trials if is_useful else 0)
     for key in ("train.validate_every", "train.trials"):
         if values[key] and not graph.valid_triples:
             raise InputError(
