@@ -34,8 +34,9 @@ def losses(
 
 
 def softmax_losses(positives: Tensor, negatives: Tensor, masked: Tensor) -> Tensor:
-    logits = torch.cat([positives[:, None], negatives.masked_fill(masked, NO_CHANCE)], 1)
-    return logits.logsumexp(1) - positives
+    # As gaps: subtracting the positive afterwards would cancel a small loss's gradient to noise.
+    gaps = (negatives - positives[:, None]).masked_fill(masked, NO_CHANCE)
+    return torch.cat([torch.zeros_like(gaps[:, :1]), gaps], 1).logsumexp(1)
 
 
 def penalties(rows: Tensor, power: int, by_modulus: bool) -> Tensor:

@@ -54,6 +54,6 @@ def test_an_exception_in_a_worker_reaches_the_parent(demo, tmp_path):
         good, other = prepare(plan_training(demo, ENDLESS), Dataset.open(demo), shared).jobs
         with (
             WorkerPool([good, replace(other, arrays={})], threads=1) as pool,
-            pytest.raises(TrainingError, match=r"Worker 1 .* failed: KeyError: 'active'"),
+            pytest.raises(TrainingError, match=r"Worker 1 .* failed: KeyError: 'entity'"),
         ):
             pool.call("train", {0: (10**9, None)})
