@@ -56,4 +56,4 @@ def test_an_exception_in_a_worker_reaches_the_parent(demo, tmp_path):
             WorkerPool([good, replace(other, arrays={})], threads=1) as pool,
             pytest.raises(TrainingError, match=r"Worker 1 .* failed: KeyError: 'entity'"),
         ):
-            pool.call("train", {0: (10**9, None)})
+            pool.call("train", {0: (10**9, None, 1)})
