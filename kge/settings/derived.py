@@ -126,6 +126,7 @@ def _derive_step(values: Given, tuning: Tuning, graph: GraphSize) -> None:
 
     usual = _within(graph.train_triples // 25_000 * 500, 250, tuning.batch_size)
     batch_size = values.setdefault("train.batch_size", usual)
+    values.setdefault("partition.strategy", tuning.partition)
     values.setdefault("negatives.chunk", min(tuning.chunk, batch_size))
     more = _within(round(2 * math.sqrt(graph.entities / 16_000)), 1, 8) / 2
     values.setdefault("negatives.count", min(int(more * tuning.negatives), graph.entities))

@@ -192,7 +192,7 @@ class TrainSettings(Section):
 
 class PartitionSettings(Section):
     strategy: Literal["relation", "random"] = Field(
-        "relation", description="Give each worker its own relations, or a random share."
+        description="Give each worker its own relations, or a random share."
     )
 
 

@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
     # relations. With chunks of 1,000, that cost `relation` 0.012 MRR on FB15k-237 at 8 workers.
     chunk: int = 125
     trials: int = 6
+    partition: str = "relation"
 
 
 BILINEAR = Tuning(regularizer_weight=0.05)
@@ -30,8 +31,11 @@ EUCLIDEAN = Tuning("logsigmoid", gamma=6, temperature=2, lr=0.15, negatives=256)
 
 TUNINGS = {
     "SimplE": BILINEAR._replace(regularizer_weight=0.025, lr=0.3),
-    # It starts slowly, so short trials choose far too light a regulariser.
-    "RESCAL": Tuning(dim=128, regularizer_weight=0.02, lr=0.1, chunk=250, trials=0),
+    # It starts slowly, so short trials choose far too light a regulariser. Partitioning it by
+    # relation cost 0.005 MRR on FB15k-237 at 2 workers.
+    "RESCAL": Tuning(
+        dim=128, regularizer_weight=0.02, lr=0.1, chunk=250, trials=0, partition="random"
+    ),
     # Each relation in a batch has its negatives projected, so large batches are quicker.
     "TransR": TERMWISE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=60),
     "pRotatE": TERMWISE._replace(dim=128, lr=0.3),
