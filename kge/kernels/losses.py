@@ -106,13 +106,13 @@ def pointwise(
         total = weighted = ZERO
         for j in range(len(row)):
             share = _exp(float32(temperature) * (row[j] - top)) if row[j] > MASKED else ZERO
-            penalty, slope = _penalty_and_slope(row[j] + float32(offset), hinge_margin)
-            d_row[j] = share * slope
+            d_row[j] = share
             total += share
-            weighted += share * penalty
         factor = half / max(total, ONE)  # the total is 0 if every negative is masked
         for j in range(len(row)):
-            d_row[j] *= factor
+            penalty, slope = _penalty_and_slope(row[j] + float32(offset), hinge_margin)
+            weighted += d_row[j] * penalty
+            d_row[j] *= factor * slope
         penalty, slope = _penalty_and_slope(-positives[i] - float32(offset), hinge_margin)
         d_positives[i] = -half * slope
         loss += float(half * penalty + factor * weighted)

@@ -12,7 +12,10 @@ def mask_answers(answers: Ints, ids: Ints, scores: Floats) -> None:
     """A query's own answer, wherever it was drawn."""
     for i in range(len(answers)):
         answer, drawn, row = answers[i], ids[i % len(ids)], scores[i]
+        is_drawn = False  # seldom, and the search is quicker than the masked stores
         for j in range(len(row)):
+            is_drawn |= drawn[j] == answer
+        for j in range(len(row) if is_drawn else 0):
             if drawn[j] == answer:
                 row[j] = MASKED
 

@@ -36,6 +36,7 @@ def add_backward(
     d_relation: Floats,
 ) -> None:
     for i in range(len(d_queries)):
+        prefetch_after(d_entity, slots, i)
         dq, de, dr = d_queries[i], d_entity[slots[i]], d_relation[relations[i]]
         for k in range(len(dq)):
             de[k] += dq[k]
@@ -66,6 +67,8 @@ def multiply_backward(
     d_relation: Floats,
 ) -> None:
     for i in range(len(d_queries)):
+        prefetch_after(entity, anchors, i)
+        prefetch_after(d_entity, slots, i)
         e, r = entity[anchors[i]], relation[relations[i]]
         dq, de, dr = d_queries[i], d_entity[slots[i]], d_relation[relations[i]]
         for k in range(len(dq)):
@@ -100,6 +103,8 @@ def multiply_complex_backward(
     d_relation: Floats,
 ) -> None:
     for i in range(len(d_queries)):
+        prefetch_after(entity, anchors, i)
+        prefetch_after(d_entity, slots, i)
         e, r = entity[anchors[i]], relation[relations[i]]
         dq, de, dr = d_queries[i], d_entity[slots[i]], d_relation[relations[i]]
         half = len(dq) // 2
@@ -141,6 +146,8 @@ def cross_backward(
     d_relation: Floats,
 ) -> None:
     for i in range(len(d_queries)):
+        prefetch_after(entity, anchors, i)
+        prefetch_after(d_entity, slots, i)
         e, r = entity[anchors[i]], relation[relations[i]]
         dq, de, dr = d_queries[i], d_entity[slots[i]], d_relation[relations[i]]
         half = len(dq) // 2

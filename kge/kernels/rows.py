@@ -41,6 +41,7 @@ def gather(table: Floats, ids: Ints, rows: Floats) -> None:
 @kernel
 def scatter_add(rows: Floats, slots: Ints, gradients: Floats) -> None:
     for i in range(len(rows)):
+        prefetch_after(gradients, slots, i)
         row, gradient = rows[i], gradients[slots[i]]
         for k in range(len(row)):
             gradient[k] += row[k]

@@ -7,18 +7,21 @@ import numpy as np
 from kgeflow.arrays import Floats
 from kgeflow.kernels import CACHE_LINE
 
+FLOATS_PER_LINE = CACHE_LINE // 4
+FLOATS_PER_BLOCK = 2**22  # numpy asks for huge pages only for large arrays
+
 
 class Buffers:
     """float32 arrays by name, aligned for vector loads."""
 
     def __init__(self) -> None:
         self._flat: dict[str, Floats] = {}
+        self._spare: Floats = np.empty(0, np.float32)
 
     def empty(self, name: str, *shape: int) -> Floats:
         size = math.prod(shape)
         if name not in self._flat or len(self._flat[name]) < size:
-            space = np.empty(size + size // 8 + CACHE_LINE, np.float32)
-            self._flat[name] = space[-space.ctypes.data % CACHE_LINE // space.itemsize :]
+            self._flat[name] = self._carve(size + size // 8)
         return self._flat[name][:size].reshape(shape)
 
     def pair(self, name: str, *shape: int) -> tuple[Floats, Floats]:
@@ -29,3 +32,10 @@ class Buffers:
         array = self.empty(name, *shape)
         array.view(np.uint8).fill(0)  # bytes, for which numpy calls memset
         return array
+
+    def _carve(self, size: int) -> Floats:
+        if len(self._spare) < size + FLOATS_PER_LINE:
+            self._spare = np.empty(max(size + FLOATS_PER_LINE, FLOATS_PER_BLOCK), np.float32)
+        aligned = self._spare[-self._spare.ctypes.data % CACHE_LINE // 4 :]
+        self._spare = aligned[size:]
+        return aligned[:size]

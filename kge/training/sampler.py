@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class Batch:
     corrections: Floats  # [draws, n]: −log of how often each negative is expected in a draw
     known: Known | None  # further answers to mask
     rival_relations: Ints  # the rows that relation prediction chooses among; empty if it is off
-    groups: Ints  # where a new row of the lens starts
+    groups: list[int]  # where a new row of the lens starts
 
     def __len__(self) -> int:
         return len(self.anchors)
@@ -68,7 +69,7 @@ class Batch:
         A run has one draw that it shares, or a draw for each positive.
         """
         chunks = range(0, len(self), self.chunk) if self.chunk > 1 else [0]
-        for start, stop in pairwise(sorted({*chunks, *self.groups.tolist(), len(self)})):
+        for start, stop in pairwise(sorted({*chunks, *self.groups, len(self)})):
             for rows in blocks(stop, most, start):
                 yield rows, slice(rows.start // self.chunk, (rows.stop - 1) // self.chunk + 1)
 
@@ -86,10 +87,11 @@ class Sampler:
         side, chosen = self._choose(step)
         triples = self.part.triples.take(chosen, axis=0)
         negatives, corrections = self._negatives(step, triples[:, side.answer])
-        lens_rows = self.scorer.lens_rows(triples[:, RELATION])
+        groups = []
         if self.scorer.groups_by_relation:  # only now: the corrections assume a shuffled batch
-            order = np.argsort(lens_rows, kind="stable")
-            chosen, triples, lens_rows = chosen[order], triples[order], lens_rows[order]
+            order = np.argsort(triples[:, RELATION], kind="stable")
+            chosen, triples = chosen[order], triples[order]
+            groups = (1 + np.flatnonzero(np.diff(triples[:, RELATION]))).tolist()
 
         columns = triples.T.astype(np.int64, order="C")
         # Not 1 / len(chosen): the triples of a pass's short last batch would weigh more.
@@ -99,14 +101,14 @@ class Sampler:
             anchors=columns[side.anchor],
             relations=self.scorer.relation_rows(columns[RELATION], side),
             answers=columns[side.answer],
-            weights=(unit_weight * self._importance(chosen)).astype(np.float32),
+            weights=self._weights(chosen, unit_weight),
             unit_weight=unit_weight,
             negatives=negatives,
             chunk=self.settings.negatives.chunk,
             corrections=corrections,
             known=self._known(chosen, side),
-            rival_relations=self._rival_relations(),
-            groups=1 + np.flatnonzero(lens_rows[1:] != lens_rows[:-1]),
+            rival_relations=self._rival_relations,
+            groups=groups,
         )
 
     def _choose(self, step: int) -> tuple[Side, Ints]:
@@ -133,12 +135,12 @@ class Sampler:
         corrections = -np.log(share + wanted.from_batch * in_batch, dtype=np.float32)
         return negatives, corrections[slots[len(answers) :]].reshape(negatives.shape)
 
-    def _importance(self, chosen: Ints) -> Floats:
-        weights = np.ones(len(chosen))
+    def _weights(self, chosen: Ints, unit_weight: float) -> Floats:
+        weights = np.full(len(chosen), unit_weight, np.float32)
         if self.settings.loss.subsampling and self.part.spans is not None:
             frequencies = np.diff(self.part.spans[chosen]).sum((1, 2))
-            weights = (frequencies + SUBSAMPLING_SMOOTHING) ** -0.5
-            weights /= weights.mean()
+            rarities = (frequencies + SUBSAMPLING_SMOOTHING) ** -0.5
+            weights *= rarities / rarities.mean()
         return weights if self.part.weights is None else weights * self.part.weights[chosen]
 
     def _known(self, chosen: Ints, side: Side) -> Known | None:
@@ -147,6 +149,7 @@ class Sampler:
             return None
         return Known(spans[chosen, side], answers)
 
+    @cached_property
     def _rival_relations(self) -> Ints:
         if not (self.settings.loss.relation_weight and self.scorer.definition.relation_query):
             return np.empty(0, np.int64)

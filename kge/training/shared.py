@@ -1,7 +1,6 @@
 """Arrays that a parent creates and its workers map, given a descriptor."""
 
 import math
-import mmap
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kgeflow.machine import usable_memory
+from kgeflow.training.pages import map_aligned, use_huge_pages
 
 SHARE_OF_MEMORY = 0.75  # arrays beyond it go to files
 
@@ -26,7 +26,7 @@ class Handle(NamedTuple):
         return max(1, math.prod(self.shape) * np.dtype(self.dtype).itemsize)
 
     def map(self) -> NDArray[Any]:
-        return np.ndarray(self.shape, self.dtype, mmap.mmap(self.descriptor, self.size))
+        return np.ndarray(self.shape, self.dtype, map_aligned(self.descriptor, self.size))
 
 
 class SharedArrays:
@@ -61,6 +61,7 @@ class SharedArrays:
             self._memory_left -= size
             descriptor = os.memfd_create(f"kgeflow-{name}")
             os.ftruncate(descriptor, size)
+            use_huge_pages(map_aligned(descriptor, size))
             return descriptor
         with tempfile.TemporaryFile(dir=self._spill_folder) as file:
             file.truncate(size)

@@ -29,17 +29,17 @@ class Touched(NamedTuple):
     def by(cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings) -> "Touched":
         size, count = len(batch), settings.negatives.count
         uniform, from_batch = batch.negatives[:, :count], batch.negatives[:, count:]
-        of_positives = np.concatenate([batch.anchors, batch.answers, from_batch.ravel()])
+        of_positives = 2 * size + from_batch.size
         named = {
-            "entity": np.append(of_positives, uniform),
-            "relation": np.append(batch.relations, batch.rival_relations),
+            "entity": np.concatenate([batch.anchors, batch.answers, from_batch, uniform], None),
+            "relation": np.concatenate([batch.relations, batch.rival_relations]),
         }
         if lens := scorer.definition.lens:
             named[lens.table] = scorer.lens_rows(batch.relations)
 
         ids: dict[str, Ints] = {}
         slots, turns = {}, {}
-        summed = {"entity": len(of_positives), "relation": 0}
+        summed = {"entity": of_positives, "relation": 0}
         for name, rows in named.items():
             if settings.train.optimizer == "dense_adam" or settings.regularizer.is_dense:
                 ids[name], slots[name] = np.arange(len(tables[name].rows)), rows
@@ -50,15 +50,15 @@ class Touched(NamedTuple):
 
         entity, relation = slots["entity"], slots["relation"]
         negatives = (
-            entity[len(of_positives) :].reshape(uniform.shape),
-            entity[2 * size : len(of_positives)].reshape(from_batch.shape),
+            entity[of_positives:].reshape(uniform.shape),
+            entity[2 * size : of_positives].reshape(from_batch.shape),
         )
         return cls(
             ids,
             turns,
             anchors=entity[:size],
             answers=entity[size : 2 * size],
-            negatives=np.hstack(negatives),
+            negatives=np.concatenate(negatives, axis=1),
             relations=relation[:size],
             rival_relations=relation[size:],
             lens=slots[lens.table] if lens else relation[:0],

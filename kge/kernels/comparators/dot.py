@@ -32,6 +32,8 @@ def paired_backward(
 ) -> None:
     each = len(ids) // len(queries)
     for i in range(len(ids)):
+        prefetch_after(table, ids, i)
+        prefetch_after(d_table, slots, i)
         q, e, dq, de = queries[i // each], table[ids[i]], d_queries[i // each], d_table[slots[i]]
         weight = d_scores[i]
         for k in range(len(q)):
