@@ -21,7 +21,7 @@ from harness import CORES, describe_machine, graph, kgeflow, note
 PLOT = Path(__file__).parents[1] / "docs" / "race.svg"
 TWO_CORES = CORES[:2]
 RECIPE = "fast-fb15k"
-SHARES = (1 / 8, 1 / 3, 1)  # of each side's full length
+SHARES = (1 / 9, 1 / 3, 1)  # of each side's full length
 
 Point = tuple[float, float]  # seconds, MRR
 
