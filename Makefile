@@ -15,7 +15,7 @@ run: install
 	$(BIN)/kgeflow run demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

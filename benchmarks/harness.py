@@ -32,12 +32,16 @@ def run(
     return done.stdout
 
 
+def command(*arguments: object, settings: Settings | None = None) -> list[str]:
+    assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
+    program = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
+    return [*program, *map(str, arguments), *assignments, "--json"]
+
+
 def kgeflow(
     *arguments: object, settings: Settings | None = None, cores: Sequence[int] = CORES
 ) -> Any:
-    assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
-    command = [sys.executable, "-m", "kgeflow.flows.cli", *arguments, *assignments, "--json"]
-    return json.loads(run(command, cores))
+    return json.loads(run(command(*arguments, settings=settings), cores))
 
 
 def note(text: str) -> None:

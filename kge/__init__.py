@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.shards import evaluate
     from kgeflow.inference.model import Model, Neighbour, Prediction, load_model
+    from kgeflow.training.needs import PlanReport, plan
     from kgeflow.training.report import TrainReport
     from kgeflow.training.trainer import train
 
@@ -29,12 +30,14 @@ __all__ = [
     "Metrics",
     "Model",
     "Neighbour",
+    "PlanReport",
     "Prediction",
     "TrainReport",
     "TrainingError",
     "evaluate",
     "ingest",
     "load_model",
+    "plan",
     "train",
 ]
 
@@ -44,6 +47,7 @@ _HOMES = {
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.shards": ("evaluate",),
     "inference.model": ("Model", "Neighbour", "Prediction", "load_model"),
+    "training.needs": ("PlanReport", "plan"),
     "training.report": ("TrainReport",),
     "training.trainer": ("train",),
 }

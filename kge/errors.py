@@ -16,6 +16,18 @@ class TrainingError(KgeflowError):
     """Training started and could not finish."""
 
 
+class DivergedError(TrainingError):
+    """A loss or a table is not finite. Trying again unchanged cannot help."""
+
+
+class InUseError(KgeflowError):
+    """Another run is writing the output folder."""
+
+
+class WriteError(KgeflowError):
+    """An output could not be written, and what was there before is whole."""
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the choice nearest to `word`, or nothing if none is near."""
     nearest = get_close_matches(word, list(choices), n=1, cutoff=cutoff)

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar for a person, plain lines for a log."""
 
 import logging
+import re
 import sys
 import threading
 import time
@@ -14,12 +15,17 @@ SECONDS_BEFORE_BAR = 0.3
 log = logging.getLogger("kgeflow")
 
 
+def in_bytes(size: float) -> str:
+    """As in 1.25 GB."""
+    return re.sub("(?=[A-Za-z]?$)", " ", tqdm.format_sizeof(size), count=1) + "B"
+
+
 class Progress:
     """Counts work done, from any thread, and shows its rate and the time left."""
 
-    def __init__(self, title: str, total: int, unit: str) -> None:
+    def __init__(self, title: str, total: int, unit: str, done: int = 0) -> None:
         self._title, self._total, self._unit = title, total, unit
-        self._done = self._done_at_last_line = 0
+        self._done = self._done_at_start = self._done_at_last_line = done
         self._status = ""
         self._started = self._last_line = time.monotonic()
         self._lock = threading.Lock()
@@ -28,6 +34,7 @@ class Progress:
             self._bar = tqdm(
                 desc=title,
                 total=total,
+                initial=done,
                 unit=f" {unit}",
                 unit_scale=True,
                 dynamic_ncols=True,
@@ -45,6 +52,9 @@ class Progress:
             elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
                 self._print_line()
 
+    def reach(self, done: int, status: str = "") -> None:
+        self.advance(done - self._done, status)
+
     def __enter__(self) -> Self:
         return self
 
@@ -56,7 +66,7 @@ class Progress:
 
     def _print_line(self) -> None:
         self._last_line, self._done_at_last_line = time.monotonic(), self._done
-        rate = self._done / max(self._last_line - self._started, 1e-9)
+        rate = (self._done - self._done_at_start) / max(self._last_line - self._started, 1e-9)
         left = tqdm.format_interval((self._total - self._done) / rate) if rate else "?"
         facts = [
             f"{self._done:,}/{self._total:,} {self._unit} ({self._done / self._total:.0%})",

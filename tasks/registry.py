@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -18,12 +19,12 @@ from kgeflow.models.folder import StoredModel
 from kgeflow.settings.schema import PublishSettings
 from kgeflow.storage import file_digest, fingerprint_of
 from kgeflow.tasks import tracking
+from kgeflow.tasks.attempts import FINGERPRINT_TAG, attempt
 from kgeflow.tasks.home import home
 from kgeflow.tasks.packaging import FOLDER_IN_PACKAGE, package
 from kgeflow.tasks.store import mlflow_client
 
 CHAMPION = "champion"
-FINGERPRINT_TAG = "fingerprint"
 ARTIFACT_PATH = "model"
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<number>\d+)|/latest|@(?P<alias>[\w-]+))")
 
@@ -62,10 +63,10 @@ def publish(release: Release, tags: dict[str, str]) -> Publication:
         _ensure_registered(client, name)
         version = _version_with(client, name, fingerprint)
         if version is None:
-            run_id, source = _log_run(client, release, model, tags)
-            version = client.create_model_version(
-                name, source, run_id, tags={FINGERPRINT_TAG: fingerprint}
-            )
+            own = {FINGERPRINT_TAG: fingerprint}
+            with attempt(client, name, model.manifest["fingerprint"], tags | own) as run:
+                source = _log_run(client, run, release, model)
+            version = client.create_model_version(name, source, run.info.run_id, tags=own)
         elif release.evaluation:
             tracking.log_evaluation(client, str(version.run_id), release.evaluation)
         promoted = CHAMPION not in client.get_registered_model(name).aliases
@@ -109,22 +110,15 @@ def _version_with(client: MlflowClient, name: str, fingerprint: str) -> ModelVer
     return next((version for version in versions if version.name == name), None)
 
 
-def _log_run(
-    client: MlflowClient, release: Release, model: StoredModel, tags: dict[str, str]
-) -> tuple[str, str]:
-    """Returns the run's id, and the URI of the model among its artifacts."""
-    run = client.create_run(tracking.experiment_id(client, release.name), tags=tags).info
-    try:
-        tracking.log_dataset(client, run.run_id, release.dataset)
-        tracking.log_training(client, run.run_id, model)
-        if release.evaluation:
-            tracking.log_evaluation(client, run.run_id, release.evaluation)
-        with TemporaryDirectory(dir=home(), prefix=".publish-") as scratch:
-            package(model.path, Path(scratch, ARTIFACT_PATH), release.settings.known_triples)
-            client.log_artifact(run.run_id, str(Path(scratch, ARTIFACT_PATH)))
-    except BaseException:
-        with suppress(MlflowException):
-            client.set_terminated(run.run_id, "FAILED")
-        raise
-    client.set_terminated(run.run_id)
-    return run.run_id, f"{run.artifact_uri}/{ARTIFACT_PATH}"
+def _log_run(client: MlflowClient, run: Run, release: Release, model: StoredModel) -> str:
+    """Returns the URI of the model among the run's artifacts."""
+    run_id = run.info.run_id
+    if not run.data.params:  # or an earlier attempt has come this far
+        tracking.log_dataset(client, run_id, release.dataset)
+        tracking.log_training(client, run_id, model)
+    if release.evaluation:
+        tracking.log_evaluation(client, run_id, release.evaluation)
+    with TemporaryDirectory(dir=home(), prefix=".publish-") as scratch:
+        package(model.path, Path(scratch, ARTIFACT_PATH), release.settings.known_triples)
+        client.log_artifact(run_id, str(Path(scratch, ARTIFACT_PATH)))
+    return f"{run.info.artifact_uri}/{ARTIFACT_PATH}"

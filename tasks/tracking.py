@@ -62,8 +62,9 @@ def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
         for key, value in flattened(model.manifest)
         if key in FIELDS and value is not None
     ]
-    client.log_batch(run_id, metrics=_stamped(_training_metrics(model)), params=settings)
     client.log_artifact(run_id, str(model.path / MODEL.manifest))
+    client.log_batch(run_id, metrics=_stamped(_training_metrics(model)))
+    client.log_batch(run_id, params=settings)  # last, since they mark this as done
 
 
 def log_evaluation(client: MlflowClient, run_id: str, report: EvaluationReport) -> None:

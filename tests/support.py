@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -163,6 +164,20 @@ def read_split(dataset, split):
     return [(entities[r["head"]], relations[r["relation"]], entities[r["tail"]]) for r in rows]
 
 
+def tables(model):
+    return [(model / name).read_bytes() for name in ("entity.npy", "relation.npy")]
+
+
+def checkpoints(model):
+    """The oldest first."""
+    folders = Path(f"{model}.checkpoints").glob("[0-9]*")
+    return sorted(folders, key=lambda folder: int(folder.name.split("-")[0]))
+
+
+def step_of(checkpoint):
+    return int(checkpoint.name.split("-")[2])
+
+
 def command(*arguments, settings=None):
     assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
     return [*KGEFLOW, *map(str, arguments), *assignments]
@@ -203,17 +218,17 @@ def _heed_ctrl_c():
 class Running:
     """A kgeflow command in the background, caught in the middle of training."""
 
-    def __init__(self, line, log):
-        self.log = log
+    def __init__(self, line, log, until=None):
+        self.log, self._until = log, until or (lambda: "train: " in self.output)
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                line, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c
+                line, stdin=subprocess.PIPE, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c
             )
         self.children = []
 
     def __enter__(self):
         try:
-            eventually(lambda: "train: " in self.output or self.process.poll() is not None)
+            eventually(lambda: self._until() or self.process.poll() is not None)
             assert self.process.poll() is None, self.output
             self.children = psutil.Process(self.process.pid).children(recursive=True)
         except BaseException:
@@ -233,10 +248,16 @@ class Running:
 
     @property
     def workers(self):
-        return [child for child in self.children if "kgeflow.training.worker" in child.cmdline()]
+        """The present ones."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            self.children += [child] * (child not in self.children)
+            with suppress(psutil.Error):
+                found += [child] * ("kgeflow.training.worker" in child.cmdline())
+        return found
 
     def finish(self):
         """The exit status, once no process of the command is left."""
-        status = self.process.wait(60)
+        status = self.process.wait(120)
         eventually(lambda: not any(map(is_alive, self.children)), 30)
         return status

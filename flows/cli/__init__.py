@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, is_dataclass
-from typing import NoReturn
 
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.flows.cli.arguments import build_parser
+from kgeflow.signals import unwinding_on_sigterm
 
 FAILED, MISTAKEN = 1, 2  # exit statuses; argparse also gives 2
 
@@ -19,9 +19,9 @@ FAILED, MISTAKEN = 1, 2  # exit statuses; argparse also gives 2
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     _log_to_stderr(logging.DEBUG if arguments.verbose else logging.INFO)
-    signal.signal(signal.SIGTERM, _exit_cleanly)
     try:
-        with redirect_stdout(sys.stderr):  # whatever a library prints, the result stands alone
+        # Whatever a library prints, the result stands alone.
+        with unwinding_on_sigterm(), redirect_stdout(sys.stderr):
             result, text = arguments.command(arguments)
     except (KgeflowError, OSError) as error:
         logging.getLogger("kgeflow").debug("The failure in full:", exc_info=True)
@@ -42,11 +42,6 @@ def _log_to_stderr(level: int) -> None:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-
-def _exit_cleanly(number: int, _: object) -> NoReturn:
-    """Unwind, so that workers are stopped and half-written folders removed."""
-    raise SystemExit(128 + number)
 
 
 def _to_json(value: object) -> object:

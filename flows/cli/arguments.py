@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kgeflow.flows.cli import commands
 
-SOURCE = "a folder with tab-separated train, valid and test files, or 'demo'"
+SOURCE = "a folder with train, valid and test files, tab-separated or Parquet, or 'demo'"
 DATASET = "a folder that `kgeflow ingest` wrote"
 MODEL = "a model folder, or a registered version such as models:/NAME@champion"
 
@@ -39,8 +39,15 @@ def build_parser() -> ArgumentParser:
     ingest = add(commands.ingest, source=SOURCE)
     ingest.add_argument("--out", required=True, metavar="DATASET", help="the folder to write")
 
+    plan = add(commands.plan, dataset=DATASET)
+    plan.add_argument("--out", default=".", metavar="MODEL", help="where the model would go")
+    _add_settings(plan)
+
     train = add(commands.train, dataset=DATASET)
     train.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+    train.add_argument(
+        "--resume", action="store_true", help="go on from the last checkpoint, if there is one"
+    )
     _add_settings(train)
 
     evaluate = add(commands.evaluate, model=MODEL, dataset=DATASET)

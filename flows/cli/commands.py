@@ -35,10 +35,16 @@ def ingest(arguments: Namespace) -> Outcome:
     return report, text.describe_dataset(report)
 
 
+def plan(arguments: Namespace) -> Outcome:
+    """Print the memory and the disk that training will need."""
+    report = kgeflow.plan(arguments.dataset, _given_settings(arguments), out=arguments.out)
+    return report, text.describe_plan(report)
+
+
 def train(arguments: Namespace) -> Outcome:
     """Train a model on a dataset."""
     given = _given_settings(arguments)
-    report = kgeflow.train(arguments.dataset, arguments.out, given)
+    report = kgeflow.train(arguments.dataset, arguments.out, given, resume=arguments.resume)
     return report, text.describe_training(report)
 
 

@@ -8,7 +8,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kgeflow import EvaluationReport, IngestReport, Metrics, TrainReport
+    from kgeflow import EvaluationReport, IngestReport, Metrics, PlanReport, TrainReport
     from kgeflow.flows.pipeline import RunResult
     from kgeflow.settings.recipes import Recipe
 
@@ -30,11 +30,29 @@ def describe_dataset(report: IngestReport) -> str:
     return "\n".join([*lines, f"Dataset: {report.path}"])
 
 
+def describe_plan(report: PlanReport) -> str:
+    from kgeflow.progress import in_bytes
+
+    model, workers = report.settings["model"], report.settings["train"]["workers"]
+    parts = ", ".join(f"{name} {in_bytes(size)}" for name, size in report.memory_parts.items())
+    lines = [
+        f"{model['name']}, {model['dim']} floats per entity, with {workers} worker(s)",
+        f"Memory: {in_bytes(report.memory_bytes)}, of {in_bytes(report.memory_limit_bytes)}",
+        f"        {parts}",
+        f"Disk:   {in_bytes(report.disk_bytes)}, of {in_bytes(report.free_disk_bytes)} free",
+        f"        the model and its last checkpoint; up to {in_bytes(report.peak_disk_bytes)} "
+        "during a long run",
+    ]
+    return "\n".join([*lines, report.problem or "It fits."])
+
+
 def describe_training(report: TrainReport) -> str:
     lines = [
         f"{report.steps:,} steps in {report.seconds:.1f} s "
         f"({report.triples_per_second:,.0f} triples/s); {STOP_REASONS[report.stopped_by]}"
     ]
+    if report.resumed_from_step:
+        lines.append(f"Resumed from step {report.resumed_from_step:,}")
     if report.validation_mrr is not None:
         lines.append(f"Kept step {report.best_step:,}, validation MRR {report.validation_mrr:.4f}")
     return "\n".join([*lines, f"Model: {report.path}"])

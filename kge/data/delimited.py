@@ -66,7 +66,7 @@ def _read_columns(block: str, path: Path) -> tuple[Columns, str]:
     fields = line.split("\t")
     if all(field[:1] == field[-1:] == '"' for field in fields):
         log.warning("%s seems to quote its fields. The quotes stay in the labels", path)
-    if names := _columns_named_by(fields):
+    if names := columns_named_by(fields):
         log.info("%s starts with a header, which gives the order of its columns", path)
         return names, block.replace(line, "", 1)
     return TRIPLE_COLUMNS, block
@@ -156,7 +156,7 @@ def _fault_in(line: str, names: Columns) -> str | None:
     return None
 
 
-def _columns_named_by(row: list[str]) -> Columns | None:
+def columns_named_by(row: list[str]) -> Columns | None:
     names = [name.strip().lower() for name in row]
     for header in HEADERS:
         if sorted(names) in (sorted(header), sorted([*header, WEIGHT])):

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from kgeflow.arrays import blocks
+from kgeflow.data import columnar, delimited
 from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, WEIGHT, Dataset, read_triples
-from kgeflow.data.delimited import read_labelled_triples
 from kgeflow.data.numbering import Numbering, numbering_in
 from kgeflow.data.sources import split_files
+from kgeflow.drafts import drafting, owning
 from kgeflow.errors import InputError
 from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
 from kgeflow.progress import Progress, log
@@ -33,8 +34,9 @@ class IngestReport:
 def ingest(source: PathLike, out: PathLike) -> IngestReport:
     """Turn `source` into a dataset in the folder `out`.
 
-    `source` is a folder of tab-separated train, valid and test files, the name of such a folder
-    under KGEFLOW_DATA, or "demo". If `out` was made from the same files, it is left as it is.
+    `source` is a folder of train, valid and test files, tab-separated or Parquet, the name of such
+    a folder under KGEFLOW_DATA, or "demo". If `out` was made from the same files, it is left as
+    it is.
     """
     target = absolute(out)
     with split_files(source) as files:
@@ -42,7 +44,7 @@ def ingest(source: PathLike, out: PathLike) -> IngestReport:
         if _was_made_from(sources, target):
             log.info("%s was made from these files already", target)
         else:
-            with DATASET.writing(target) as draft:
+            with owning(DATASET, target), drafting(DATASET, target) as draft:
                 facts = _convert(files, draft)
                 origin = {"fingerprint": _fingerprint(sources), "sources": sources}
                 DATASET.write_manifest(draft, facts | origin)
@@ -101,7 +103,8 @@ def _load(files: dict[str, Path], numbering: Numbering) -> dict[str, int]:
     orders: dict[str, Path] = {}
     with Progress("read", sum(file.stat().st_size for file in files.values()), "bytes") as progress:
         for split, file in files.items():
-            for batch in read_labelled_triples(file, progress.advance):
+            reader = columnar if columnar.is_parquet(file) else delimited
+            for batch in reader.read_labelled_triples(file, progress.advance):
                 numbering.add(split, batch)
                 rows[split] += len(batch)
                 orders.setdefault(", ".join(n for n in batch.column_names if n != WEIGHT), file)

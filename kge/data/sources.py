@@ -13,8 +13,10 @@ from kgeflow.errors import InputError
 from kgeflow.storage import PathLike, absolute
 
 DEMO = "demo"
-SPLIT_FILE = re.compile(rf"({'|'.join(SPLITS)})(\.(txt|tsv|csv))?(\.gz)?", re.IGNORECASE)
-ADVICE = "Give a folder with tab-separated train.txt, valid.txt and test.txt, plain or gzipped."
+SPLIT_FILE = re.compile(rf"({'|'.join(SPLITS)})(\.(txt|tsv|csv|parquet))?(\.gz)?", re.IGNORECASE)
+ADVICE = (
+    "Give a folder with tab-separated train.txt, valid.txt and test.txt, or the same in Parquet."
+)
 
 
 @contextmanager

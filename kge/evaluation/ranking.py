@@ -6,12 +6,13 @@ it are scored again in float64, by the routine that scored the answer. Ranks are
 of float64 arithmetic, whatever the blocks and shards.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from kgeflow.arrays import RELATION, Floats, Ints, blocks
-from kgeflow.errors import KgeflowError
+from kgeflow.errors import DivergedError
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.ranking import count_above, exclude_known
@@ -24,7 +25,7 @@ LARGEST_NORM = 1e18  # a score of two such vectors still fits in float32
 UNDERFLOW = 1e-14  # what float32 can lose below its smallest number, after a square root
 
 
-class NonFiniteScoreError(KgeflowError):
+class NonFiniteScoreError(DivergedError):
     def __init__(self) -> None:
         super().__init__(
             "The model gives scores that are not finite, so it cannot be ranked. "
@@ -35,8 +36,10 @@ class NonFiniteScoreError(KgeflowError):
 class Ranker:
     """It holds no buffers, so threads can share one."""
 
-    def __init__(self, scorer: Scorer, tables: dict[str, Floats]) -> None:
-        self._scorer, self._tables = scorer, tables
+    def __init__(
+        self, scorer: Scorer, tables: dict[str, Floats], on_block: Callable[[], None] = lambda: None
+    ) -> None:
+        self._scorer, self._tables, self._on_block = scorer, tables, on_block
         self._crossed = partial(FUSED_COMPARATORS[scorer.comparator].crossed, fastest_product())
 
     def ranks(self, queries: Queries, candidates: Ints) -> Floats:
@@ -71,6 +74,7 @@ class Ranker:
         buffer = np.empty(len(distinct) * CANDIDATES_PER_BLOCK, np.float32)
         close = np.empty(len(asked) * CANDIDATES_PER_BLOCK, np.int32)
         for ids in (candidates[part] for part in blocks(len(candidates), CANDIDATES_PER_BLOCK)):
+            self._on_block()
             vectors = self._scorer.candidates(self._tables, ids, relation, side)
             lower, upper = self._too_close_to_call(answer_scores, norms, _norms(vectors).max())
             scores = buffer[: len(distinct) * len(ids)].reshape(len(distinct), -1)

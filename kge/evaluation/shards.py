@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks
+from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints, blocks
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
@@ -27,7 +27,7 @@ from kgeflow.settings.given import layered, nested
 from kgeflow.settings.schema import EvaluationSettings
 from kgeflow.storage import PathLike
 
-TRIPLES_PER_FILTER = 2**15  # each such batch costs one pass over the known triples
+TRIPLES_PER_FILTER = 2**18  # each such batch costs one pass over the known triples
 
 
 def evaluate(
@@ -80,7 +80,7 @@ class Evaluation:
             settings = settings.model_copy(update={"candidates": None})  # nothing is left out
         self._settings, self._total = settings, self._dataset.sizes[split]
         self._chosen = max(1, round(settings.share * self._total))
-        self._ranker = Ranker(self._model.scorer, self._model.tables)
+        self._ranker = Ranker(self._model.scorer, self._model.tables, self._give_up_if_left)
         self._progress = Progress("evaluate", 2 * self._chosen, "queries")
         self._left = threading.Event()
         self._on_exit = ExitStack()
@@ -99,7 +99,7 @@ class Evaluation:
         tally = Tally()
         start, stop = (self._total * edge // self.shards for edge in (shard, shard + 1))
         for triples, positions in self._chosen_triples(start, stop):
-            matched = (triples != UNKNOWN).all(axis=1)
+            matched = _is_matched(triples)
             skipped = len(triples) - int(matched.sum())
             tally.skipped_triples += skipped
             self._progress.advance(2 * skipped)
@@ -138,12 +138,17 @@ class Evaluation:
 
     def _chosen_triples(self, start: int, stop: int) -> Iterator[tuple[Ints, Ints]]:
         """Those in a stretch of the split, in the model's ids, and their positions in the split."""
-        first = 0
+        first, gathered = 0, np.empty((0, 4), np.int64)
         for batch in self._dataset.stream(self._split, TRIPLES_PER_FILTER):
             positions = np.arange(max(start, first), min(stop, first + len(batch)))
             positions = positions[is_in_sample(positions, self._chosen, self._total)]
-            yield self._in_model_ids(batch[positions - first]), positions
-            first += len(batch)
+            chosen = np.column_stack([self._in_model_ids(batch[positions - first]), positions])
+            first, gathered = first + len(batch), np.vstack([gathered, chosen])
+            if len(gathered) >= TRIPLES_PER_FILTER or first >= stop:
+                yield gathered[:, :3], gathered[:, 3]
+                gathered = gathered[:0]
+            if first >= stop:
+                return
 
     def _in_model_ids(self, triples: Ints) -> Ints:
         """With UNKNOWN for a label that the model lacks."""
@@ -154,14 +159,20 @@ class Evaluation:
     def _rank(self, triples: Ints, positions: Ints, tally: Tally) -> None:
         unseen = self._model.entities.train_degree[triples[:, [HEAD, TAIL]]] == 0
         tally.unseen_triples += int(unseen.any(axis=1).sum())
-        known = self._dataset.stream_known() if self._settings.filtered else iter(())
-        queries = Queries.filtered_by(triples, (_matched(self._in_model_ids(k)) for k in known))
+        queries = Queries.filtered_by(triples, self._known() if self._settings.filtered else ())
         for rows, candidates in self._rounds(positions):
-            if self._left.is_set():
-                raise CancelledError
             ranks = self._ranker.ranks(queries.subset(rows), candidates)
             tally.add_ranks(ranks, triples[rows, RELATION], self._model.relations)
             self._progress.advance(ranks.size)
+
+    def _known(self) -> Iterator[Ints]:
+        for triples in self._dataset.stream_known():
+            self._give_up_if_left()
+            yield _matched(self._in_model_ids(triples))
+
+    def _give_up_if_left(self) -> None:
+        if self._left.is_set():
+            raise CancelledError
 
     def _rounds(self, positions: Ints) -> Iterable[tuple[slice | Ints, Ints]]:
         if self._settings.candidates:
@@ -169,6 +180,11 @@ class Evaluation:
         return ((rows, self._active) for rows in blocks(len(positions), QUERIES_PER_BLOCK))
 
 
-def _matched(triples: Ints) -> Ints:
+def _is_matched(triples: Ints) -> Bools:
     heads, relations, tails = triples.T
-    return triples.compress((heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN), 0)
+    is_matched: Bools = (heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN)
+    return is_matched
+
+
+def _matched(triples: Ints) -> Ints:
+    return triples.compress(_is_matched(triples), 0)

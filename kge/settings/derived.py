@@ -22,6 +22,8 @@ TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start 
 FEWEST_TO_JUDGE_BY = 100  # validation triples
 SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
 MOST_FLOATS_TO_WIDEN = 2**27  # in the entity table
+ALWAYS_AFFORDABLE = 5e9  # scores in ranking the test split; FB15k has 2e9
+FEWEST_TO_REPORT = 1000  # test triples
 
 RATE_BESIDE_ADAGRADS = {"adam": 0.05, "dense_adam": 0.02}
 RATE_BESIDE_SOFTMAXS = 0.8
@@ -34,6 +36,7 @@ class GraphSize:
     entities: int
     train_triples: int
     valid_triples: int
+    test_triples: int = 0
 
     @property
     def sparseness(self) -> float:
@@ -74,16 +77,17 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_schedule(values, graph)
     _derive_trials(values, given, tuning, graph)
     _derive_execution(values, graph)
+    _derive_evaluation(values, graph)
     return Settings.model_validate(nested(values))
 
 
 def trial_settings(settings: Settings, graph: GraphSize) -> Given:
     """What makes a run into a trial: a fifth of its length, fewer negatives, one validation."""
     train = settings.train
-    epoch = steps_per_epoch(graph.train_triples, train.batch_size)
-    whole = train.steps if train.steps is not None else (train.epochs or 0) * epoch
+    whole = train.length_for(graph.train_triples)
     steps = _within(SHORTEST_TRIAL // train.batch_size, whole // 5, whole)
     return {
+        "train.trials": 0,
         "train.steps": steps,
         "train.validate_every": max(1, steps),
         "negatives.count": min(settings.negatives.count, 256),
@@ -197,6 +201,17 @@ def _derive_execution(values: Given, graph: GraphSize) -> None:
         raise InputError(
             f"Setting train.backend cannot be 'numba': {model.name} has no kernels. Use 'torch'."
         )
+
+
+def _derive_evaluation(values: Given, graph: GraphSize) -> None:
+    """A large test split gets as many scores as training had, at a third of the cost of each."""
+    epochs, steps = values["train.epochs"], values["train.steps"] or 0
+    trained = 2 * epochs * graph.train_triples if epochs else steps * values["train.batch_size"]
+    for_a_triple = 2 * (values["evaluation.candidates"] or graph.entities)
+    affordable = max(FEWEST_TO_REPORT, trained * values["negatives.count"] / for_a_triple)
+    is_large = for_a_triple * graph.test_triples > ALWAYS_AFFORDABLE
+    share = min(1, rounded(affordable / graph.test_triples)) if is_large else 1
+    values.setdefault("evaluation.share", share)
 
 
 def _within(value: Number, lowest: Number, highest: Number) -> Number:

@@ -50,6 +50,10 @@ def parse_assignment(text: str) -> Given:
     return {key.strip(): value.strip().strip("\"'")}
 
 
+def as_assignments(given: Given) -> str:
+    return ", ".join(f"{key}={value}" for key, value in given.items())
+
+
 def flattened(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in mapping.items():
         if isinstance(value, Mapping):

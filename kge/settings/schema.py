@@ -9,6 +9,8 @@ from pydantic.fields import FieldInfo
 from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Side
 
+OPERATIONAL = ("checkpoint_seconds", "stall_seconds", "recoveries", "tables")  # under `train`
+
 
 def steps_per_epoch(triples: int, batch_size: int) -> int:
     return len(Side) * math.ceil(triples / batch_size)
@@ -178,6 +180,23 @@ class TrainSettings(Section):
         description="Workers wait for each other every so many steps, so that none runs far "
         "ahead; 0 leaves that to validation.",
     )
+    checkpoint_seconds: float = Field(
+        300.0,
+        ge=0,
+        description="Write a checkpoint after this much training; 0 writes one only at a stop and "
+        "at the end.",
+    )
+    stall_seconds: float = Field(
+        120.0, gt=0, description="A worker that finishes no slice of work for this long has failed."
+    )
+    recoveries: int = Field(
+        5, ge=0, description="How many failures of workers a run recovers from before it gives up."
+    )
+    tables: Literal["auto", "disk"] = Field(
+        "auto",
+        description="`auto` keeps the tables in memory. `disk` maps them from files beside the "
+        "output, for those that do not fit; it can be a hundred times slower.",
+    )
     backend: Literal["auto", "numba", "torch"] = Field(
         "auto",
         description="Fused kernels, which `auto` takes if the model has them, or plain autograd.",
@@ -188,6 +207,12 @@ class TrainSettings(Section):
         description="Of the products that score negatives in ComplEx, DistMult, SimplE and RESCAL. "
         "Tables and evaluation are never bf16.",
     )
+
+    def length_for(self, triples: int) -> int:
+        """In steps."""
+        if self.epochs is None:
+            return self.steps or 0
+        return self.epochs * steps_per_epoch(triples, self.batch_size)
 
 
 class PartitionSettings(Section):
@@ -201,7 +226,12 @@ class EvaluationSettings(Section):
         None, ge=1, description="Rank against this many sampled entities, not all of them."
     )
     filtered: bool = Field(True, description="Leave the other known answers out of a rank.")
-    share: float = Field(1.0, gt=0, le=1, description="The share of the triples to rank.")
+    share: float = Field(
+        gt=0,
+        le=1,
+        description="The share of the triples to rank. It is 1, except on graphs so large that "
+        "ranking them all would take longer than training.",
+    )
 
 
 class PublishSettings(Section):
@@ -220,9 +250,23 @@ class Settings(Section):
     evaluation: EvaluationSettings
     publish: PublishSettings
 
+    @property
+    def needs_known_answers(self) -> bool:
+        return self.negatives.mask_known or self.loss.subsampling
+
+    @property
+    def touches_every_row(self) -> bool:
+        return self.train.optimizer == "dense_adam" or self.regularizer.is_dense
+
     def for_training(self) -> dict[str, Any]:
         """The sections that shape a model, nested."""
         return self.model_dump(exclude={"evaluation", "publish"})
+
+    def deciding(self) -> dict[str, Any]:
+        """The same, without the settings that cannot change a result."""
+        sections = self.for_training()
+        train = {key: value for key, value in sections["train"].items() if key not in OPERATIONAL}
+        return sections | {"train": train}
 
 
 FIELDS: dict[str, FieldInfo] = {

@@ -1,6 +1,5 @@
 """What a back end is: gradients for the rows that a batch touched, and their update."""
 
-import time
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -10,22 +9,22 @@ from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import PROJECTION, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
+from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.sampler import Batch
 
-PHASES = ("sample", "forward", "backward", "update")
+FLOATS_PER_SLICE = 2**20  # of scores, or of queries
+MOST_FLOATS_SEEN = 2**25  # of entities through a lens
 
 
-class Stopwatch:
-    """Charges the time since the last lap to a phase."""
-
-    def __init__(self) -> None:
-        self.seconds = dict.fromkeys(PHASES, 0.0)
-        self._last = time.perf_counter()
-
-    def lap(self, phase: str) -> None:
-        now = time.perf_counter()
-        self.seconds[phase] += now - self._last
-        self._last = now
+def positives_per_slice(scorer: Scorer, settings: Settings, entities: int) -> int:
+    """At most, in the fused back end."""
+    negatives, width = settings.negatives, scorer.vector_dim
+    count = negatives.count + negatives.from_batch
+    rivals = 2 * scorer.relation_count if settings.loss.relation_weight else 0
+    size = FLOATS_PER_SLICE // max(count, rivals, width)
+    if scorer.definition.lens and negatives.chunk == 1 and entities * width > MOST_FLOATS_SEEN:
+        size = min(size, MOST_FLOATS_SEEN // (count * width))
+    return max(1, size)
 
 
 def scores_in_bfloat16(scorer: Scorer, settings: Settings) -> bool:

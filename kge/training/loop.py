@@ -1,86 +1,92 @@
-"""The training loop, as the parent sees it: train a round, validate, keep the best, stop."""
+"""The training loop, as the parent sees it: train a round, validate, keep the best, stop.
 
+What is due follows from the state alone, so the loop can be entered at any step.
+"""
+
+import math
 import time
-from pathlib import Path
+from dataclasses import replace
 
 from kgeflow.progress import Progress
-from kgeflow.settings.schema import TrainSettings
-from kgeflow.training.history import History
+from kgeflow.training.messages import steps_per_point
 from kgeflow.training.pool import WorkerPool
 from kgeflow.training.report import StopReason
-from kgeflow.training.saving import check_finite, save_tables
-from kgeflow.training.schedule import rounds
+from kgeflow.training.saving import check_finite, diverged
+from kgeflow.training.schedule import drops_by, is_validation_due, next_round
+from kgeflow.training.state import State
 from kgeflow.training.tables import empty_state
-from kgeflow.training.validation import EarlyStopping, validate
-from kgeflow.training.workspace import Workspace
+from kgeflow.training.validation import validate
 
 
 class Loop:
-    """Runs the workers to the end, and leaves the best tables in `folder`."""
-
-    def __init__(
-        self,
-        workspace: Workspace,
-        pool: WorkerPool,
-        settings: TrainSettings,
-        folder: Path,
-        progress: Progress,
-    ) -> None:
-        self._workspace, self._pool, self._settings, self._folder = (
-            workspace,
-            pool,
-            settings,
-            folder,
-        )
-        self.history = History(sum(workspace.steps), progress)
-        self.stopping = EarlyStopping(settings.patience)
-        self.training_seconds = self.validation_seconds = 0.0
-        self._judged_step: int | None = None
+    def __init__(self, state: State, pool: WorkerPool, progress: Progress) -> None:
+        self._state, self._pool, self._progress = state, pool, progress
+        self._workspace, self._settings = state.workspace, state.settings.train
 
     def run(self) -> StopReason:
-        reason = self._run_rounds()
-        if self._judged_step != self.history.total.steps:
-            self._judge()
+        state = self._state
+        while True:
+            self._drop_if_due()
+            if is_validation_due(state.step, self._settings):
+                self._judge()
+            if reason := self._reason_to_stop():
+                break
+            if state.seconds_to_checkpoint() <= 0 and state.is_worth_saving:
+                state.checkpoint()
+            self._train()
+        state.standing = state.standing.with_point(self._workspace.ledger.total)
+        self._judge()
         return reason
 
-    def _run_rounds(self) -> StopReason:
-        planned, rate_factor = self._workspace.steps, 1.0
-        for steps, validation_due, drop_due in rounds(planned, self._settings):
-            self._train(steps, rate_factor)
-            if drop_due:
-                rate_factor /= 10
-                empty_state(self._workspace.tables)
-            if validation_due:
-                self._judge()
-            if self.history.total.steps == sum(planned):
-                break
-            if self.stopping.should_stop:
-                return "patience"
-            if self._seconds_left() == 0:
-                return "max_seconds"
-        return "length"
+    def _reason_to_stop(self) -> StopReason | None:
+        if self._state.step >= sum(self._workspace.steps):
+            return "length"
+        if 0 < self._settings.patience <= self._state.standing.since_best:
+            return "patience"
+        return "max_seconds" if self._seconds_left() <= 0 else None
 
-    def _train(self, steps: list[int], rate_factor: float) -> None:
-        started, seconds = time.monotonic(), self._seconds_left()
-        orders = {worker: (share, seconds, rate_factor) for worker, share in enumerate(steps)}
-        self._pool.call("train", orders, self.history.add_work)
-        self.training_seconds += time.monotonic() - started
+    def _train(self) -> None:
+        state, started = self._state, time.monotonic()
+        shares = next_round(self._workspace.ledger.steps, self._workspace.steps, self._settings)
+        seconds = min(self._seconds_left(), state.seconds_to_checkpoint())
+        limit, rate_factor = seconds if seconds < math.inf else None, 1 / 10**state.standing.drops
+        orders = {worker: (share, limit, rate_factor) for worker, share in enumerate(shares)}
+        try:
+            self._pool.call("train", orders, self._observe)
+        finally:
+            spent = state.standing.training_seconds + time.monotonic() - started
+            state.standing = replace(state.standing, training_seconds=spent)
+
+    def _observe(self) -> None:
+        state, work = self._state, self._workspace.ledger.total
+        if not math.isfinite(work.loss):
+            raise diverged("the loss", work.steps)
+        if work.steps - state.standing.plotted_step >= steps_per_point(sum(self._workspace.steps)):
+            state.standing = state.standing.with_point(work)
+        self._progress.reach(work.steps, state.standing.status)
+
+    def _drop_if_due(self) -> None:
+        state, due = self._state, drops_by(self._state.step, self._settings)
+        if state.standing.drops < due:
+            empty_state(self._workspace.tables)
+            state.standing = replace(state.standing, drops=due)
 
     def _judge(self) -> None:
-        """Save the tables, unless validation shows that earlier ones were as good."""
-        started, tables = time.monotonic(), self._workspace.tables
-        step = self._judged_step = self.history.total.steps
-        check_finite(tables, step)
-        if not self._workspace.validation_triples:
-            save_tables(self._folder, tables)
+        """Keep the tables, unless validation shows that earlier ones were as good."""
+        state, step, started = self._state, self._state.step, time.monotonic()
+        if state.standing.judged_step == step:
             return
-        metrics = validate(self._pool, self._workspace.validation_triples)
-        self.history.add_validation(metrics)
-        if self.stopping.is_new_best(step, metrics.mrr):
-            save_tables(self._folder, tables)
-        self.validation_seconds += time.monotonic() - started
+        check_finite(self._workspace.tables, step)
+        if self._workspace.validation_triples:
+            metrics = validate(self._pool, self._workspace.validation_triples)
+            spent = state.standing.validation_seconds + time.monotonic() - started
+            judged = state.standing.with_validation(step, metrics)
+            state.standing = replace(judged, validation_seconds=spent)
+        else:
+            state.standing = replace(state.standing, judged_step=step)
+        state.keep_if_best()
+        self._progress.reach(step, state.standing.status)
 
-    def _seconds_left(self) -> float | None:
-        if self._settings.max_seconds is None:
-            return None
-        return max(0, self._settings.max_seconds - self.training_seconds - self.validation_seconds)
+    def _seconds_left(self) -> float:
+        standing, limit = self._state.standing, self._settings.max_seconds or math.inf
+        return limit - standing.training_seconds - standing.validation_seconds

@@ -4,20 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Floats
+from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import losses, masking, rows
 from kgeflow.kernels.products import bfloat16_product, fastest_product
 from kgeflow.models.definitions import Lens
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
-from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, scores_in_bfloat16, updates
+from kgeflow.training.backend import (
+    Gradients,
+    RowGradients,
+    positives_per_slice,
+    scores_in_bfloat16,
+    updates,
+)
 from kgeflow.training.buffers import Buffers
+from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 from kgeflow.training.tape import Node, Tape, Use
 from kgeflow.training.touched import Touched, penalised
-
-SCORES_PER_SLICE = 2**20
 
 OPTIMIZERS = {
     "adagrad": rows.adagrad,
@@ -45,20 +50,19 @@ class NumbaBackend:
         scoring_product = bfloat16_product if scores_in_bfloat16(scorer, settings) else product
         self._step_tape, self._tape = (Tape(scorer, product, scoring_product) for _ in range(2))
         self._flags = np.zeros(len(tables["entity"].rows), bool)
+        self._slice_size = positives_per_slice(scorer, settings, len(self._flags))
 
     def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
         touched = Touched.by(batch, self._tables, self._scorer, self._settings)
-        watch.lap("sample")
+        watch.enter("forward")
         step, objective = self._start(batch, touched), 0.0
-        widest = max(batch.negatives.shape[1], len(batch.rival_relations))
-        for part, draws in batch.slices(max(1, SCORES_PER_SLICE // widest)):
+        for part, draws in batch.slices(self._slice_size):
+            watch.enter("forward")
             objective += self._forward(step, part, draws)
-            watch.lap("forward")
+            watch.enter("backward")
             self._tape.backward()
-            watch.lap("backward")
         self._step_tape.backward()
         objective += self._penalise(step)
-        watch.lap("backward")
 
         tables = {
             name: RowGradients(ids, step.sums[name], touched.turns.get(name, 0))
@@ -85,10 +89,11 @@ class NumbaBackend:
         """A slice's share of the objective. Its gradient is left on the tape."""
         (batch, touched, sums, relations), tape = step, self._tape
         entity, d_entity = self._tables["entity"].rows, sums["entity"]
+        drawn_ids, drawn_slots = batch.negatives[draws], touched.negatives[draws]
         uses = [
             Use(entity, batch.anchors[part], d_entity, touched.anchors[part]),
             Use(entity, batch.answers[part], d_entity, touched.answers[part]),
-            Use(entity, batch.negatives[draws], d_entity, touched.negatives[draws]),
+            Use(entity, drawn_ids, d_entity, drawn_slots),
         ]
         if self._model.lens:
             uses = self._through(self._model.lens, step, touched.lens[part.start], uses)
@@ -97,7 +102,7 @@ class NumbaBackend:
         operator = self._scorer.operator(batch.side)
         queries = tape.operate("queries", operator, anchors, relations, touched.relations[part])
         positives, negatives = tape.contrast("entity", queries, answers, drawn)
-        self._mask(batch, part, draws, negatives.values)
+        self._mask(batch, part, drawn_ids, negatives.values)
         loss = self._loss(positives, negatives, batch.corrections[draws], batch.weights[part])
         if len(batch.rival_relations):
             loss += self._predict_relations(step, part, anchors, answers)
@@ -115,12 +120,12 @@ class NumbaBackend:
         negatives = local[2 * size :].reshape(uses[2].ids.shape)
         return [Use.of(seen, ids) for ids in (local[:size], local[size : 2 * size], negatives)]
 
-    def _mask(self, batch: Batch, part: slice, draws: slice, scores: Floats) -> None:
+    def _mask(self, batch: Batch, part: slice, drawn: Ints, scores: Floats) -> None:
         if batch.known is None:
-            masking.mask_answers(batch.answers[part], batch.negatives[draws], scores)
+            masking.mask_answers(batch.answers[part], drawn, scores)
         else:
             spans, known = batch.known
-            masking.mask_known(spans[part], known, self._flags, batch.negatives[draws], scores)
+            masking.mask_known(spans[part], known, self._flags, drawn, scores)
 
     def _loss(
         self, positives: Node, negatives: Node, corrections: Floats, weights: Floats

@@ -31,9 +31,11 @@ def map_aligned(descriptor: int, size: int) -> Bytes:
 
 def use_huge_pages(zeros: Bytes) -> None:
     """For everyone who maps the same anonymous file. Before Linux 6.1 it changes nothing."""
-    whole = zeros[: len(zeros) - len(zeros) % HUGE_PAGE]
-    whole[::HUGE_PAGE] = 0  # a stretch with no page at all would be skipped
-    ctypes.CDLL(None).madvise(*_extent(whole), MADV_COLLAPSE)
+    libc = ctypes.CDLL(None)
+    for page in zeros[: len(zeros) - len(zeros) % HUGE_PAGE].reshape(-1, HUGE_PAGE):
+        page[0] = 0  # a stretch with nothing in it would be skipped
+        if libc.madvise(*_extent(page), MADV_COLLAPSE):
+            return
 
 
 def _extent(array: Bytes) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:

@@ -1,109 +1,30 @@
-"""The parent's side of the workers: starting them, commanding them, and noticing a death."""
+"""The parent's side of the workers: commanding them, and never waiting for one without bound."""
 
-import os
-import signal
-import subprocess
-import sys
-import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from multiprocessing.connection import Pipe, wait
+from contextlib import ExitStack
+from multiprocessing.connection import wait
 from typing import Any, Self
 
-from kgeflow.errors import TrainingError
-from kgeflow.progress import log
-from kgeflow.storage import Json
-from kgeflow.training.messages import Job, Work, receive, send
+from kgeflow.settings.schema import TrainSettings
+from kgeflow.training.ledger import Ledger
+from kgeflow.training.messages import Job
+from kgeflow.training.process import WorkerProcess
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
-SECONDS_TO_EXIT = 5
-
-
-class WorkerProcess:
-    def __init__(self, job: Job, threads: int) -> None:
-        self.index = job.index
-        self.connection, theirs = Pipe()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `stop`
-        # A fresh interpreter: a fork would inherit threads and locks, and multiprocessing's spawn
-        # would run the user's script again. -P and PYTHONPATH make it import what the parent does.
-        command = [
-            "-P",
-            "-X",
-            "faulthandler",
-            "-m",
-            "kgeflow.training.worker",
-            str(theirs.fileno()),
-        ]
-        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, *command],
-                env=environment,
-                pass_fds=[theirs.fileno(), *(handle.descriptor for handle in job.arrays.values())],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                process_group=0,  # Ctrl-C is for the parent, which then stops the workers
-            )
-        self.send(vars(job))
-
-    def send(self, message: Json) -> None:
-        with suppress(ConnectionError):  # `receive` reports the death
-            send(self.connection, message)
-
-    def receive(self) -> Json:
-        try:
-            message = receive(self.connection)
-        except (EOFError, OSError):
-            raise self._failure(self._cause_of_death()) from None
-        if "error" in message:
-            log.debug("Output of worker %d:\n%s", self.index, self._printed())
-            raise self._failure(f"failed: {message['error']}")
-        return message
-
-    def stop(self) -> None:
-        self._process.kill()  # it holds nothing that the parent lacks
-        self._process.wait()
-        self.connection.close()
-        self._output.close()
-
-    def _failure(self, cause: str) -> TrainingError:
-        return TrainingError(f"Worker {self.index} (process {self._process.pid}) {cause}")
-
-    def _cause_of_death(self) -> str:
-        try:
-            status = self._process.wait(SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            return "closed its connection."
-        if status == -signal.SIGKILL:
-            return (
-                "was killed by SIGKILL. Unless someone sent that, the system ran out of memory: "
-                "lower model.dim or train.workers, or set train.optimizer=row_adagrad."
-            )
-        names = {-number: name for name, number in signal.Signals.__members__.items()}
-        cause = f"was killed by {names[status]}." if status in names else f"exited with {status}."
-        return f"{cause} It printed:\n{printed}" if (printed := self._printed()) else cause
-
-    def _printed(self) -> str:
-        self._output.seek(0)
-        return self._output.read().decode(errors="replace").strip()[-4000:]
+SECONDS_BETWEEN_LOOKS = 0.2
+SECONDS_TO_END_AN_UPDATE = 10
 
 
 class WorkerPool:
     """Workers that live as long as the `with` block."""
 
-    def __init__(self, jobs: Sequence[Job], threads: int) -> None:
+    def __init__(self, jobs: Sequence[Job], ledger: Ledger, settings: TrainSettings) -> None:
+        self._ledger, self._stall_seconds = ledger, settings.stall_seconds
         self._workers: list[WorkerProcess] = []
+        ledger.expect_new_workers()
         with ExitStack() as started:
             for job in jobs:
-                self._workers.append(WorkerProcess(job, threads))
+                self._workers.append(WorkerProcess(job, settings.threads, ledger))
                 started.callback(self._workers[-1].stop)
             self._started = started.pop_all()
 
@@ -111,7 +32,12 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._started.close()
+        """Updates that have begun may end, so that the tables are those of whole steps."""
+        with self._started:
+            self._ledger.halt()
+            deadline = time.monotonic() + min(SECONDS_TO_END_AN_UPDATE, self._stall_seconds)
+            while any(w.is_updating for w in self._workers) and time.monotonic() < deadline:
+                time.sleep(0.002)
 
     def __len__(self) -> int:
         return len(self._workers)
@@ -125,7 +51,7 @@ class WorkerPool:
         self,
         method: str,
         arguments: Mapping[int, Sequence[object]],
-        on_work: Callable[[Work], None] = lambda _: None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> list[Any]:
         """Call a method of `Worker` in the workers that `arguments` names, and wait for them all.
 
@@ -134,13 +60,19 @@ class WorkerPool:
         for index, values in arguments.items():
             self._workers[index].send({"method": method, "arguments": values})
         results: dict[int, Any] = {}
+        looked = time.monotonic()
         while len(results) < len(arguments):
-            ready = wait([worker.connection for worker in self._workers])  # the idle may die too
-            for worker in self._workers:
-                if worker.connection in ready:
-                    message = worker.receive()
-                    if "work" in message:
-                        on_work(Work(**message["work"]))
-                    else:
-                        results[worker.index] = message["result"]
+            results |= self._listen()
+            meanwhile()
+            # A longer gap means that we were suspended, and perhaps the workers with us.
+            elapsed = min(time.monotonic() - looked, 2 * SECONDS_BETWEEN_LOOKS)
+            looked = time.monotonic()
+            for index in arguments.keys() - results.keys():
+                self._workers[index].check_progress(elapsed, self._stall_seconds)
         return [results[index] for index in arguments]
+
+    def _listen(self) -> dict[int, Any]:
+        """The results that have come, by worker. The idle are heard too, since they may die."""
+        ready = wait([worker.connection for worker in self._workers], SECONDS_BETWEEN_LOOKS)
+        heard = {w.index: w.receive() for w in self._workers if w.connection in ready}
+        return {index: message["result"] for index, message in heard.items() if "result" in message}

@@ -1,32 +1,103 @@
-"""One run of the workers, from fresh tables to the best that they reached."""
+"""One run of the workers, through their failures, to its end or to a checkpoint."""
 
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from kgeflow.data.dataset import Dataset
-from kgeflow.models.scorer import Scorer
-from kgeflow.progress import Progress
+from kgeflow.errors import DivergedError, KgeflowError, TrainingError, WriteError
+from kgeflow.progress import Progress, log
+from kgeflow.storage import Json
+from kgeflow.training.checkpoint import Record
+from kgeflow.training.ledger import Work
 from kgeflow.training.loop import Loop
 from kgeflow.training.plan import Plan
 from kgeflow.training.pool import WorkerPool
+from kgeflow.training.process import WorkerError
 from kgeflow.training.report import StopReason
 from kgeflow.training.shared import SharedArrays
+from kgeflow.training.shelf import Shelf
+from kgeflow.training.standing import Standing
+from kgeflow.training.state import State, last_checkpoint
 from kgeflow.training.workspace import prepare
 
 
 class Outcome(NamedTuple):
-    scorer: Scorer
-    loop: Loop
+    standing: Standing
+    work: Work
+    first_step: int
     stopped_by: StopReason
 
 
-def run(plan: Plan, dataset: Dataset, folder: Path, title: str) -> Outcome:
-    """The tables are left in `folder`."""
-    train = plan.settings.train
-    with SharedArrays(spill_folder=folder) as shared:
-        workspace = prepare(plan, dataset, shared)
-        with WorkerPool(workspace.jobs, train.threads) as pool:
-            pool.warm_up()
-            with Progress(title, sum(workspace.steps), "steps") as progress:
-                loop = Loop(workspace, pool, train, folder, progress)
-                return Outcome(workspace.scorer, loop, loop.run())
+@dataclass
+class Runner:
+    """Runs the trials and the main run of one training, each from its checkpoint if it has one."""
+
+    dataset: Dataset
+    folder: Path  # the main run leaves its best tables here
+    shelf: Shelf
+    trials: list[Json] = field(default_factory=list)  # those that have ended
+
+    def run(self, main: Plan, trial: Plan | None = None) -> Outcome:
+        plan, heading = trial or main, self._heading(main, trial)
+        saved = last_checkpoint(self.shelf, heading)
+        done = saved.record.steps if saved else []
+        title = f"trial {len(self.trials) + 1}" if trial else "train"
+        with SharedArrays(self.folder, on_disk=plan.settings.train.tables == "disk") as shared:
+            workspace = prepare(plan, self.dataset, shared, done)
+            state = State(workspace, plan.settings, heading, self.shelf, self.folder)
+            try:
+                state.rewind()
+                stopped_by = _supervise(state, title)
+                if not trial:
+                    _try_to_checkpoint(state, is_finished=True)
+            except (DivergedError, WriteError):
+                raise
+            except BaseException:
+                if state.is_worth_saving:
+                    _try_to_checkpoint(state)
+                if latest := self.shelf.latest:
+                    log.info("It can be resumed from %s: %s", latest.record.place, latest.path)
+                raise
+            return Outcome(state.standing, workspace.ledger.total, sum(done), stopped_by)
+
+    def _heading(self, main: Plan, trial: Plan | None) -> Record:
+        return Record(
+            dataset_digest=self.dataset.digest,
+            fingerprint=main.fingerprint,
+            given=main.given,
+            settings=main.settings.for_training(),
+            trials=list(self.trials),
+            trial=trial.fingerprint if trial else None,
+        )
+
+
+def _supervise(state: State, title: str) -> StopReason:
+    """All the workers are replaced when one fails, so that one cause counts as one failure."""
+    workspace, train, failures = state.workspace, state.settings.train, count(1)
+    while True:
+        try:
+            with WorkerPool(workspace.jobs, workspace.ledger, train) as pool:
+                pool.warm_up()
+                with Progress(title, sum(workspace.steps), "steps", state.step) as progress:
+                    return Loop(state, pool, progress).run()
+        except WorkerError as error:
+            if (failure := next(failures)) > train.recoveries:
+                raise TrainingError(
+                    f"{error}\nThat is failure {failure}, and train.recoveries is "
+                    f"{train.recoveries}. Remove the cause, then resume."
+                ) from error
+            log.warning("%s", error)
+            if state.is_torn:
+                state.rewind()
+            step = f"{state.step:,}"
+            log.warning("Recovering from step %s (%d of %d)", step, failure, train.recoveries)
+
+
+def _try_to_checkpoint(state: State, is_finished: bool = False) -> None:
+    """Its failure must neither cost a finished model nor hide why a run stopped."""
+    try:
+        state.checkpoint(is_finished)
+    except (KgeflowError, OSError) as error:
+        log.warning("No checkpoint was written at step %s. %s", f"{state.step:,}", error)

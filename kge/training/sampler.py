@@ -1,9 +1,9 @@
 """A worker's batches. Each follows from the seed, the worker and the step, so there is no state."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from kgeflow.kernels.rows import assign_slots
 from kgeflow.kernels.shuffling import draw, key_for, permute
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings, steps_per_epoch
+from kgeflow.training.on_demand import Matrix, matrix
 
 SUBSAMPLING_SMOOTHING = 6
 
@@ -53,9 +54,9 @@ class Batch:
     answers: Ints  # [B] entity ids
     weights: Floats  # [B] of each triple in the objective
     unit_weight: float  # that of a triple without an edge or subsampling weight
-    negatives: Ints  # [draws, n] entity ids: the uniform ones, then those from the batch
+    negatives: Matrix  # [draws, n] entity ids: the uniform ones, then those from the batch
     chunk: int  # how many consecutive positives share a draw
-    corrections: Floats  # [draws, n]: −log of how often each negative is expected in a draw
+    corrections: Matrix  # [draws, n]: −log of how often each negative is expected in a draw
     known: Known | None  # further answers to mask
     rival_relations: Ints  # the rows that relation prediction chooses among; empty if it is off
     groups: list[int]  # where a new row of the lens starts
@@ -82,6 +83,7 @@ class Sampler:
     scorer: Scorer
     settings: Settings
     worker: int
+    on_draw: Callable[[], None] = lambda: None
 
     def batch(self, step: int) -> Batch:
         side, chosen = self._choose(step)
@@ -120,20 +122,32 @@ class Sampler:
         order = key_for(self.settings.train.seed, "pass", self.worker, epoch, side.name)
         return side, permute(positions, total, order)
 
-    def _negatives(self, step: int, answers: Ints) -> tuple[Ints, Floats]:
-        wanted, entities = self.settings.negatives, self.part.entities
-        draws, share = math.ceil(len(answers) / wanted.chunk), wanted.count / len(entities)
+    def _negatives(self, step: int, answers: Ints) -> tuple[Matrix, Matrix]:
+        wanted = self.settings.negatives
+        shape = (math.ceil(len(answers) / wanted.chunk), wanted.count + wanted.from_batch)
         choice = key_for(self.settings.train.seed, "negatives", self.worker, step)
-        uniform = entities.take(draw(draws, wanted.count, len(entities), choice))
-        if not wanted.from_batch:
-            return uniform, np.full(uniform.shape, -math.log(share), np.float32)
+        negatives = matrix(shape, partial(self._draw, choice, answers))
+        return negatives, matrix(shape, partial(self._corrections, negatives, answers))
 
-        places = wanted.chunk * np.arange(draws)[:, None] + np.arange(wanted.from_batch)
-        negatives = np.hstack([uniform, answers.take(places, mode="wrap")])
-        distinct, slots = assign_slots(np.concatenate([answers, negatives.ravel()]))
+    def _draw(self, choice: int, answers: Ints, draws: slice) -> Ints:
+        self.on_draw()
+        wanted, entities = self.settings.negatives, self.part.entities
+        drawn = draw(draws.stop - draws.start, wanted.count, len(entities), choice + draws.start)
+        if not wanted.from_batch:
+            return entities.take(drawn)
+        places = wanted.chunk * np.r_[draws][:, None] + np.arange(wanted.from_batch)
+        return np.hstack([entities.take(drawn), answers.take(places, mode="wrap")])
+
+    def _corrections(self, negatives: Matrix, answers: Ints, draws: slice) -> Floats:
+        wanted = self.settings.negatives
+        share = wanted.count / len(self.part.entities)
+        if not wanted.from_batch:
+            return np.full((draws.stop - draws.start, wanted.count), -math.log(share), np.float32)
+        drawn = negatives[draws]
+        distinct, slots = assign_slots(np.concatenate([answers, drawn.ravel()]))
         in_batch = np.bincount(slots[: len(answers)], minlength=len(distinct)) / len(answers)
-        corrections = -np.log(share + wanted.from_batch * in_batch, dtype=np.float32)
-        return negatives, corrections[slots[len(answers) :]].reshape(negatives.shape)
+        corrections: Floats = -np.log(share + wanted.from_batch * in_batch, dtype=np.float32)
+        return corrections[slots[len(answers) :]].reshape(drawn.shape)
 
     def _weights(self, chosen: Ints, unit_weight: float) -> Floats:
         weights = np.full(len(chosen), unit_weight, np.float32)

@@ -1,22 +1,23 @@
 """How many steps each worker takes, at what rate, and where they all pause."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from kgeflow.data.partition import apportion
-from kgeflow.settings.schema import TrainSettings, steps_per_epoch
+from kgeflow.settings.schema import TrainSettings
 
 
-class Round(NamedTuple):
-    steps: list[int]  # for each worker
-    validate: bool  # afterwards
-    drop: bool  # the rate, afterwards
-
-
-def steps_by_worker(train: TrainSettings, part_sizes: Sequence[int]) -> list[int]:
+def steps_by_worker(
+    train: TrainSettings, part_sizes: Sequence[int], done: Sequence[int] = ()
+) -> list[int]:
+    """None has fewer than it has `done`, which a change of length could otherwise ask for."""
     if train.epochs is None:
-        return apportion(train.steps or 0, part_sizes)
-    return [train.epochs * steps_per_epoch(size, train.batch_size) for size in part_sizes]
+        fair = apportion(train.steps or 0, part_sizes)
+    else:
+        fair = [train.length_for(size) for size in part_sizes]
+    done = done or [0] * len(fair)
+    owed = [max(0, due - taken) for due, taken in zip(fair, done, strict=True)]
+    further = apportion(max(0, sum(fair) - sum(done)), owed)
+    return [taken + more for taken, more in zip(done, further, strict=True)]
 
 
 def rate_at(share_done: float, train: TrainSettings) -> float:
@@ -25,16 +26,23 @@ def rate_at(share_done: float, train: TrainSettings) -> float:
     return train.lr * left / train.lr_decay_share if left < train.lr_decay_share else train.lr
 
 
-def rounds(steps: Sequence[int], train: TrainSettings) -> Iterator[Round]:
-    """Cut the workers' steps wherever their total is due a validation, a meeting or a drop."""
-    left, done, total = list(steps), 0, sum(steps)
-    intervals = [every for every in (train.validate_every, train.sync_interval) if every]
-    drop_at = train.lr_drop_step or total + 1
-    while done < total:
-        stop = min(total, drop_at, *(done - done % every + every for every in intervals))
-        shares = apportion(stop - done, left)
-        left, done = [had - taken for had, taken in zip(left, shares, strict=True)], stop
-        validate = train.validate_every > 0 and done % train.validate_every == 0
-        yield Round(shares, validate, drop=done == drop_at)
-        if done == drop_at:
-            drop_at *= 3
+def drops_by(step: int, train: TrainSettings) -> int:
+    """How often the rate has dropped once `step` steps are done."""
+    drops = 0
+    while 0 < train.lr_drop_step * 3**drops <= step:
+        drops += 1
+    return drops
+
+
+def is_validation_due(step: int, train: TrainSettings) -> bool:
+    return step > 0 and train.validate_every > 0 and step % train.validate_every == 0
+
+
+def next_round(done: Sequence[int], planned: Sequence[int], train: TrainSettings) -> list[int]:
+    """Each worker's steps until their total is due a validation, a meeting, a drop or the end."""
+    step, intervals = sum(done), (train.validate_every, train.sync_interval)
+    stops = [step - step % every + every for every in intervals if every]
+    if train.lr_drop_step:
+        stops.append(train.lr_drop_step * 3 ** drops_by(step, train))
+    left = [due - taken for due, taken in zip(planned, done, strict=True)]
+    return apportion(min([sum(planned), *stops]) - step, left)

@@ -9,10 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kgeflow.machine import usable_memory
 from kgeflow.training.pages import map_aligned, use_huge_pages
-
-SHARE_OF_MEMORY = 0.75  # arrays beyond it go to files
 
 
 class Handle(NamedTuple):
@@ -32,19 +29,21 @@ class Handle(NamedTuple):
 class SharedArrays:
     """Named arrays with no name in any file system, so that even SIGKILL leaves nothing behind.
 
-    They are anonymous memory while they fit: /dev/shm is often tiny, and Linux slows the writers
-    of a mapped file to the disk's speed. The rest are unlinked files in `spill_folder`.
+    They are anonymous memory: /dev/shm is often tiny, and Linux slows the writers of a mapped file
+    to the disk's speed. With `on_disk`, and off Linux, they are unlinked files in `folder`.
     """
 
-    def __init__(self, spill_folder: Path) -> None:
+    def __init__(self, folder: Path, on_disk: bool = False) -> None:
         self.handles: dict[str, Handle] = {}
-        self._spill_folder = spill_folder
-        self._memory_left = SHARE_OF_MEMORY * usable_memory() if hasattr(os, "memfd_create") else 0
+        self._folder, self._on_disk = folder, on_disk or not hasattr(os, "memfd_create")
 
     def zeros(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         layout = Handle(-1, np.dtype(dtype).str, shape)
         self.handles[name] = layout._replace(descriptor=self._allocate(name, layout.size))
-        return self.handles[name].map()
+        array = self.handles[name].map()
+        if not self._on_disk:
+            use_huge_pages(array.reshape(-1).view(np.uint8))
+        return array
 
     def share(self, name: str, array: NDArray[Any]) -> None:
         self.zeros(name, array.shape, array.dtype)[...] = array
@@ -57,13 +56,11 @@ class SharedArrays:
             os.close(handle.descriptor)
 
     def _allocate(self, name: str, size: int) -> int:
-        if size <= self._memory_left:
-            self._memory_left -= size
+        if not self._on_disk:
             descriptor = os.memfd_create(f"kgeflow-{name}")
             os.ftruncate(descriptor, size)
-            use_huge_pages(map_aligned(descriptor, size))
             return descriptor
-        with tempfile.TemporaryFile(dir=self._spill_folder) as file:
+        with tempfile.TemporaryFile(dir=self._folder) as file:
             file.truncate(size)
             if hasattr(os, "posix_fallocate"):  # a sparse file on a full disk means SIGBUS later
                 os.posix_fallocate(file.fileno(), 0, size)

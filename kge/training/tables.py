@@ -31,12 +31,12 @@ def lay_out(scorer: Scorer, entity_count: int, settings: Settings, array: Alloca
     """The model's tables and their optimiser state, each taken from `array`."""
     tables = {}
     for name, (rows, width) in scorer.table_shapes(entity_count).items():
-        state = array(f"{name}.state", (rows, _state_width(settings.train.optimizer, width)))
+        state = array(f"{name}.state", (rows, state_width(settings.train.optimizer, width)))
         tables[name] = Table(array(name, (rows, width)), state)
     return tables
 
 
-def _state_width(optimizer: str, width: int) -> int:
+def state_width(optimizer: str, width: int) -> int:
     if optimizer in ("adam", "dense_adam"):
         return 2 * width + 1
     return width if optimizer == "adagrad" else 1

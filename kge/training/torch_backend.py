@@ -9,7 +9,8 @@ from torch import Tensor
 from kgeflow.arrays import Bools, Ints
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
-from kgeflow.training.backend import Gradients, RowGradients, Stopwatch, scores_in_bfloat16, updates
+from kgeflow.training.backend import Gradients, RowGradients, scores_in_bfloat16, updates
+from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 from kgeflow.training.torch_formulas import OPTIMIZERS, losses, penalties, softmax_losses
@@ -36,10 +37,10 @@ class TorchBackend:
         touched = Touched.by(batch, self._tables, self._scorer, self._settings)
         rows = {name: self._rows[name][torch.from_numpy(ids)] for name, ids in touched.ids.items()}
         sums = {name: torch.zeros_like(values) for name, values in rows.items()}
-        watch.lap("sample")
 
         total = rows["entity"].new_zeros(())
         for part, draws in batch.slices(self._slice_size(batch)):
+            watch.enter("forward")
             uses = self._uses(touched, part, draws)
             leaves = {
                 role: rows[table][torch.from_numpy(slots)].requires_grad_()
@@ -47,12 +48,11 @@ class TorchBackend:
             }
             objective = self._objective(batch, part, draws, leaves)
             total += objective.detach()
-            watch.lap("forward")
 
+            watch.enter("backward")
             objective.backward()
             for role, (table, slots) in uses.items():
                 _add_rows(sums[table], slots, leaves[role].grad)
-            watch.lap("backward")
 
         for term in penalised(batch, touched, self._scorer, self._settings):
             leaf = rows[term.table].requires_grad_()
@@ -60,7 +60,6 @@ class TorchBackend:
             penalty = weights @ penalties(leaf, term.power, term.by_modulus)
             sums[term.table] += torch.autograd.grad(penalty, leaf)[0]
             total += penalty.detach()
-        watch.lap("backward")
 
         tables = {
             name: RowGradients(ids, sums[name], touched.turns.get(name, 0))

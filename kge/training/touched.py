@@ -1,5 +1,6 @@
 """The rows that a step updates, and which of them each id of its batch stands for."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from kgeflow.kernels.rows import assign_slots
 from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import RegularizerSettings, Settings
+from kgeflow.training.on_demand import Matrix, OnDemand, in_blocks
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 
@@ -20,15 +22,17 @@ class Touched(NamedTuple):
     turns: dict[str, int]  # where a table's slots are cut in two, to be updated in turn
     anchors: Ints
     answers: Ints
-    negatives: Ints
+    negatives: Matrix
     relations: Ints
     rival_relations: Ints
     lens: Ints  # [B]
 
     @classmethod
     def by(cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings) -> "Touched":
-        size, count = len(batch), settings.negatives.count
-        uniform, from_batch = batch.negatives[:, :count], batch.negatives[:, count:]
+        if isinstance(batch.negatives, OnDemand) and settings.train.optimizer != "per_use_adagrad":
+            return cls._by_very_many(batch, tables, scorer, settings)
+        size, count, drawn = len(batch), settings.negatives.count, batch.negatives[:]
+        uniform, from_batch = drawn[:, :count], drawn[:, count:]
         of_positives = 2 * size + from_batch.size
         named = {
             "entity": np.concatenate([batch.anchors, batch.answers, from_batch, uniform], None),
@@ -41,7 +45,7 @@ class Touched(NamedTuple):
         slots, turns = {}, {}
         summed = {"entity": of_positives, "relation": 0}
         for name, rows in named.items():
-            if settings.train.optimizer == "dense_adam" or settings.regularizer.is_dense:
+            if settings.touches_every_row:
                 ids[name], slots[name] = np.arange(len(tables[name].rows)), rows
             elif settings.train.optimizer == "per_use_adagrad" and name in summed:
                 ids[name], slots[name], turns[name] = _apart_after(rows, summed[name])
@@ -63,6 +67,21 @@ class Touched(NamedTuple):
             rival_relations=relation[size:],
             lens=slots[lens.table] if lens else relation[:0],
         )
+
+    @classmethod
+    def _by_very_many(
+        cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings
+    ) -> "Touched":
+        """As if each distinct negative had been drawn once, with the slots looked up on demand."""
+        is_drawn = np.zeros(len(tables["entity"].rows), bool)
+        for drawn in in_blocks(batch.negatives):
+            is_drawn[drawn] = True
+        distinct = np.flatnonzero(is_drawn)
+        touched = cls.by(replace(batch, negatives=distinct[None]), tables, scorer, settings)
+        slot_of = np.zeros(len(is_drawn), np.int64)
+        [slot_of[distinct]] = touched.negatives[:]
+        slots = OnDemand(batch.negatives.shape, lambda draws: slot_of[batch.negatives[draws]])
+        return touched._replace(negatives=slots)
 
 
 def _apart_after(rows: Ints, summed: int) -> tuple[Ints, Ints, int]:
@@ -106,5 +125,8 @@ def _uses(table: str, batch: Batch, touched: Touched, settings: Settings) -> Flo
         return np.ones(slots)
     used = np.append(touched.anchors, touched.answers) if table == "entity" else touched.relations
     if over == "rows" and table == "entity":
-        used = np.append(np.unique(used), touched.negatives[:, : settings.negatives.count])
+        uses = np.bincount(np.unique(used), minlength=slots).astype(np.float64)
+        for drawn in in_blocks(touched.negatives):
+            uses += np.bincount(drawn[:, : settings.negatives.count].ravel(), minlength=slots)
+        return uses
     return np.bincount(used, minlength=slots) * (batch.unit_weight if over == "triples" else 1.0)

@@ -1,23 +1,28 @@
 """The train stage: a dataset becomes a model."""
 
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kgeflow.data.dataset import Dataset
+from kgeflow.drafts import drafting, owning, sweep
 from kgeflow.errors import InputError
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.progress import log
 from kgeflow.settings.given import layered
 from kgeflow.settings.recipes import recipe_settings
+from kgeflow.signals import unwinding_on_sigterm
 from kgeflow.storage import Json, PathLike, absolute, write_json
-from kgeflow.training.loop import Loop
+from kgeflow.training import resuming
+from kgeflow.training.needs import check_fit
 from kgeflow.training.plan import Plan, plan_training
-from kgeflow.training.report import StopReason, TrainReport
-from kgeflow.training.run import run
+from kgeflow.training.report import TrainReport
+from kgeflow.training.run import Outcome, Runner
 from kgeflow.training.saving import describe_tables, save_graph
+from kgeflow.training.shelf import Shelf
 from kgeflow.training.trials import Trials
 
 
@@ -27,36 +32,86 @@ def train(
     settings: Mapping[str, Any] | None = None,
     *,
     recipe: str | None = None,
+    resume: bool = False,
 ) -> TrainReport:
     """Train on a dataset folder, and write the best model to the folder `out`.
 
     `settings` has dotted or nested keys, as in {"model.name": "RotatE", "train": {"epochs": 5}}.
     They override those of the `recipe`, and the rest are derived. If `out` was trained on the same
     triples with the same settings, it is left as it is.
+
+    With `resume`, training goes on from the last checkpoint of `out`, if there is one, and the
+    settings that are not given are the checkpoint's. A greater length trains a model further.
     """
     given = layered(recipe_settings(recipe), settings)
-    return carry_out(plan_training(dataset, given), absolute(out))
+    return carry_out(plan_training(dataset, given), absolute(out), resume)
 
 
-def carry_out(plan: Plan, target: Path) -> TrainReport:
-    if _was_trained_by(plan, target):
-        log.info("%s was trained on these triples with these settings already", target)
-    else:
-        with MODEL.writing(target) as draft:
-            _train_into(draft, plan)
+def carry_out(
+    plan: Plan,
+    target: Path,
+    resume: bool,
+    around: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> TrainReport:
+    """`around` is entered only if there is training to do, and this run has the right to do it."""
+    # Without the lock, so that any number of runs can reuse a finished model.
+    if _fingerprint_at(target) == plan.fingerprint and not (
+        resume and resuming.is_under_way(Shelf(target), plan)
+    ):
+        return _as_it_is(target, resume)
+    with unwinding_on_sigterm(), owning(MODEL, target):
+        shelf, existing = Shelf(target), _fingerprint_at(target)
+        sweep(shelf.path)
+        if resume:
+            plan = _resume(plan, shelf, existing)
+        elif shelf.furthest and not shelf.furthest.record.is_finished:
+            log.warning("Starting anew. With --resume, %s would go on", shelf.furthest.path)
+        if existing == plan.fingerprint:
+            return _as_it_is(target, resume)
+        check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
+        with around(), drafting(MODEL, target) as draft:
+            _train_into(draft, plan, shelf)
+        shelf.close()
+        return _report_at(target)
+
+
+def _resume(asked: Plan, shelf: Shelf, existing: str | None) -> Plan:
+    """`existing` is the fingerprint of the model that is there."""
+    shelf.latest = resuming.choose(shelf, asked)
+    if shelf.latest:
+        return resuming.resumed_plan(shelf.latest.record, asked)
+    if existing not in (None, asked.fingerprint):
+        raise InputError(
+            f"Cannot resume: {shelf.path} has no checkpoint, and the model beside it was trained "
+            f"with other settings or triples. Restore the checkpoint, or {resuming.START_ANEW}."
+        )
+    return asked
+
+
+def _fingerprint_at(folder: Path) -> str | None:
+    """Of the model there, if it is whole."""
+    with suppress(InputError):
+        return StoredModel.open(folder).manifest.get("fingerprint")
+    return None
+
+
+def _as_it_is(target: Path, resume: bool) -> TrainReport:
+    log.info("%s was trained on these triples with these settings already", target)
+    report = _report_at(target)
+    return replace(report, resumed_from_step=report.steps) if resume else report
+
+
+def _report_at(target: Path) -> TrainReport:
     return TrainReport(path=target, **MODEL.read_manifest(target)["report"])
 
 
-def _was_trained_by(plan: Plan, folder: Path) -> bool:
-    with suppress(InputError):
-        return bool(StoredModel.open(folder).manifest.get("fingerprint") == plan.fingerprint)
-    return False
-
-
-def _train_into(folder: Path, plan: Plan) -> None:
+def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
     started, dataset = time.monotonic(), Dataset.open(plan.dataset)
-    trials = Trials(plan, dataset, scratch=folder)
-    plan = trials.best_plan()
+    runner = Runner(dataset, folder, shelf)
+    if shelf.latest:
+        log.info("Resuming from %s: %s", shelf.latest.record.place, shelf.latest.path)
+        runner.trials += shelf.latest.record.trials
+    plan = Trials(plan, runner).best_plan()
     settings = plan.settings
     log.info(
         "Training %s, %d floats per entity, on %s triples with %d worker(s)",
@@ -66,30 +121,33 @@ def _train_into(folder: Path, plan: Plan) -> None:
         settings.train.workers,
     )
     save_graph(folder, dataset)
-    scorer, loop, stopped_by = run(plan, dataset, folder, "train")
+    outcome = runner.run(plan)
+    if outcome.stopped_by == "max_seconds" and outcome.work.steps == outcome.first_step:
+        log.warning("No step was added: train.max_seconds counts the earlier training too")
 
-    write_json(folder / HISTORY, loop.history.curves() | {"trials": trials.records})
+    curves = {"training": outcome.standing.training, "validation": outcome.standing.validation}
+    write_json(folder / HISTORY, curves | {"trials": runner.trials})
     manifest = {
         **settings.for_training(),
-        **describe_tables(scorer, len(dataset.entities)),
+        **describe_tables(settings, dataset),
         "dataset_digest": dataset.digest,
         "fingerprint": plan.fingerprint,
-        "report": _report(loop, stopped_by, time.monotonic() - started),
+        "report": _report(outcome, time.monotonic() - started),
     }
     MODEL.write_manifest(folder, manifest)
 
 
-def _report(loop: Loop, stopped_by: StopReason, wall_seconds: float) -> Json:
-    work, best_step = loop.history.total, loop.stopping.best_step
+def _report(outcome: Outcome, wall_seconds: float) -> Json:
+    standing, work, first_step, stopped_by = outcome
     return {
         "steps": work.steps,
-        "seconds": loop.training_seconds,
-        "triples_per_second": work.triples / loop.training_seconds if work.triples else 0.0,
-        "resumed_from_step": 0,
+        "seconds": standing.training_seconds,
+        "triples_per_second": work.triples / standing.training_seconds if work.triples else 0.0,
+        "resumed_from_step": first_step,
         "wall_seconds": wall_seconds,
-        "validation_seconds": loop.validation_seconds,
+        "validation_seconds": standing.validation_seconds,
         "phase_seconds": work.phase_seconds,
         "stopped_by": stopped_by,
-        "best_step": work.steps if best_step is None else best_step,
-        "validation_mrr": loop.stopping.best_mrr,
+        "best_step": work.steps if standing.best_step is None else standing.best_step,
+        "validation_mrr": standing.best_mrr,
     }

@@ -5,18 +5,16 @@ Graphs of the same size and density can want regularisers ten times apart.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from kgeflow.data.dataset import Dataset
 from kgeflow.progress import log
-from kgeflow.settings.derived import rounded, trial_settings, wider_dim
-from kgeflow.settings.given import Given
-from kgeflow.storage import Json
+from kgeflow.settings.derived import rounded, trial_settings
+from kgeflow.settings.given import Given, as_assignments
 from kgeflow.training.plan import Plan, plan_training
-from kgeflow.training.run import run
+from kgeflow.training.run import Runner
 
 WEIGHT, DIM, EPOCHS = "regularizer.weight", "model.dim", "train.epochs"
+KEPT = ("trials", "patience", "precision")  # which a choice would otherwise derive anew
 
 RATIO = 3  # between neighbouring weights
 FOR_THE_FULL_LENGTH = 1.3  # a longer run overfits more than its trial
@@ -27,15 +25,13 @@ NOISE = 0.001
 @dataclass
 class Trials:
     plan: Plan
-    dataset: Dataset
-    scratch: Path
-    records: list[Json] = field(default_factory=list)
+    runner: Runner
 
     def best_plan(self) -> Plan:
         """The plan with what the trials chose. It keeps its fingerprint."""
         plan, settings = self.plan, self.plan.settings
         is_fixed = WEIGHT in plan.given or not settings.regularizer.weight
-        wider = None if DIM in plan.given else wider_dim(settings, plan.graph)
+        wider = plan.wider_dim
         if settings.train.trials < 2 or (is_fixed and not wider):
             return plan
         budget = 1 if is_fixed else settings.train.trials - bool(wider)
@@ -50,19 +46,21 @@ class Trials:
             chosen[DIM] = wider
             if settings.train.epochs and plan.has_derived_length:
                 chosen[EPOCHS] = math.ceil(1.25 * settings.train.epochs)
-        log.info("The trials chose %s", _shown(chosen) or "to change nothing")
-        kept = {"train.trials": settings.train.trials, "train.patience": settings.train.patience}
+        log.info("The trials chose %s", as_assignments(chosen) or "to change nothing")
+        kept = {f"train.{key}": getattr(settings.train, key) for key in KEPT}
         best = plan_training(plan.dataset, plan.given | kept | chosen)
         return replace(best, fingerprint=plan.fingerprint)
 
     def _try(self, candidate: Given) -> float:
+        for ended in self.runner.trials:  # before the checkpoint that this run was resumed from
+            if ended["settings"] == candidate:
+                return float(ended["validation_mrr"])
         brief = trial_settings(self.plan.settings, self.plan.graph)
-        plan = plan_training(self.plan.dataset, self.plan.given, brief, candidate)
-        title = f"trial {len(self.records) + 1}"
-        mrr = run(plan, self.dataset, self.scratch, title).loop.stopping.best_mrr
+        trial = plan_training(self.plan.dataset, self.plan.given, brief, candidate)
+        mrr = self.runner.run(self.plan, trial).standing.best_mrr
         assert mrr is not None  # a trial always validates
-        log.info("With %s, the validation MRR is %.4f", _shown(candidate), mrr)
-        self.records.append({"settings": candidate, "validation_mrr": mrr})
+        log.info("With %s, the validation MRR is %.4f", as_assignments(candidate), mrr)
+        self.runner.trials.append({"settings": candidate, "validation_mrr": mrr})
         return mrr
 
 
@@ -93,7 +91,3 @@ def peak(mrrs: dict[float, float]) -> float:
         return weights[best]
     rise, fall = values[best] - values[best - 1], values[best] - values[best + 1]
     return float(weights[best] * RATIO ** ((rise - fall) / (rise + fall) / 2))
-
-
-def _shown(settings: Given) -> str:
-    return ", ".join(f"{key}={value}" for key, value in settings.items())

@@ -1,6 +1,5 @@
-"""Validation on a sample while training, and the decision to stop early."""
+"""Validation on a sample while training."""
 
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -27,22 +26,3 @@ def validate(pool: WorkerPool, sample_size: int) -> Metrics:
     stretches = pairwise(accumulate(apportion(sample_size, [1] * len(pool)), initial=0))
     results = pool.call("validate", dict(enumerate(stretches)))
     return sum((RankSums(*sums) for sums in results), RankSums()).metrics()
-
-
-@dataclass
-class EarlyStopping:
-    patience: int  # 0 never stops
-    best_mrr: float | None = None
-    best_step: int | None = None
-    since_best: int = 0
-
-    def is_new_best(self, step: int, mrr: float) -> bool:
-        if self.best_mrr is not None and mrr <= self.best_mrr:
-            self.since_best += 1
-            return False
-        self.best_mrr, self.best_step, self.since_best = mrr, step, 0
-        return True
-
-    @property
-    def should_stop(self) -> bool:
-        return 0 < self.patience <= self.since_best

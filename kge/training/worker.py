@@ -1,11 +1,14 @@
 """A worker process: `python -m kgeflow.training.worker DESCRIPTOR`.
 
 It obeys JSON commands from its parent, one at a time, and talks to nobody else. It shares no lock
-with other workers, since one that is killed would never release it.
+with other workers, since one that is killed would never release it. All its state is in the
+ledger, so another can take its place.
 """
 
+import ctypes
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -16,28 +19,32 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 import numpy as np
+from numba.core import event
 
-from kgeflow.errors import KgeflowError
+from kgeflow.errors import DivergedError
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import Ranker
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json
-from kgeflow.training.backend import Backend, Stopwatch
-from kgeflow.training.messages import Job, Work, receive, send, steps_per_point
+from kgeflow.training.backend import Backend
+from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.messages import Job, receive, send, steps_per_point
 from kgeflow.training.numba_backend import NumbaBackend
 from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
 from kgeflow.training.tables import Allocator, Tables, embeddings, lay_out, scorer_for
 
-SECONDS_BETWEEN_REPORTS = 0.5
+PR_SET_PDEATHSIG = 1
+LONGEST_CAUSE = 2000  # characters, so that the message is one write, which no stop can cut in two
 
 
 class Worker:
-    def __init__(self, job: Job, report: Callable[[Work], None]) -> None:
-        self._job, self._report = job, report
+    def __init__(self, job: Job, wake_parent: Callable[[], None]) -> None:
+        self._job, self._wake_parent = job, wake_parent
         self._arrays = {name: Handle(*handle).map() for name, handle in job.arrays.items()}
+        self.watch = Stopwatch(self._arrays["ledger"][job.index])
         self._settings = Settings.model_validate(job.settings)
         self._scorer = scorer_for(self._settings, job.relation_count)
         self._tables = self._lay_out(
@@ -46,8 +53,7 @@ class Worker:
         self._backend = self._backend_on(self._tables)
         whole = Part._make(self._arrays.get(f"train.{name}") for name in Part._fields)
         part = whole.subset(slice(*job.part))
-        self._sampler = Sampler(part, self._scorer, self._settings, job.index)
-        self._step = 0
+        self._sampler = Sampler(part, self._scorer, self._settings, job.index, self.watch.beat)
 
     def warm_up(self) -> None:
         """Compile or load the kernels, by a step on throwaway tables."""
@@ -56,36 +62,29 @@ class Worker:
         backend.update(backend.gradients(sampler.batch(0), Stopwatch()), 0.0)
 
     def train(self, steps: int, seconds: float | None, rate_factor: float) -> None:
-        """Take `steps` further steps, or as many as there is time for."""
-        stop = self._step + steps
+        """Take `steps` further steps, or as many as there is time for, but at least one."""
+        watch, train = self.watch, self._settings.train
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-        while self._step < stop and time.monotonic() < deadline:
-            report_at = min(stop, self._step + steps_per_point(self._job.steps))
-            report_by = min(deadline, time.monotonic() + SECONDS_BETWEEN_REPORTS)
-            self._train_until(report_at, report_by, rate_factor)
+        watch.enter("sample")
+        for step in range(watch.steps, watch.steps + steps):
+            batch = self._sampler.batch(step)
+            gradients = self._backend.gradients(batch, watch)
+            if not watch.may_update():
+                return
+            self._backend.update(gradients, rate_factor * rate_at(step / self._job.steps, train))
+            watch.count_step(len(batch), gradients.loss)
+            if time.monotonic() >= deadline:
+                return
+            if (step + 1) % steps_per_point(self._job.steps) == 0:
+                self._wake_parent()
 
     def validate(self, start: int, stop: int) -> tuple[int, ...]:
         """The `RankSums` of a stretch of the validation sample."""
+        self.watch.enter("validate")
         sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
-        ranker = Ranker(self._scorer, embeddings(self._tables))
+        ranker = Ranker(self._scorer, embeddings(self._tables), on_block=self.watch.beat)
         ranks = ranker.ranks(sample.subset(slice(start, stop)), self._sampler.part.entities)
         return astuple(RankSums.of(ranks))
-
-    def _train_until(self, stop: int, deadline: float, rate_factor: float) -> None:
-        train = self._settings.train
-        first, triples, loss, watch = self._step, 0, 0.0, Stopwatch()
-        while True:
-            batch = self._sampler.batch(self._step)
-            gradients = self._backend.gradients(batch, watch)
-            rate = rate_factor * rate_at(self._step / self._job.steps, train)
-            self._backend.update(gradients, rate)
-            watch.lap("update")
-            self._step += 1
-            triples += len(batch)
-            loss += gradients.loss
-            if self._step == stop or time.monotonic() >= deadline:
-                break
-        self._report(Work(self._step - first, triples, loss, watch.seconds))
 
     def _lay_out(self, entities: int, array: Allocator) -> Tables:
         return lay_out(self._scorer, entities, self._settings, array)
@@ -98,22 +97,52 @@ class Worker:
         return NumbaBackend(tables, self._scorer, self._settings)
 
 
+class CompilerWatch(event.Listener):  # type: ignore[misc]
+    """A kernel is compiled at its first call, which can come in any phase."""
+
+    def __init__(self, watch: Stopwatch) -> None:
+        self._watch = watch
+
+    def on_start(self, _: object) -> None:
+        self._watch.count_compiler(+1)
+
+    def on_end(self, _: object) -> None:
+        self._watch.count_compiler(-1)
+
+
 def main() -> None:
     parent = Connection(int(sys.argv[1]))
     commands: SimpleQueue[Json] = SimpleQueue()
     threading.Thread(target=_listen, args=(parent, commands), daemon=True).start()
+    if sys.platform == "linux":  # for when that thread cannot run, as in a stopped process
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     try:
-        worker = Worker(Job(**commands.get()), lambda work: send(parent, {"work": vars(work)}))
+        worker = Worker(Job(**commands.get()), lambda: send(parent, {}))
+        event.register("numba:compiler_lock", CompilerWatch(worker.watch))
+        signal.signal(signal.SIGTERM, lambda *_: _terminate_between_updates(worker.watch))
         while True:
             command = commands.get()
-            send(parent, {"result": getattr(worker, command["method"])(*command["arguments"])})
-    except Exception as error:
-        cause = (
-            str(error) if isinstance(error, KgeflowError) else f"{type(error).__name__}: {error}"
-        )
-        traceback.print_exc()
-        send(parent, {"error": cause})
-        sys.exit(1)
+            result = getattr(worker, command["method"])(*command["arguments"])
+            worker.watch.enter("waiting")
+            send(parent, {"result": result})
+    except DivergedError as error:
+        send(parent, {"diverged": str(error)})
+    except BaseException as error:
+        send(parent, {"error": f"{error!r}"[:LONGEST_CAUSE], "trace": _last_frames(error)})
+    sys.exit(1)
+
+
+def _terminate_between_updates(watch: Stopwatch) -> None:
+    """systemd and Slurm signal every process, and the parent will want tables to checkpoint."""
+    if watch.is_updating:
+        threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _last_frames(error: BaseException) -> str:
+    return "".join(traceback.format_tb(error.__traceback__))[-LONGEST_CAUSE:]
 
 
 def _listen(parent: Connection, commands: SimpleQueue[Json]) -> None:

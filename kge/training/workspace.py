@@ -1,5 +1,6 @@
 """Filling the shared arrays, and telling each worker where its work lies in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,12 @@ from kgeflow.arrays import RELATION
 from kgeflow.data.dataset import DATASET, Dataset
 from kgeflow.evaluation.queries import Queries
 from kgeflow.models.scorer import Scorer
+from kgeflow.training.ledger import WIDTH, Ledger
 from kgeflow.training.messages import Job
 from kgeflow.training.plan import Plan
 from kgeflow.training.schedule import steps_by_worker
 from kgeflow.training.shared import SharedArrays
-from kgeflow.training.tables import Tables, initialise, lay_out, scorer_for
+from kgeflow.training.tables import Tables, lay_out, scorer_for
 from kgeflow.training.validation import validation_sample
 
 
@@ -20,6 +22,7 @@ from kgeflow.training.validation import validation_sample
 class Workspace:
     scorer: Scorer
     tables: Tables
+    ledger: Ledger
     validation_triples: int  # 0 when the run does not validate
     jobs: list[Job]
 
@@ -28,17 +31,20 @@ class Workspace:
         return [job.steps for job in self.jobs]
 
 
-def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
+def prepare(
+    plan: Plan, dataset: Dataset, shared: SharedArrays, done: Sequence[int] = ()
+) -> Workspace:
+    """The tables are left at zero. `done` has each worker's steps, if the run is resumed."""
     settings = plan.settings
     scorer = scorer_for(settings, len(dataset.relations))
     tables = lay_out(
         scorer, len(dataset.entities), settings, lambda name, shape: shared.zeros(name, shape, "f4")
     )
-    initialise(tables, scorer, settings)
+    ledger = Ledger(shared.zeros("ledger", (settings.train.workers, WIDTH), np.float64))
     _share_graph(plan, dataset, shared)
     validation_triples = _share_validation(plan, dataset, shared)
 
-    steps = steps_by_worker(settings.train, plan.partition.sizes)
+    steps = steps_by_worker(settings.train, plan.partition.sizes, done)
     jobs = [
         Job(
             index=index,
@@ -50,7 +56,7 @@ def prepare(plan: Plan, dataset: Dataset, shared: SharedArrays) -> Workspace:
         )
         for index, span in enumerate(plan.partition.spans)
     ]
-    return Workspace(scorer, tables, validation_triples, jobs)
+    return Workspace(scorer, tables, ledger, validation_triples, jobs)
 
 
 def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
@@ -69,7 +75,7 @@ def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
                 weights[places] = batch_weights
     shared.share("train.entities", np.flatnonzero(dataset.entities.active))
     shared.share("train.relations", np.flatnonzero(dataset.relations.active))
-    if settings.negatives.mask_known or settings.loss.subsampling:
+    if settings.needs_known_answers:
         index = Queries.filtered_by(triples.astype(np.int64), dataset.stream("train"))
         shared.share("train.spans", index.spans)
         shared.share("train.known", index.known)

@@ -15,7 +15,15 @@ from mlflow import MlflowClient
 
 import kgeflow
 
-from support import TINY, Running, cli, cli_json, command, write_source
+from support import (
+    TINY,
+    Running,
+    cli,
+    cli_json,
+    command,
+    step_of,
+    write_source,
+)
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +63,10 @@ def prefect_record(home, flow_run_id=None):
         query = "SELECT name, state_type FROM task_run WHERE flow_run_id = ?"
         tasks = database.execute(query, [found]).fetchall()
     return state, sorted((name.rsplit("-", 1)[0], state) for name, state in tasks)
+
+
+def mlflow_runs(store, name):
+    return store.search_runs([store.get_experiment_by_name(f"kgeflow/{name}").experiment_id])
 
 
 def test_the_demo_is_learnt_and_registered_with_no_settings(result, store):
@@ -128,8 +140,8 @@ def test_a_graph_without_test_triples_has_no_metrics(tmp_path):
 @pytest.mark.parametrize(
     "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
-def test_a_stopped_run_leaves_no_worker_and_no_server(home, tmp_path, stop):
-    line = command("run", "demo", settings=TINY | {"train.steps": 10**9})
+def test_a_stopped_run_leaves_no_worker_and_no_server(home, store, tmp_path, stop):
+    line = command("run", "demo", "--name", stop.name, settings=TINY | {"train.steps": 10**9})
     with Running(line, tmp_path / "log") as running:
         assert len(running.children) == 2
         running.process.send_signal(stop)
@@ -137,6 +149,36 @@ def test_a_stopped_run_leaves_no_worker_and_no_server(home, tmp_path, stop):
     assert "Traceback" not in running.output
     if stop != signal.SIGKILL:
         assert prefect_record(home)[0] == "CRASHED"
+        assert [run.info.status for run in mlflow_runs(store, stop.name)] == ["KILLED"]
+        [checkpoint] = (home / "models" / stop.name).glob("*.checkpoints/*")
+        assert step_of(checkpoint) > 0
+
+
+def test_a_prefect_retry_resumes_in_the_same_mlflow_run(home, store, tmp_path):
+    def saved():
+        return list((home / "models" / "retried").glob("*.checkpoints/[0-9]*"))
+
+    settings = {"train.steps": 6000, "train.recoveries": 0, "train.checkpoint_seconds": 0.2}
+    line = command("run", "demo", "--name", "retried", settings=TINY | settings)
+    with Running(line, tmp_path / "log", until=saved) as running:
+        running.workers[0].suspend()
+        [first] = mlflow_runs(store, "retried")
+        running.workers[0].kill()
+        assert running.finish() == 0, running.output
+    [run] = mlflow_runs(store, "retried")
+    [model] = (home / "models" / "retried").glob("*/model.json")
+    assert json.loads(model.read_text())["report"]["resumed_from_step"] > 0
+    assert (first.info.status, run.info.status) == ("RUNNING", "FINISHED")
+    assert first.info.run_id == run.info.run_id == store.get_model_version("retried", "1").run_id
+    assert run.data.metrics["train_steps"] == 6000
+
+
+def test_a_diverged_run_is_neither_retried_nor_published(store):
+    done = cli("run", "demo", "--name", "nan", settings={"train.lr": 1e30, "train.steps": 50})
+    assert (done.returncode, done.stderr.count("Training ComplEx")) == (1, 1)
+    assert "not finite" in done.stderr
+    assert [run.info.status for run in mlflow_runs(store, "nan")] == ["FAILED"]
+    assert not store.search_model_versions("name = 'nan'")
 
 
 @pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
@@ -175,3 +217,42 @@ def test_telemetry_is_off(tmp_path):
         [sys.executable, "-P", "-c", script], env=bare, capture_output=True, text=True
     )
     assert done.stdout.split() == ["True", "False"], done.stderr
+
+
+SERVE_AND_CANCEL = """
+import sys, threading
+from kgeflow.flows.embedded import embedded_prefect
+
+def cancel_when_told(flow_run_id):
+    sys.stdin.readline()
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(flow_run_id, Cancelling())
+
+with embedded_prefect():
+    import asyncio
+    from prefect import get_client
+    from prefect.deployments import run_deployment
+    from prefect.runner import Runner
+    from prefect.states import Cancelling
+    from prefect.types.entrypoint import EntrypointType
+    from kgeflow.flows.pipeline import pipeline
+
+    runner = Runner(query_seconds=1)
+    deployment = runner.add_flow(pipeline, "test", entrypoint_type=EntrypointType.MODULE_PATH)
+    settings = {"train.steps": 10**9, "train.checkpoint_seconds": 0}
+    asked = {"source": "demo", "name": "cancelled", "settings": settings}
+    flow_run = run_deployment(deployment, parameters=asked, timeout=0)
+    threading.Thread(target=cancel_when_told, args=[flow_run.id], daemon=True).start()
+    asyncio.run(runner.start(run_once=True))
+"""
+
+
+def test_a_cancellation_in_prefect_leaves_a_checkpoint_and_no_process(home, store, tmp_path):
+    line = [sys.executable, "-P", "-c", SERVE_AND_CANCEL]
+    with Running(line, tmp_path / "log") as running:
+        running.process.stdin.close()
+        assert running.finish() == 0, running.output
+    assert prefect_record(home)[0] == "CANCELLED"
+    assert [run.info.status for run in mlflow_runs(store, "cancelled")] == ["KILLED"]
+    [checkpoint] = (home / "models" / "cancelled").glob("*.checkpoints/*")
+    assert step_of(checkpoint) > 0

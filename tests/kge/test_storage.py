@@ -1,15 +1,18 @@
 import json
+import os
+import shutil
 
 import pytest
 
 from kgeflow import InputError, KgeflowError
+from kgeflow.drafts import drafting, owning
 from kgeflow.storage import FolderFormat
 
 THING = FolderFormat("thing", version=2, made_by="make", contents=frozenset({"data"}))
 
 
 def write(target, data, failure=None):
-    with THING.writing(target) as draft:
+    with owning(THING, target), drafting(THING, target) as draft:
         (draft / "data").write_text(data)
         THING.write_manifest(draft, {})
         if failure:
@@ -52,6 +55,33 @@ def test_the_users_own_files_outlive_a_replacement(tmp_path):
     write(tmp_path / "out", "second")
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
     assert (tmp_path / "out" / "data").read_text() == "second"
+
+
+def test_a_second_writer_is_told_who_holds_the_folder(tmp_path):
+    with owning(THING, tmp_path / "out"):
+        with pytest.raises(KgeflowError, match=f"out is being written by process {os.getpid()} on"):
+            write(tmp_path / "out", "second")
+        write(tmp_path / "other", "second")
+    write(tmp_path / "out", "third")
+
+
+@pytest.mark.parametrize("had_replaced_it", [False, True])
+def test_the_next_writer_puts_right_what_a_killed_one_left(tmp_path, had_replaced_it):
+    out = tmp_path / "out[1]"
+    write(out, "first")
+    (out / "notes.txt").write_text("mine")
+    shutil.move(out, tmp_path / "aside")
+    if had_replaced_it:
+        write(out, "second")
+    shutil.move(tmp_path / "aside", tmp_path / ".out[1].previous-0123abcd")
+    for name in (".out[1].draft-0123abcd", ".out1.draft-0123abcd"):
+        (tmp_path / name).mkdir()
+    (tmp_path / ".out[1].lock").write_text("process 1")
+
+    with owning(THING, out):
+        assert (out / "data").read_text() == ("second" if had_replaced_it else "first")
+        assert (out / "notes.txt").read_text() == "mine"
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".out1.draft-0123abcd", "out[1]"]
 
 
 def test_a_file_is_not_replaced(tmp_path):

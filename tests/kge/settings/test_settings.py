@@ -127,3 +127,13 @@ def test_validation_needs_a_validation_split():
     assert resolved({}, graph=GraphSize(3, 5, 0)).train.validate_every == 0
     with pytest.raises(InputError, match="no validation triples"):
         resolved({"train.validate_every": 5}, graph=GraphSize(3, 5, 0))
+
+
+def test_only_a_huge_graphs_test_split_is_ranked_in_part():
+    def share(graph, **train):
+        return resolve(layered({"train": train}), graph).evaluation.share
+
+    assert share(GraphSize(14_951, 483_142, 50_000, 59_071), steps=1) == 1
+    huge = GraphSize(5 * 10**6, 10**8, 10**6, 10**6)
+    assert share(huge, steps=1) == 0.001
+    assert 0.001 < share(huge, epochs=1) < share(huge) < 1

@@ -12,8 +12,8 @@ from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.twins import is_fused
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.derived import GraphSize, resolve
-from kgeflow.training import numba_backend, torch_backend
-from kgeflow.training.backend import Stopwatch
+from kgeflow.training import on_demand, torch_backend
+from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.numba_backend import NumbaBackend
 from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.tables import embeddings, initialise, lay_out, scorer_for
@@ -226,9 +226,27 @@ def test_bfloat16_rounds_dot_products_and_no_distance(backend, model_name):
 def test_slices_of_a_batch_add_up_to_the_same_gradient(backend, model_name, chunk, monkeypatch):
     given = {"negatives.count": 5, "negatives.chunk": chunk, "loss.relation_weight": 1}
     whole = Setup(backend, model_name, given).gradients()
-    monkeypatch.setattr(numba_backend, "SCORES_PER_SLICE", 20)
+    monkeypatch.setattr("kgeflow.training.backend.FLOATS_PER_SLICE", 40)
     monkeypatch.setattr(torch_backend, "FLOATS_PER_SLICE", 20)
     assert_same(Setup(backend, model_name, given).gradients(), whole)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@given(given=any_settings, step=st.integers(0, 9))
+def test_negatives_too_many_to_hold_give_the_same_gradient(backend, given, step):
+    def by_row(gradients):
+        sums = {name: np.zeros_like(table.rows) for name, table in setup.tables.items()}
+        for name, (ids, values, _) in gradients.tables.items():
+            np.add.at(sums[name], ids, np.asarray(values))
+        return gradients.loss, sorted(gradients.tables["entity"].ids), *sums.values()
+
+    setup = Setup(backend, "DistMult", given, entities=90)
+    expected = by_row(setup.gradients(step))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(on_demand, "MOST_AT_ONCE", 0)
+        assert isinstance(setup.sampler.batch(step).negatives, on_demand.OnDemand)
+        for found, whole in zip(by_row(setup.gradients(step)), expected, strict=True):
+            assert_allclose(found, whole, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

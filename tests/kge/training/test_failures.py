@@ -1,59 +1,208 @@
 """Real processes and real signals."""
 
+import re
 import signal
-from dataclasses import replace
+import sys
+import time
+from pathlib import Path
 
+import psutil
 import pytest
 
-from kgeflow import TrainingError
-from kgeflow.data.dataset import Dataset
-from kgeflow.training.plan import plan_training
-from kgeflow.training.pool import WorkerPool
-from kgeflow.training.shared import SharedArrays
-from kgeflow.training.workspace import prepare
+import kgeflow
+from kgeflow import KgeflowError, TrainingError
 
-from support import TINY, Running, command
+from drill import Drill, Fault
+from support import TINY, Running, checkpoints, command, eventually, step_of, tables
 
-ENDLESS = TINY | {"train.steps": 10**9, "train.workers": 2, "train.sync_interval": 0}
+OFTEN = TINY | {"train.checkpoint_seconds": 0.1}
+ENDLESS = OFTEN | {"train.steps": 10**9, "train.workers": 2, "train.sync_interval": 0}
 
 
 @pytest.fixture
-def training(demo, tmp_path):
-    line = command("train", demo, "--out", tmp_path / "out" / "model", settings=ENDLESS)
-    with Running(line, tmp_path / "log") as running:
-        yield running
+def model(tmp_path):
+    return tmp_path / "out" / "model"
 
 
-@pytest.mark.parametrize("cause", [signal.SIGKILL, signal.SIGSEGV], ids=lambda cause: cause.name)
-def test_a_dead_worker_fails_the_run_with_the_cause(training, tmp_path, cause):
-    survivor, victim = training.workers
-    survivor.suspend()  # the parent must not wait for it first
-    victim.send_signal(cause)
-    assert training.finish() == 1
-    assert f"Worker 1 (process {victim.pid}) was killed by {cause.name}" in training.output
-    assert "Traceback" not in training.output
-    assert not list((tmp_path / "out").iterdir())
+@pytest.fixture
+def training(demo, model, tmp_path):
+    def start(settings):
+        line = command("train", demo, "--out", model, settings=settings)
+        return Running(line, tmp_path / "log", until=lambda: checkpoints(model))
+
+    return start
+
+
+@pytest.fixture
+def in_workers(tmp_path, monkeypatch):
+    """Runs some code as each worker starts."""
+
+    def install(code):
+        (tmp_path / "sitecustomize.py").write_text(code)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+def advances(model):
+    """Waits for a checkpoint beyond the one that may be under way."""
+    for _ in range(2):
+        newest = checkpoints(model)[-1:]
+        eventually(lambda newest=newest: checkpoints(model)[-1:] != newest)
+
+
+def test_each_failure_is_named_and_recovered_from_until_they_are_too_many(training, model):
+    causes = {
+        signal.SIGKILL: "was killed by SIGKILL",
+        signal.SIGSTOP: "stalled: it made no progress for 3 s",
+        signal.SIGINT: r"raised KeyboardInterrupt\(\)",
+        signal.SIGSEGV: "was killed by SIGSEGV",
+    }
+    with training(ENDLESS | {"train.stall_seconds": 3, "train.recoveries": 3}) as running:
+        for count, (sent, cause) in enumerate(causes.items()):
+            eventually(lambda count=count: running.output.count("Recovering") == count)
+            advances(model)
+            victim = running.workers[1]
+            victim.send_signal(sent)
+            told = rf"Worker 1 \(process {victim.pid}\) {cause}, in phase [a-z]+ after"
+            eventually(lambda told=told: re.search(told, running.output))
+        assert running.finish() == 1
+    assert re.search(r"error: Worker 1 .* SIGSEGV.*train.recoveries is 3", running.output, re.S)
+    assert "Traceback" not in running.output
+    assert not model.exists()
+
+
+def test_a_lone_worker_that_dies_halfway_through_an_update_changes_nothing(
+    demo, tmp_path, in_workers, caplog
+):
+    settings = OFTEN | {"train.steps": 300, "train.validate_every": 70}
+    undisturbed = kgeflow.train(demo, tmp_path / "undisturbed", settings).path
+    in_workers(f"""
+import itertools, os
+from kgeflow.training import numba_backend
+calls, adagrad = itertools.count(), numba_backend.OPTIMIZERS["adagrad"]
+def die_once(*arguments):
+    adagrad(*arguments)
+    if next(calls) == 400 and not os.path.exists("{tmp_path}/died"):
+        os.mkdir("{tmp_path}/died")
+        os.abort()
+numba_backend.OPTIMIZERS["adagrad"] = die_once
+""")
+    assert tables(kgeflow.train(demo, tmp_path / "model", settings).path) == tables(undisturbed)
+    assert "SIGABRT, in phase update after 199 steps" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [("while True: pass", "stalled.*phase validate"), ("1 / 0", "ZeroDivision.*phase validate")],
+)
+def test_a_fault_that_keeps_coming_fails_the_run_and_keeps_its_work(
+    demo, model, in_workers, body, told
+):
+    in_workers(f"""
+from kgeflow.evaluation.ranking import Ranker
+def ranks(*_):
+    {body}
+Ranker.ranks = ranks
+""")
+    train = {"steps": 50, "validate_every": 30, "stall_seconds": 1, "recoveries": 1}
+    with pytest.raises(TrainingError, match=f"{told}.*\n.*failure 2"):
+        kgeflow.train(demo, model, TINY | {"train": train})
+    assert list(map(step_of, checkpoints(model))) == [30]
+
+
+def test_compiling_is_not_a_stall(demo, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
+    train = {"steps": 5, "workers": 2, "stall_seconds": 0.7, "recoveries": 0}
+    assert kgeflow.train(demo, model, TINY | {"train": train}).validation_mrr
+
+
+def test_a_suspended_machine_is_not_a_stall(training, model):
+    with training(ENDLESS | {"train.stall_seconds": 2}) as running:
+        everyone = [psutil.Process(running.process.pid), *running.workers]
+        for process in everyone:
+            process.suspend()
+        time.sleep(3)
+        for process in everyone:
+            process.resume()
+            time.sleep(0.1)
+        advances(model)
+        assert running.workers == everyone[1:]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
-def test_a_stopped_run_leaves_nothing_behind(training, tmp_path, stop):
-    training.process.send_signal(stop)
-    assert training.finish() == 128 + stop
-    assert "Traceback" not in training.output
-    assert not list((tmp_path / "out").iterdir())
+def test_a_stopped_run_leaves_a_checkpoint_and_nothing_else(demo, model, tmp_path, stop):
+    line = command(
+        "train", demo, "--out", model, settings=ENDLESS | {"train.checkpoint_seconds": 0}
+    )
+    with Running(line, tmp_path / "log") as running:
+        assert not checkpoints(model)
+        running.workers[0].suspend()  # which must not hold it up for long
+        running.process.send_signal(stop)
+        assert running.finish() == 128 + stop
+    [checkpoint] = checkpoints(model)
+    assert f"can be resumed from step {step_of(checkpoint):,}" in running.output
+    assert "Traceback" not in running.output
+    assert list(model.parent.iterdir()) == [checkpoint.parent]
 
 
-def test_workers_end_with_a_killed_parent(training):
-    assert len(training.workers) == 2
-    training.process.kill()
-    assert training.finish() == -signal.SIGKILL
+def test_sigterm_leaves_a_script_a_checkpoint_too(demo, model, tmp_path):
+    settings = ENDLESS | {"train.checkpoint_seconds": 0}
+    script = f"import kgeflow; kgeflow.train('{demo}', '{model}', {settings})"
+    with Running([sys.executable, "-P", "-c", script], tmp_path / "log") as running:
+        running.process.terminate()
+        assert running.finish() == 128 + signal.SIGTERM
+    assert step_of(checkpoints(model)[0]) > 0
 
 
-def test_an_exception_in_a_worker_reaches_the_parent(demo, tmp_path):
-    with SharedArrays(tmp_path) as shared:
-        good, other = prepare(plan_training(demo, ENDLESS), Dataset.open(demo), shared).jobs
-        with (
-            WorkerPool([good, replace(other, arrays={})], threads=1) as pool,
-            pytest.raises(TrainingError, match=r"Worker 1 .* failed: KeyError: 'entity'"),
-        ):
-            pool.call("train", {0: (10**9, None, 1)})
+def test_a_folder_is_held_until_its_run_is_killed_and_no_worker_outlives_that(
+    demo, training, model
+):
+    settings = TINY | {"train.steps": 2}
+    with training(ENDLESS) as running:
+        with pytest.raises(KgeflowError, match=f"written by process {running.process.pid} on"):
+            kgeflow.train(demo, model, settings)
+        advances(model)
+        running.workers[0].suspend()
+        running.process.kill()
+        assert running.finish() == -signal.SIGKILL
+    assert kgeflow.train(demo, model, settings).steps == 2
+    assert sorted(path.name for path in model.parent.iterdir()) == ["model", "model.checkpoints"]
+
+
+@pytest.mark.parametrize("file", ["entity.state.npy", "entity.npy", "model.json"])
+def test_a_full_disk_is_explained_and_costs_neither_checkpoint_nor_model(
+    demo, model, monkeypatch, file
+):
+    def open_on_a_full_disk(path, mode="r", *arguments, **options):
+        is_full = path.name == file and "w" in mode
+        return real_open(Path("/dev/full") if is_full else path, mode, *arguments, **options)
+
+    settings = TINY | {"train.steps": 20, "train.checkpoint_seconds": 1e-6}
+    before, real_open = tables(kgeflow.train(demo, model, settings).path), Path.open
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_on_a_full_disk)
+        with pytest.raises(KgeflowError, match=r"Cannot write .*No space left.*disk has room"):
+            kgeflow.train(demo, model, {"train.steps": 23}, resume=True)
+    assert tables(model) == before
+    assert kgeflow.train(demo, model, {"train.steps": 23}, resume=True).resumed_from_step >= 20
+
+
+@pytest.fixture(scope="module")
+def drill(tmp_path_factory):
+    return Drill(tmp_path_factory.mktemp("drill"))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault("kill", "parent", workers=1, in_checkpoint=False, moment=0.7),
+        Fault("kill", "parent", workers=1, in_checkpoint=True, moment=0.6),
+        Fault("exception", "parent", workers=2, in_checkpoint=True, moment=0.5),
+        Fault("exception", "worker", workers=1, in_checkpoint=False, moment=0.7),
+        Fault("stop", "worker", workers=2, in_checkpoint=False, moment=0.1),
+    ],
+    ids=lambda fault: "-".join(map(str, fault)),
+)
+def test_a_few_faults_of_the_drill(drill, fault):
+    assert drill.verdict(fault) is None

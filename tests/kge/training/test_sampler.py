@@ -7,7 +7,13 @@ from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.given import layered
 from kgeflow.settings.schema import steps_per_epoch
 from kgeflow.training.sampler import Part, Sampler
-from kgeflow.training.schedule import rate_at, rounds, steps_by_worker
+from kgeflow.training.schedule import (
+    drops_by,
+    is_validation_due,
+    next_round,
+    rate_at,
+    steps_by_worker,
+)
 from kgeflow.training.tables import scorer_for
 
 CANDIDATES = np.arange(0, 2000, 2)
@@ -64,12 +70,13 @@ def test_rounds_hand_out_every_step_and_validate_on_time(steps, validate_every, 
     done, validated, dropped = np.zeros(len(steps), int), [], []
     given = {"validate_every": validate_every, "sync_interval": sync_interval, "lr_drop_step": 70}
     train = resolve(layered({"train": given}), GraphSize(9, 400, 9)).train
-    for shares, validate, drop in rounds(steps, train):
+    while done.sum() < sum(steps):
+        shares = next_round(done.tolist(), steps, train)
         assert min(shares) >= 0
         assert 0 < sum(shares) <= (sync_interval or sum(steps))
         done += shares
-        validated += [done.sum()] * validate
-        dropped += [done.sum()] * drop
+        validated += [done.sum()] * is_validation_due(int(done.sum()), train)
+        dropped += [done.sum()] * (drops_by(done.sum(), train) - len(dropped))
     assert dropped == [70 * 3**n for n in range(9) if 70 * 3**n <= sum(steps)]
     assert done.tolist() == steps
     due = range(validate_every, sum(steps) + 1, validate_every) if validate_every else []
@@ -83,6 +90,18 @@ def test_a_workers_steps_are_in_proportion_to_its_part():
 
     assert steps({"train.steps": 40}) == [30, 0, 10]
     assert steps({"train.epochs": 2}) == [120, 0, 40]
+
+
+@given(st.lists(st.integers(0, 9), min_size=1).filter(sum), st.integers(0, 50), st.integers(0, 5))
+def test_a_raised_length_takes_no_step_away_from_a_worker(sizes, length, more):
+    shorter, longer = (
+        resolve({"train.steps": steps}, GraphSize(9, 400, 0)).train
+        for steps in (length, length + more)
+    )
+    done = steps_by_worker(shorter, sizes)
+    planned = np.array(steps_by_worker(longer, sizes, done))
+    assert (planned.sum(), (planned >= done).all()) == (length + more, True)
+    assert not planned[np.equal(sizes, 0)].any()
 
 
 def test_the_rate_holds_and_then_falls_to_zero():

@@ -10,13 +10,8 @@ import pytest
 
 import kgeflow
 from kgeflow import TrainingError
-from kgeflow.training import shared
 
-from support import TINY, deactivate, read_labels, write_source
-
-
-def tables(model):
-    return [(model / name).read_bytes() for name in ("entity.npy", "relation.npy")]
+from support import TINY, deactivate, read_labels, tables, write_source
 
 
 def validation_curve(model):
@@ -127,6 +122,18 @@ def test_more_workers_than_triples(tmp_path, held_out):
     assert (report.validation_mrr is None) == (not held_out)
 
 
+def test_forty_workers_with_uneven_and_empty_parts_meet_at_every_step(tmp_path):
+    triples = [(f"h{n}", f"r{n * n // 200}", f"t{n}") for n in range(31)]
+    source = write_source(tmp_path / "source", triples, triples[:3])
+    dataset = kgeflow.ingest(source, tmp_path / "dataset").path
+    train = {"workers": 40, "steps": 203, "sync_interval": 1, "validate_every": 50}
+    # Most of them wait, to start or for each other, for far longer than that.
+    train |= {"stall_seconds": 5, "recoveries": 0}
+    settings = TINY | {"train": train, "partition.strategy": "relation"}
+    report = kgeflow.train(dataset, tmp_path / "model", settings)
+    assert list(validation_curve(report.path)) == [50, 100, 150, 200, 203]
+
+
 @pytest.mark.parametrize(
     ("batch_size", "negatives", "workers"),
     [(1, {"count": 1}, 1), (3, {"count": 50, "chunk": 2}, 2), (999, {"from_batch": 9}, 7)],
@@ -198,7 +205,7 @@ def test_a_diverging_run_fails_with_advice_and_keeps_the_earlier_model(
     with pytest.raises(TrainingError, match=r"not finite.*train\.lr"):
         kgeflow.train(demo, model, settings | {"train.lr": 1e30})
     assert tables(model) == before
-    assert list(model.parent.iterdir()) == [model]
+    assert sorted(path.name for path in model.parent.iterdir()) == ["model", "model.checkpoints"]
 
 
 def test_an_unchanged_run_is_skipped_unless_its_model_is_damaged(demo, tmp_path):
@@ -211,11 +218,11 @@ def test_an_unchanged_run_is_skipped_unless_its_model_is_damaged(demo, tmp_path)
     assert kgeflow.train(demo, first.path, settings | {"train.steps": 6}).steps == 6
 
 
-def test_tables_beyond_memory_are_files_and_give_the_same_model(demo, tmp_path, monkeypatch):
+def test_tables_on_disk_give_the_same_model(demo, tmp_path, monkeypatch):
     settings = TINY | {"train.steps": 20}
     in_memory = kgeflow.train(demo, tmp_path / "memory", settings).path
-    monkeypatch.setattr(shared, "usable_memory", lambda: 0)
-    monkeypatch.delattr("os.memfd_create")
+    monkeypatch.setattr("os.memfd_create", None)
+    settings["train.tables"] = "disk"
     assert tables(kgeflow.train(demo, tmp_path / "files", settings).path) == tables(in_memory)
 
 

@@ -1,0 +1,63 @@
+"""Watching the memory and the disk that a command uses."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+
+import psutil
+
+TABLE = re.compile(r"(memfd:kgeflow-|/)(entity|relation|projection)(\.state|\.npy| |$)")
+
+
+class Reading(NamedTuple):
+    """Memory is the proportional set size, summed over the processes: shared pages count once."""
+
+    time: float
+    memory: int
+    tables: int  # the part of it that is embeddings and optimiser state
+    disk: int
+
+
+def watch(command: Sequence[str], folder: Path, every: float) -> tuple[Any, list[Reading]]:
+    """The command's JSON, and readings until just after its end. The disk is `folder`'s size."""
+    readings = []
+    with TemporaryFile("w+") as result, TemporaryFile("w+") as log:
+        process = psutil.Popen(command, stdout=result, stderr=log, stdin=subprocess.DEVNULL)
+        while process.poll() is None:
+            readings.append(Reading(time.time(), *_memory(process), size_of(folder)))
+            time.sleep(every)
+        result.seek(0)
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{log.read()[-4000:]}")
+        return json.load(result), [*readings, Reading(time.time(), 0, 0, size_of(folder))]
+
+
+def peak(readings: Sequence[Reading]) -> Reading:
+    """One that lasted for two readings: a process that starts or ends can be counted twice."""
+    lasting = (min(pair, key=lambda r: r.memory) for pair in pairwise(readings))
+    return max(lasting, key=lambda reading: reading.memory)
+
+
+def size_of(folder: Path) -> int:
+    size = 0
+    with suppress(FileNotFoundError):  # files come and go
+        for file in folder.rglob("*"):
+            size += file.stat().st_size
+    return size
+
+
+def _memory(parent: psutil.Process) -> tuple[int, int]:
+    maps = []
+    with suppress(psutil.Error):  # and so do processes
+        for process in [parent, *parent.children(recursive=True)]:
+            maps += process.memory_maps()
+    return sum(m.pss for m in maps), sum(m.pss for m in maps if TABLE.search(m.path))

@@ -1,0 +1,124 @@
+"""Writing a folder so that it appears whole or not at all: beside its place, synced, renamed."""
+
+import glob
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kgeflow.claims import claimed
+from kgeflow.errors import InputError, WriteError
+from kgeflow.storage import FolderFormat
+
+
+@contextmanager
+def owning(form: FolderFormat, target: Path) -> Iterator[None]:
+    """Be the only writer of `target`, and put right what a killed one left."""
+    _check_replaceable(form, target)
+    with claimed(target):
+        sweep(target.parent, glob.escape(target.name))
+        for previous in _left_in(target.parent, glob.escape(target.name), "previous"):
+            _settle(form, previous, target)
+        yield
+
+
+@contextmanager
+def drafting(form: FolderFormat, target: Path) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of `target` if the block ends well."""
+    draft = _beside(target, "draft")
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        _replace(form, target, draft)
+    except OSError as error:
+        raise WriteError(
+            f"Cannot write {target}: {error}. What was stored before is unchanged. "
+            "Check that the disk has room, and that the folder can be written."
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def discard(folder: Path) -> None:
+    """It is whole until it is gone."""
+    shutil.rmtree(folder.rename(_beside(folder, "draft")), ignore_errors=True)
+
+
+def sweep(parent: Path, targets: str = "*") -> None:
+    """Remove the drafts that killed writers left, for the folders that a pattern names."""
+    for draft in _left_in(parent, targets, "draft"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _check_replaceable(form: FolderFormat, target: Path) -> None:
+    if not target.exists():
+        return
+    if not target.is_dir():
+        raise InputError(f"{target} is a file. Choose a folder for the {form.kind}.")
+    if target.is_mount() or target == Path.cwd():
+        raise InputError(
+            f"{target} is a mount point or the working directory, which cannot be replaced "
+            f"as a whole. Choose a folder inside it for the {form.kind}."
+        )
+    if any(target.iterdir()) and not _is_ours(form, target):
+        raise InputError(
+            f"{target} is not empty and is not a kgeflow {form.kind}, so it will not be "
+            "replaced. Choose a new or empty output folder."
+        )
+
+
+def _is_ours(form: FolderFormat, folder: Path) -> bool:
+    """Other programs write a model.json or a dataset.json too."""
+    with suppress(InputError):
+        return bool(form.read_manifest(folder))
+    return False
+
+
+def _replace(form: FolderFormat, target: Path, draft: Path) -> None:
+    for path in [*draft.rglob("*"), draft]:
+        _sync(path)
+    # A folder cannot be renamed over a full one, so the old one steps aside first.
+    previous = _beside(target, "previous")
+    try:
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+        _sync(target.parent)
+    finally:
+        if previous.exists():
+            _settle(form, previous, target)
+
+
+def _settle(form: FolderFormat, previous: Path, target: Path) -> None:
+    """A folder that stepped aside comes back, unless a new one took its place."""
+    if not target.exists():
+        previous.rename(target)
+    else:
+        _keep_users_files(form, previous, target)
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+def _keep_users_files(form: FolderFormat, old: Path, new: Path, inside: Path = Path()) -> None:
+    for name in [inside / entry.name for entry in (old / inside).iterdir()]:
+        if (new / name).is_dir() and (old / name).is_dir():
+            _keep_users_files(form, old, new, name)
+        elif name.as_posix() not in form.files:
+            (old / name).rename(new / name)
+
+
+def _beside(target: Path, purpose: str) -> Path:
+    return target.with_name(f".{target.name}.{purpose}-{secrets.token_hex(4)}")
+
+
+def _left_in(parent: Path, targets: str, purpose: str) -> list[Path]:
+    return list(parent.glob(f".{targets}.{purpose}-{'[0-9a-f]' * 8}"))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

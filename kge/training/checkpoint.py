@@ -1,0 +1,114 @@
+"""A checkpoint folder: all that a run needs to go on, with a checksum for each file."""
+
+import json
+import shutil
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from kgeflow.arrays import Floats
+from kgeflow.drafts import drafting
+from kgeflow.errors import InputError
+from kgeflow.settings.given import Given
+from kgeflow.storage import FolderFormat, Json, write_json
+from kgeflow.training.saving import save_array
+
+CHECKPOINT = FolderFormat("checkpoint", version=1, made_by="kgeflow train", contents=frozenset())
+RECORD = "run.json"
+BYTES_PER_READ = 2**22
+
+
+@dataclass(frozen=True)
+class Record:
+    """Everything but the arrays. A sampler's whole state is its worker's count of steps."""
+
+    dataset_digest: str
+    fingerprint: str
+    given: Given
+    settings: Json  # resolved; during the trials, as they were before them
+    trials: list[Json]  # those that have ended
+    trial: str | None = None  # the fingerprint of the one that the rest belongs to
+    accounts: list[list[float]] = field(default_factory=list)  # the ledger's
+    standing: Json = field(default_factory=dict)
+    is_finished: bool = False
+
+    @property
+    def steps(self) -> list[int]:
+        return [int(steps) for steps, *_ in self.accounts]
+
+    @property
+    def progress(self) -> tuple[bool, int, int]:
+        """Greater for a record that is further on."""
+        return self.trial is None, len(self.trials), sum(self.steps)
+
+    @property
+    def place(self) -> str:
+        trial = "" if self.trial is None else f" of trial {len(self.trials) + 1}"
+        return f"step {sum(self.steps):,}{trial}"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    record: Record
+    checksums: dict[str, int]  # by file
+
+    @classmethod
+    def write(cls, path: Path, record: Record, arrays: Mapping[str, Floats | Path]) -> Self:
+        """Each of `arrays` is saved under its name, or copied if it is a file already."""
+        with drafting(CHECKPOINT, path) as draft:
+            write_json(draft / RECORD, asdict(record))
+            for name, source in arrays.items():
+                if isinstance(source, Path):
+                    shutil.copyfile(source, draft / f"{name}.npy")
+                else:
+                    save_array(draft / f"{name}.npy", source)
+            checksums = {file.name: _checksum(file) for file in sorted(draft.iterdir())}
+            CHECKPOINT.write_manifest(draft, {"crc32": checksums})
+        return cls(path, record, checksums)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Only the record is read and checked. `verify` checks the arrays."""
+        manifest = CHECKPOINT.read_manifest(path)
+        with CHECKPOINT.reading(path / CHECKPOINT.manifest):
+            checksums = dict(manifest["crc32"])
+            _verify(path / RECORD, checksums[RECORD])
+        with CHECKPOINT.reading(path / RECORD):
+            return cls(path, Record(**json.loads((path / RECORD).read_bytes())), checksums)
+
+    def verify(self) -> None:
+        for name, expected in self.checksums.items():
+            _verify(self.path / name, expected)
+
+    def file(self, name: str) -> Path:
+        return self.path / f"{name}.npy"
+
+    def read_into(self, name: str, array: Floats) -> None:
+        """With no second copy in memory."""
+        with CHECKPOINT.reading(self.file(name)), self.file(name).open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, *_ = np.lib.format.read_array_header_1_0(file)
+            if shape != array.shape or file.readinto(array.data) != array.nbytes:
+                raise ValueError(f"it does not hold {array.shape} floats")
+
+
+def _verify(file: Path, expected: int) -> None:
+    try:
+        problem = None if _checksum(file) == expected else "its checksum is wrong"
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise InputError(f"{file} is missing or damaged: {problem}.")
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(BYTES_PER_READ):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -1,0 +1,106 @@
+"""How many bytes a run takes, from its settings and the size of its graph.
+
+The constants were fitted to the processes' proportional set sizes: see `benchmarks/needs.py`.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from kgeflow.data.dataset import Dataset
+from kgeflow.models.definitions import Numbers
+from kgeflow.models.scorer import Scorer
+from kgeflow.settings.schema import Settings
+from kgeflow.training.backend import positives_per_slice
+from kgeflow.training.on_demand import MOST_AT_ONCE
+from kgeflow.training.tables import scorer_for, state_width
+
+FLOAT, MEGABYTE = 4, 10**6
+PARENT, WORKER = 270 * MEGABYTE, 90 * MEGABYTE  # the interpreter and its libraries
+TORCH, TORCH_IN_A_WORKER = 100 * MEGABYTE, 150 * MEGABYTE
+FOR_AN_ID = 48  # of a step: the id, its slot, the hash table, and copies
+FOR_AN_ENTITY = 50  # beside its label's text
+FOR_AN_INDEXED_TRIPLE = 150  # at the peak, while the index of known answers is built
+
+
+@dataclass(frozen=True)
+class Footprint:
+    settings: Settings
+    dataset: Dataset
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return scorer_for(self.settings, len(self.dataset.relations))
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        return self.scorer.table_shapes(len(self.dataset.entities))
+
+    @property
+    def tables(self) -> int:
+        return FLOAT * sum(rows * width for rows, width in self.shapes.values())
+
+    @property
+    def optimizer(self) -> int:
+        name = self.settings.train.optimizer
+        return FLOAT * sum(rows * state_width(name, width) for rows, width in self.shapes.values())
+
+    @property
+    def triples(self) -> int:
+        is_weighted = self.dataset.is_weighted and self.settings.loss.edge_weights
+        each = 12 + FLOAT * is_weighted + FOR_AN_INDEXED_TRIPLE * self.settings.needs_known_answers
+        return each * self.dataset.sizes["train"]
+
+    @property
+    def processes(self) -> int:
+        train, labels = self.settings.train, self.dataset.entities
+        parent = PARENT + labels.texts.nbytes + FOR_AN_ENTITY * len(labels)
+        if train.backend == "torch" or train.precision == "bf16":
+            return int(parent + TORCH + train.workers * (WORKER + TORCH_IN_A_WORKER))
+        return int(parent + train.workers * WORKER)
+
+    @property
+    def steps(self) -> int:
+        """The workers' gradients and scratch space."""
+        train, negatives = self.settings.train, self.settings.negatives
+        batch = min(train.batch_size, math.ceil(self.dataset.sizes["train"] / train.workers))
+        drawn = math.ceil(batch / negatives.chunk) * (negatives.count + negatives.from_batch)
+        is_per_use = train.optimizer == "per_use_adagrad"
+        ids = 3 * batch + (drawn if is_per_use else min(drawn, MOST_AT_ONCE))
+        floats = self._gradients(batch, drawn) + self._slice(batch)
+        return train.workers * int(FOR_AN_ID * ids + FLOAT * floats)
+
+    def _gradients(self, batch: int, drawn: int) -> float:
+        train, floats = self.settings.train, 0.0
+        rivals = self.shapes["relation"][0] if self.settings.loss.relation_weight else 0
+        for name, (rows, width) in self.shapes.items():
+            summed, apart = (2 * batch, drawn) if name == "entity" else (0, batch + rivals)
+            if self.settings.touches_every_row:
+                touched = float(rows)
+            elif train.optimizer == "per_use_adagrad" and name in ("entity", "relation"):
+                touched = _distinct(summed, rows) + apart
+            else:
+                touched = _distinct(summed + apart, rows)
+            copies = 1 if name != "relation" else 2
+            if name == "relation" and self.scorer.definition.relations is Numbers.PHASE:
+                copies += 7  # their points on the circle, and those points' gradients
+            floats += touched * width * (5 if train.backend == "torch" else copies)
+        return floats
+
+    def _slice(self, batch: int) -> float:
+        negatives, entities = self.settings.negatives, len(self.dataset.entities)
+        count, width = negatives.count + negatives.from_batch, self.scorer.vector_dim
+        size = min(batch, positives_per_slice(self.scorer, self.settings, entities))
+        if negatives.chunk > 1:
+            size, rows = min(size, negatives.chunk), count
+            floats = 2.0 * count * width
+        else:
+            rows, floats = size * count, 0.0
+        if self.scorer.definition.lens:
+            floats += 6 * width * _distinct(2 * size + rows, entities)
+        return floats + 2 * size * (count + width)
+
+
+def _distinct(draws: int, rows: int) -> float:
+    """How many of `rows` that many uniform draws are expected to reach."""
+    return rows * -math.expm1(-draws / rows)

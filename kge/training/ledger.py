@@ -1,0 +1,111 @@
+"""A row of shared memory for each worker: what it is doing, and all that it has done.
+
+It outlives the worker, so the parent knows exactly where a killed one stood.
+"""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+STEP_PHASES = ("sample", "forward", "backward", "update")
+PHASES = (*STEP_PHASES, "validate", "start-up", "waiting")
+
+# A row's columns. The parent writes HALT, and the worker the rest.
+STEPS, TRIPLES, LOSS, SECONDS = range(4)
+PHASE = SECONDS + len(PHASES)
+BEATS, COMPILING, HALT = range(PHASE + 1, PHASE + 4)
+WIDTH = 16  # whole cache lines
+
+Rows = NDArray[np.float64]
+
+
+class Work(NamedTuple):
+    steps: int
+    triples: int
+    loss: float  # summed over the triples
+    phase_seconds: dict[str, float]
+
+
+class Stopwatch:
+    """A worker's side. Entering a phase charges the time so far to the last, and is a heartbeat."""
+
+    def __init__(self, row: Rows | None = None) -> None:
+        self._row = np.zeros(WIDTH) if row is None else row
+        self._since = time.perf_counter()
+
+    @property
+    def steps(self) -> int:
+        return int(self._row[STEPS])
+
+    @property
+    def is_updating(self) -> bool:
+        return PHASES[int(self._row[PHASE])] == "update"
+
+    def enter(self, phase: str) -> None:
+        now, row = time.perf_counter(), self._row
+        row[SECONDS + int(row[PHASE])] += now - self._since
+        row[PHASE], self._since = PHASES.index(phase), now
+        self.beat()
+
+    def beat(self) -> None:
+        self._row[BEATS] += 1
+
+    def may_update(self) -> bool:
+        """Enter the only phase that changes the tables, unless the parent has called a halt."""
+        self.enter("update")
+        if self._row[HALT]:
+            self.enter("waiting")
+            return False
+        return True
+
+    def count_step(self, triples: int, loss: float) -> None:
+        self._row[:SECONDS] += (1, triples, loss)
+        self.enter("sample")
+
+    def count_compiler(self, change: int) -> None:
+        self._row[COMPILING] += change
+
+
+class Ledger:
+    """The parent's side."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @property
+    def steps(self) -> list[int]:
+        return [int(steps) for steps in self._rows[:, STEPS]]
+
+    @property
+    def total(self) -> Work:
+        steps, triples, loss, *seconds = self._rows.sum(axis=0).tolist()
+        return Work(int(steps), int(triples), loss, dict(zip(STEP_PHASES, seconds, strict=False)))
+
+    @property
+    def accounts(self) -> list[list[float]]:
+        """For a checkpoint: each worker's steps, triples, loss and seconds by phase."""
+        return [row[: SECONDS + len(STEP_PHASES)].tolist() for row in self._rows]
+
+    def restore(self, accounts: list[list[float]]) -> None:
+        self._rows[:] = 0
+        for row, account in zip(self._rows, accounts, strict=False):
+            row[: len(account)] = account
+
+    def expect_new_workers(self) -> None:
+        self._rows[:, PHASE:] = 0
+        self._rows[:, PHASE] = PHASES.index("start-up")
+
+    def halt(self) -> None:
+        self._rows[:, HALT] = 1
+
+    def phase(self, worker: int) -> str:
+        return PHASES[int(self._rows[worker, PHASE])]
+
+    def beats(self, worker: int) -> int:
+        return int(self._rows[worker, BEATS])
+
+    def is_loading(self, worker: int) -> bool:
+        """Importing or compiling, which cannot be cut into slices."""
+        return bool(self._rows[worker, COMPILING]) or self.phase(worker) == "start-up"

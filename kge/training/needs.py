@@ -1,0 +1,129 @@
+"""What a run will need of the machine, and refusing one that cannot have it."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kgeflow.data.dataset import Dataset
+from kgeflow.errors import InputError
+from kgeflow.machine import free_disk, usable_memory
+from kgeflow.progress import in_bytes, log
+from kgeflow.settings.given import Given, as_assignments, flattened, layered, nested
+from kgeflow.settings.recipes import recipe_settings
+from kgeflow.settings.schema import Settings
+from kgeflow.storage import Json, PathLike, absolute
+from kgeflow.training.footprint import Footprint
+from kgeflow.training.plan import Plan, plan_training
+
+SAFE_SHARE = 0.8  # of the memory, since the plan can be that far off
+LEAST_SAVING = 0.1  # of the need, for a setting to be worth suggesting
+SAVINGS: list[Given] = [
+    {"train.optimizer": "row_adagrad"},
+    {"train.workers": 1},
+    {"negatives.mask_known": False, "loss.subsampling": False},
+    {"train.checkpoint_seconds": 0},
+    {"train.tables": "disk"},
+]
+
+
+@dataclass(frozen=True)
+class PlanReport:
+    memory_bytes: int  # at the peak, over all the processes
+    memory_parts: dict[str, int]
+    disk_bytes: int  # at the end: the model and its last checkpoint
+    peak_disk_bytes: int  # if the run is long enough to replace one checkpoint by the next
+    memory_limit_bytes: int  # of the machine or the container
+    free_disk_bytes: int
+    problem: str | None  # why the run would be refused, and what would help
+    settings: Json
+
+
+def plan(
+    dataset: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    recipe: str | None = None,
+    out: PathLike = ".",
+) -> PlanReport:
+    """The memory and the disk that `train` will need, given the same arguments."""
+    return _assess(
+        plan_training(dataset, layered(recipe_settings(recipe), settings)), absolute(out)
+    )
+
+
+def check_fit(plan: Plan, target: Path, reusable_disk: int) -> None:
+    report = _assess(plan, target, reusable_disk)
+    if report.problem:
+        raise InputError(report.problem)
+    free = min(psutil.virtual_memory().available, report.memory_limit_bytes)
+    if report.memory_bytes > SAFE_SHARE * free:
+        sizes = in_bytes(report.memory_bytes), in_bytes(free)
+        log.warning("Memory may run out: this run needs about %s, and at most %s is free", *sizes)
+
+
+def _assess(plan: Plan, target: Path, reusable_disk: int = 0) -> PlanReport:
+    dataset = Dataset.open(plan.dataset)
+    usual, widest = Footprint(plan.settings, dataset), Footprint(_widest(plan), dataset)
+    memory, limit = sum(_memory(widest).values()), usable_memory()
+    disk, free = _peak_disk(widest), free_disk(target)
+    problem = None
+    if memory > limit:
+        problem = (
+            f"This run needs {in_bytes(memory)} of memory, and may use only {in_bytes(limit)} "
+            f"here. {_advice(widest, lambda other: sum(_memory(other).values()), limit)}"
+        )
+    elif disk > free + reusable_disk:
+        problem = (
+            f"This run needs {in_bytes(disk)} of disk at {target}, and {in_bytes(free)} is free. "
+            f"{_advice(widest, _peak_disk, free + reusable_disk)}"
+        )
+    # The last checkpoint has the best tables too, unless they are the last: count half of them.
+    best = usual.tables // 2 if plan.settings.train.validate_every else 0
+    final = _model(usual) + usual.tables + usual.optimizer + best
+    settings = plan.settings.for_training()
+    return PlanReport(memory, _memory(widest), final, disk, limit, free, problem, settings)
+
+
+def _widest(plan: Plan) -> Settings:
+    """With the width that a trial may try."""
+    return _changed(plan.settings, {"model.dim": plan.wider_dim or plan.settings.model.dim})
+
+
+def _changed(settings: Settings, change: Given) -> Settings:
+    return Settings.model_validate(nested(dict(flattened(settings.model_dump())) | change))
+
+
+def _memory(footprint: Footprint) -> dict[str, int]:
+    shared = {name: getattr(footprint, name) for name in ("tables", "optimizer", "triples")}
+    private = {"steps": footprint.steps, "processes": footprint.processes}
+    return private if footprint.settings.train.tables == "disk" else shared | private
+
+
+def _model(footprint: Footprint) -> int:
+    """Its labels and known triples take about as much as the dataset."""
+    files = footprint.dataset.path.rglob("*.parquet")
+    return footprint.tables + sum(file.stat().st_size for file in files)
+
+
+def _peak_disk(footprint: Footprint) -> int:
+    train, state = footprint.settings.train, footprint.tables + footprint.optimizer
+    checkpoint = state + (footprint.tables if train.validate_every else 0)  # with the best
+    mapped = state + footprint.triples if train.tables == "disk" else 0
+    return _model(footprint) + (2 if train.checkpoint_seconds else 1) * checkpoint + mapped
+
+
+def _advice(now: Footprint, need: Callable[[Footprint], int], limit: int) -> str:
+    def need_with(change: Given) -> int:
+        return need(replace(now, settings=_changed(now.settings, change)))
+
+    dims = range(8, now.settings.model.dim, 8)
+    fitting = bisect_left(dims, True, key=lambda dim: need_with({"model.dim": dim}) > limit)
+    changes: list[Given] = [{"model.dim": dims[fitting - 1]}] if fitting else []
+    worthwhile = max(limit, (1 - LEAST_SAVING) * need(now))
+    changes += [change for change in SAVINGS if need_with(change) <= worthwhile]
+    lines = [f"\n  {as_assignments(change)}: {in_bytes(need_with(change))}" for change in changes]
+    return f"It would need less with:{''.join(lines)}" if lines else "Use a larger machine."

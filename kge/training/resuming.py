@@ -1,0 +1,111 @@
+"""Which checkpoint a run goes on from, and with what settings."""
+
+from dataclasses import replace
+
+from kgeflow.errors import InputError
+from kgeflow.progress import log
+from kgeflow.settings.given import LENGTHS, Given, flattened
+from kgeflow.settings.schema import OPERATIONAL
+from kgeflow.storage import fingerprint_of
+from kgeflow.training.checkpoint import Checkpoint, Record
+from kgeflow.training.plan import Plan, plan_training
+from kgeflow.training.schedule import steps_by_worker
+from kgeflow.training.shelf import Shelf
+
+LIMITS = (*LENGTHS, "train.max_seconds", "train.patience")
+CHANGEABLE = (*LIMITS, *(f"train.{key}" for key in ("sync_interval", "threads", *OPERATIONAL)))
+START_ANEW = "leave out --resume to start anew"
+
+
+def choose(shelf: Shelf, asked: Plan) -> Checkpoint | None:
+    """The furthest whole checkpoint of the newest run that `asked` can go on with."""
+    fitting = [found for found in shelf.found if not _differences(found.record, asked)]
+    if shelf.found and not fitting:
+        newest = shelf.found[0]
+        raise InputError(
+            f"Cannot resume from {newest.path}: {'; '.join(_differences(newest.record, asked))}. "
+            f"Give what it was trained with, or {START_ANEW}."
+        )
+
+    def merit(found: Checkpoint) -> tuple[object, ...]:
+        return found.record.fingerprint == fitting[0].record.fingerprint, found.record.progress
+
+    damage = list(shelf.damage)
+    for candidate in sorted(fitting, key=merit, reverse=True):
+        try:
+            candidate.verify()
+        except InputError as error:
+            damage.append(error)
+            continue
+        for problem in damage:
+            log.warning("%s That checkpoint is passed over.", problem)
+        return candidate
+    if damage:
+        raise InputError(
+            f"{damage[0]} No other checkpoint is whole. Restore it, or delete {shelf.path} to "
+            "start anew."
+        )
+    return None
+
+
+def is_under_way(shelf: Shelf, asked: Plan) -> bool:
+    """Whether the newest checkpoint is of an unfinished run that `asked` leaves the length to."""
+    return asked.has_derived_length and any(
+        not (newest.record.is_finished or _differences(newest.record, asked))
+        for newest in shelf.found[:1]
+    )
+
+
+def resumed_plan(record: Record, asked: Plan) -> Plan:
+    """What is not given stays as the checkpoint has it."""
+    saved, changes = _saved_settings(record), _changes(record, asked)
+    if record.trial is not None:  # the trials go by what was given
+        saved = record.given | {key: saved[key] for key in ("train.workers", "train.trials")}
+    before = plan_training(asked.dataset, saved)
+    if not changes.keys().isdisjoint(LENGTHS):  # a given length is run in full
+        limits = {key: asked.given[key] for key in LIMITS if key in asked.given}
+        changes |= {"train.patience": 0, "train.max_seconds": None} | limits
+    if changes.get("train.max_seconds"):
+        changes["train.trials"] = 0
+    plan = plan_training(asked.dataset, saved, changes)
+
+    length = sum(steps_by_worker(plan.settings.train, plan.partition.sizes))
+    if record.trial is None and length < sum(record.steps):
+        raise InputError(
+            f"Cannot resume from {record.place}: the length is {length:,} steps. "
+            f"Raise train.steps or train.epochs, or {START_ANEW}."
+        )
+    if plan.settings.deciding() == before.settings.deciding():
+        return replace(plan, fingerprint=record.fingerprint)
+    # It is not the model that these settings would give from the start.
+    lineage = [record.fingerprint, record.progress, plan.settings.deciding()]
+    return replace(plan, fingerprint=fingerprint_of(lineage))
+
+
+def _differences(record: Record, asked: Plan) -> list[str]:
+    if record.dataset_digest != asked.dataset_digest:
+        return [
+            f"it was trained on another dataset, whose digest starts {record.dataset_digest[:12]}, "
+            f"and that of {asked.dataset} starts {asked.dataset_digest[:12]}"
+        ]
+    saved = _saved_settings(record)
+    return [
+        f"its {key} is {saved.get(key)}, not {value}"
+        for key, value in _changes(record, asked).items()
+        if key not in CHANGEABLE
+    ]
+
+
+def _changes(record: Record, asked: Plan) -> Given:
+    saved = _saved_settings(record)
+    return {
+        key: value
+        for key, value in asked.given.items()
+        if key.partition(".")[0] in record.settings
+        and value != saved.get(key)
+        and (value != "auto" or key in CHANGEABLE)
+    }
+
+
+def _saved_settings(record: Record) -> Given:
+    return {key: value for key, value in flattened(record.settings) if value is not None}
