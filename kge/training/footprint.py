@@ -1,6 +1,6 @@
 """How many bytes a run takes, from its settings and the size of its graph.
 
-The constants were fitted to the processes' proportional set sizes: see `benchmarks/needs.py`.
+`benchmarks/needs.py` compares it with the processes' proportional set sizes.
 """
 
 import math
