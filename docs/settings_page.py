@@ -14,6 +14,7 @@ EXAMPLE_GRAPHS = {
     "UMLS": GraphSize(entities=135, train_triples=5_216, valid_triples=652),
     "FB15k-237": GraphSize(entities=14_541, train_triples=272_115, valid_triples=17_535),
 }
+ON_ONE_CORE = {"train.workers": 1, "train.device": "cpu"}
 
 INTRODUCTION = """\
 <!-- Generated from the settings' definitions by `make settings-page`. -->
@@ -32,7 +33,7 @@ epochs = 20
 
 A given setting is used as given, even one that the model has no use for. Those marked *derived*
 are filled in afterwards, to suit the given model, loss and optimiser and the size of the graph.
-`train.workers` also follows the number of cores, and [trials](models.md#the-default) may then move
+`train.workers` also follows the cores and [GPUs](gpus.md), and [trials](models.md#the-default) may then move
 the regulariser's weight, the width and the length. A model's `model.json` has every value it was
 trained with."""
 
@@ -65,12 +66,12 @@ def derived_examples() -> str:
         for name, graph in EXAMPLE_GRAPHS.items()
     }
     columns = [
-        dict(flattened(resolve({"model.name": model, "train.workers": 1}, graph).model_dump()))
+        dict(flattened(resolve({"model.name": model} | ON_ONE_CORE, graph).model_dump()))
         for model, graph in cases.values()
     ]
     keys = [key for key, field in FIELDS.items() if field.is_required()]
     rows = [[f"`{key}`", *(shown(column[key]) for column in columns)] for key in keys]
-    return table(["with one worker", *cases], rows)
+    return table(["with one CPU worker", *cases], rows)
 
 
 def page() -> str:

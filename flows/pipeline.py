@@ -59,7 +59,8 @@ def pipeline(
 
 
 def _evaluate(model: Path, plan: Plan, shards: int | None) -> EvaluationReport:
-    with Evaluation(model, plan.dataset, "test", shards, plan.settings.evaluation) as evaluation:
+    protocol, device = plan.settings.evaluation, plan.settings.train.device
+    with Evaluation(model, plan.dataset.path, "test", shards, protocol, device) as evaluation:
         running = [stages.evaluate_shard.submit(evaluation, i) for i in range(evaluation.shards)]
         tallies = [shard.result() for shard in running]
     return stages.merge_shards(evaluation, tallies)

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from kgeflow.data.ingestion import IngestReport, ingest
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.shards import evaluate
-    from kgeflow.inference.model import Model, Neighbour, Prediction, load_model
+    from kgeflow.inference.model import Model, Neighbour, Prediction
+    from kgeflow.loading import load_model
     from kgeflow.training.needs import PlanReport, plan
     from kgeflow.training.report import TrainReport
     from kgeflow.training.trainer import train
@@ -46,7 +47,8 @@ _HOMES = {
     "data.ingestion": ("IngestReport", "ingest"),
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.shards": ("evaluate",),
-    "inference.model": ("Model", "Neighbour", "Prediction", "load_model"),
+    "inference.model": ("Model", "Neighbour", "Prediction"),
+    "loading": ("load_model",),
     "training.needs": ("PlanReport", "plan"),
     "training.report": ("TrainReport",),
     "training.trainer": ("train",),

@@ -37,9 +37,7 @@ def claimed(target: Path) -> Iterator[None]:
 
 def _acquire(path: Path, target: Path) -> IO[bytes]:
     while True:
-        # Another user's can be locked, though not written.
-        mode = "rb" if path.exists() and not os.access(path, os.W_OK) else "a+b"
-        lock = path.open(mode, buffering=0)
+        lock = _open(path)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -56,6 +54,15 @@ def _acquire(path: Path, target: Path) -> IO[bytes]:
             if os.path.samestat(os.fstat(lock.fileno()), path.stat()):
                 return lock
         lock.close()  # its last holder removed it after we had opened it
+
+
+def _open(path: Path) -> IO[bytes]:
+    try:
+        return path.open("a+b", buffering=0)
+    except PermissionError:
+        with suppress(FileNotFoundError):  # another user's can be locked, though not written
+            return path.open("rb", buffering=0)
+        raise
 
 
 def _introduction() -> str:

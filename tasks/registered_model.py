@@ -28,7 +28,7 @@ class Embeddings(PythonModel):
         sys.modules[engine.__name__] = engine
         inference = import_module(".inference.model", engine.__name__)
         self._mistake: type[Exception] = inference.InputError
-        self._model = inference.load_model(context.artifacts["model"])
+        self._model = inference.Model(inference.StoredModel.open(context.artifacts["model"]))
 
     def predict(
         self,

@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
 from kgeflow.data import ingestion
+from kgeflow.data.dataset import Dataset
 from kgeflow.errors import DivergedError, InputError, InUseError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
 from kgeflow.evaluation.shards import Evaluation
@@ -53,7 +54,7 @@ def ingest(source: str) -> ingestion.IngestReport:
 @task(cache_policy=NO_CACHE)
 def partition(dataset: ingestion.IngestReport, given: Given) -> Plan:
     """Derive the unset settings, and deal the training triples to the workers."""
-    return plan_training(dataset.path, given)
+    return plan_training(Dataset.open(dataset.path), given)
 
 
 @retried

@@ -89,6 +89,9 @@ def _training_metrics(model: StoredModel) -> Iterator[tuple[str, float, int]]:
         yield f"{phase}_seconds", seconds, 0
     for name in ("steps", "seconds", "triples_per_second", "best_step", "validation_seconds"):
         yield f"train_{name}", report[name], 0
+    for index, worker in enumerate(report.get("workers", ())):  # older models have none
+        for name in ("triples_per_second", "waiting_seconds"):
+            yield f"worker_{index}/{name}", worker[name], 0
 
 
 def _evaluation_metrics(report: EvaluationReport, prefix: str) -> Iterator[tuple[str, float, int]]:

@@ -14,7 +14,11 @@ import pytest  # noqa: E402
 
 import kgeflow  # noqa: E402
 import kgeflow.tasks  # noqa: E402 - turns telemetry off
+from kgeflow.devices import names  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
+
+HAS_GPU = names.gpu_count() > 0
+os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
@@ -24,6 +28,24 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_unconfigure():
     _KERNEL_CACHE.cleanup()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def gpus_only_where_marked(request, monkeypatch):
+    """Or `auto` would take one, and results that must repeat exactly would not."""
+    if HAS_GPU and not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(names, "gpu_count", lambda: 0)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +74,7 @@ def trained(model_name, demo, tmp_path_factory):
         "model.dim": 32,
         "negatives.count": 64,
         "train.epochs": 20,
+        "train.device": "cpu",
     }
     return kgeflow.train(demo, tmp_path_factory.mktemp("trained") / "model", settings).path
 

@@ -54,14 +54,15 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("--split", default="test", help="train, valid or test (the default)")
     evaluate.add_argument("--by-relation", action="store_true", help="print a line per relation")
     _add_shards(evaluate)
+    _add_device(evaluate, "auto")
     _add_protocol(evaluate)
 
     predict = add(commands.predict, model=MODEL)
     for part in ("head", "relation", "tail"):
         predict.add_argument(f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label")
-    _add_top(predict)
-
-    _add_top(add(commands.similar, model=MODEL, entity="an entity's label"))
+    for search in (predict, add(commands.similar, model=MODEL, entity="an entity's label")):
+        _add_top(search)
+        _add_device(search, "cpu")  # one search does not repay copying the table
 
     recipes = add(commands.recipes)
     recipes.add_argument("name", nargs="?", metavar="NAME", help="print this one's settings")
@@ -83,6 +84,11 @@ def _add_settings(parser: ArgumentParser) -> None:
 def _add_shards(parser: ArgumentParser) -> None:
     meaning = "how many shards to rank side by side (default: one for each core)"
     parser.add_argument("--shards", type=_count, metavar="N", help=meaning)
+
+
+def _add_device(parser: ArgumentParser, default: str) -> None:
+    meaning = f"auto, cpu, cuda, or GPUs by number, as in 0,1 (default: {default})"
+    parser.add_argument("--device", default=default, help=meaning)
 
 
 def _add_protocol(parser: ArgumentParser) -> None:

@@ -63,6 +63,7 @@ def evaluate(arguments: Namespace) -> Outcome:
             filtered=not arguments.unfiltered,
             share=arguments.share,
             auc_pr_tails=tails,
+            device=arguments.device,
         )
     return report, text.describe_evaluation(report, arguments.by_relation)
 
@@ -70,7 +71,7 @@ def evaluate(arguments: Namespace) -> Outcome:
 def predict(arguments: Namespace) -> Outcome:
     """Complete a triple: give two of head, relation and tail."""
     with _model_folder(arguments.model) as folder:
-        model = kgeflow.load_model(folder)
+        model = kgeflow.load_model(folder, arguments.device)
         found = model.predict(arguments.head, arguments.relation, arguments.tail, arguments.top)
     return found, "\n".join(f"{p.head}\t{p.relation}\t{p.tail}\t{p.score:.4f}" for p in found)
 
@@ -78,7 +79,8 @@ def predict(arguments: Namespace) -> Outcome:
 def similar(arguments: Namespace) -> Outcome:
     """List the entities whose embeddings are nearest, by cosine."""
     with _model_folder(arguments.model) as folder:
-        found = kgeflow.load_model(folder).similar(arguments.entity, arguments.top)
+        model = kgeflow.load_model(folder, arguments.device)
+        found = model.similar(arguments.entity, arguments.top)
     return found, "\n".join(f"{neighbour.entity}\t{neighbour.score:.4f}" for neighbour in found)
 
 

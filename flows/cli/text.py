@@ -43,6 +43,8 @@ def describe_plan(report: PlanReport) -> str:
         f"        the model and its last checkpoint; up to {in_bytes(report.peak_disk_bytes)} "
         "during a long run",
     ]
+    if report.gpu_bytes:
+        lines.append(f"GPU:    {in_bytes(report.gpu_bytes)}, of {in_bytes(report.gpu_limit_bytes)}")
     return "\n".join([*lines, report.problem or "It fits."])
 
 

@@ -1,6 +1,7 @@
 """The partition stage: which worker trains on which triples."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -42,6 +43,16 @@ class Partition:
     def spans(self) -> list[tuple[int, int]]:
         """Where `placer` puts each part."""
         return list(pairwise(accumulate(self.sizes, initial=0)))
+
+    @property
+    def whole_relations(self) -> list[list[int]]:
+        """For each part, the relations that it is known to have to itself."""
+        whole: list[list[int]] = [[] for _ in range(self.parts)]
+        pieces = Counter(piece.group for piece in self.pieces)
+        for group, part, _ in self.pieces:
+            if self.by_relation and pieces[group] == 1:
+                whole[part].append(group)
+        return whole
 
     def placer(self, seed: int) -> Callable[[Ints], Ints]:
         """Given the relations of the training triples, a batch at a time, it tells where each

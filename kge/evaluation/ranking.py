@@ -14,12 +14,11 @@ import numpy as np
 from kgeflow.arrays import RELATION, Floats, Ints, blocks
 from kgeflow.errors import DivergedError
 from kgeflow.evaluation.queries import Queries
-from kgeflow.kernels.products import fastest_product
-from kgeflow.kernels.ranking import count_above, exclude_known
-from kgeflow.kernels.twins import FUSED_COMPARATORS
+from kgeflow.evaluation.sieves import Block, Sieve
+from kgeflow.kernels.ranking import find_known
 from kgeflow.models.scorer import Scorer, Side
 
-QUERIES_PER_BLOCK, CANDIDATES_PER_BLOCK = 1024, 1024
+QUERIES_PER_BLOCK = 1024
 PAIRS_RESCORED_AT_ONCE = 128
 LARGEST_NORM = 1e18  # a score of two such vectors still fits in float32
 UNDERFLOW = 1e-14  # what float32 can lose below its smallest number, after a square root
@@ -37,10 +36,13 @@ class Ranker:
     """It holds no buffers, so threads can share one."""
 
     def __init__(
-        self, scorer: Scorer, tables: dict[str, Floats], on_block: Callable[[], None] = lambda: None
+        self,
+        scorer: Scorer,
+        tables: dict[str, Floats],
+        sieve: Sieve,
+        on_block: Callable[[], None] = lambda: None,
     ) -> None:
-        self._scorer, self._tables, self._on_block = scorer, tables, on_block
-        self._crossed = partial(FUSED_COMPARATORS[scorer.comparator].crossed, fastest_product())
+        self._scorer, self._tables, self._sieve, self._on_block = scorer, tables, sieve, on_block
 
     def ranks(self, queries: Queries, candidates: Ints) -> Floats:
         """[n, side]: 1 + the other candidates above the answer + half of those tied with it.
@@ -71,18 +73,15 @@ class Ranker:
         answer_scores = rescore(row_of, answers)
 
         above, tied = np.zeros((2, len(asked)), np.int64)
-        buffer = np.empty(len(distinct) * CANDIDATES_PER_BLOCK, np.float32)
-        close = np.empty(len(asked) * CANDIDATES_PER_BLOCK, np.int32)
-        for ids in (candidates[part] for part in blocks(len(candidates), CANDIDATES_PER_BLOCK)):
+        for ids in (candidates[part] for part in blocks(len(candidates), self._sieve.width)):
             self._on_block()
             vectors = self._scorer.candidates(self._tables, ids, relation, side)
-            lower, upper = self._too_close_to_call(answer_scores, norms, _norms(vectors).max())
-            scores = buffer[: len(distinct) * len(ids)].reshape(len(distinct), -1)
-            self._crossed(rounded, vectors, scores)
-            exclude_known(scores, ids, spans, queries.known)
+            bounds = self._too_close_to_call(answer_scores, norms, _norms(vectors).max())
+            known = find_known(ids, spans, queries.known)
+            clearly_above, close = self._sieve(Block(rounded, vectors, known, row_of, bounds))
+            above += clearly_above
 
-            count = count_above(scores, row_of, lower, upper, above, close)
-            askers, columns = np.divmod(close[:count], len(ids))
+            askers, columns = np.divmod(close, len(ids))
             rivals = ids[columns] != answers[askers]
             askers, rescored = askers[rivals], rescore(row_of[askers[rivals]], ids[columns[rivals]])
             above += np.bincount(askers[rescored > answer_scores[askers]], minlength=len(asked))

@@ -12,12 +12,14 @@ import numpy as np
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints, blocks
 from kgeflow.data.dataset import SPLITS, Dataset
+from kgeflow.devices.names import CPU, Wanted, find
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
 from kgeflow.evaluation.precision_recall import auc_pr, tail_ids
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker
 from kgeflow.evaluation.sampling import candidate_draws, is_in_sample
+from kgeflow.evaluation.sieves import sieve_for
 from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
@@ -40,18 +42,20 @@ def evaluate(
     filtered: bool = True,
     share: float = 1.0,
     auc_pr_tails: Sequence[str] | None = None,
+    device: Wanted = "auto",
 ) -> EvaluationReport:
     """Rank each triple of a dataset's split, on both sides, against all of a model's entities.
 
-    The two are matched by label. `shards` defaults to the number of cores, and does not change
-    the result. For less work, sample the `candidates` or a `share` of the triples. With
-    `auc_pr_tails`, the report also has the AUC-PR of telling each triple's tail from those.
+    The two are matched by label. `shards` defaults to the number of cores. Neither it nor the
+    `device`, which is named as in `train.device`, changes the result. For less work, sample the
+    `candidates` or a `share` of the triples. With `auc_pr_tails`, the report also has the AUC-PR
+    of telling each triple's tail from those.
     """
     given = layered(
         {"evaluation": {"candidates": candidates, "filtered": filtered, "share": share}}
     )
     settings = EvaluationSettings.model_validate(nested(given)["evaluation"])
-    evaluation = Evaluation(model, dataset, split, shards, settings)
+    evaluation = Evaluation(model, dataset, split, shards, settings, device)
     precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
     with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
         tallies = list(pool.map(evaluation.rank_shard, range(evaluation.shards)))
@@ -68,6 +72,7 @@ class Evaluation:
         split: str,
         shards: int | None,
         settings: EvaluationSettings,
+        device: Wanted,
     ) -> None:
         self._started = time.perf_counter()
         self._model, self._dataset = StoredModel.open(model), Dataset.open(dataset)
@@ -80,7 +85,7 @@ class Evaluation:
             settings = settings.model_copy(update={"candidates": None})  # nothing is left out
         self._settings, self._total = settings, self._dataset.sizes[split]
         self._chosen = max(1, round(settings.share * self._total))
-        self._ranker = Ranker(self._model.scorer, self._model.tables, self._give_up_if_left)
+        self._rankers = [self._ranker_on(name) for name in find(device)]
         self._progress = Progress("evaluate", 2 * self._chosen, "queries")
         self._left = threading.Event()
         self._on_exit = ExitStack()
@@ -96,7 +101,7 @@ class Evaluation:
         self._on_exit.close()
 
     def rank_shard(self, shard: int) -> Tally:
-        tally = Tally()
+        tally, ranker = Tally(), self._rankers[shard % len(self._rankers)]
         start, stop = (self._total * edge // self.shards for edge in (shard, shard + 1))
         for triples, positions in self._chosen_triples(start, stop):
             matched = _is_matched(triples)
@@ -104,7 +109,7 @@ class Evaluation:
             tally.skipped_triples += skipped
             self._progress.advance(2 * skipped)
             if matched.any():
-                self._rank(triples[matched], positions[matched], tally)
+                self._rank(ranker, triples[matched], positions[matched], tally)
         return tally
 
     def merge(self, tallies: Iterable[Tally]) -> EvaluationReport:
@@ -125,6 +130,11 @@ class Evaluation:
     def auc_pr(self, tails: Sequence[str]) -> float:
         triples = np.concatenate([found for found, _ in self._chosen_triples(0, self._total)])
         return auc_pr(self._model, _matched(triples), tail_ids(self._model, tails))
+
+    def _ranker_on(self, device: str) -> Ranker:
+        scorer, tables = self._model.scorer, self._model.tables
+        sieve = sieve_for(scorer.comparator, "numba" if device == CPU else "torch", device)
+        return Ranker(scorer, tables, sieve, self._give_up_if_left)
 
     def _check_request(self) -> None:
         if self._split not in SPLITS:
@@ -156,12 +166,12 @@ class Evaluation:
         relations = self._relation_ids[triples[:, RELATION]]
         return np.stack([heads, relations, tails], axis=1, dtype=np.int64)
 
-    def _rank(self, triples: Ints, positions: Ints, tally: Tally) -> None:
+    def _rank(self, ranker: Ranker, triples: Ints, positions: Ints, tally: Tally) -> None:
         unseen = self._model.entities.train_degree[triples[:, [HEAD, TAIL]]] == 0
         tally.unseen_triples += int(unseen.any(axis=1).sum())
         queries = Queries.filtered_by(triples, self._known() if self._settings.filtered else ())
         for rows, candidates in self._rounds(positions):
-            ranks = self._ranker.ranks(queries.subset(rows), candidates)
+            ranks = ranker.ranks(queries.subset(rows), candidates)
             tally.add_ranks(ranks, triples[rows, RELATION], self._model.relations)
             self._progress.advance(ranks.size)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints, row_blocks
+from ..arrays import Bools, Floats, Ints
 from ..errors import InputError, KgeflowError
 from ..models.folder import StoredModel
 from ..models.labels import UNKNOWN, Labels
 from ..models.scorer import Side
-from ..storage import PathLike
+from .search import Host, Place, Search
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,11 @@ class Neighbour:
     score: float
 
 
-def load_model(folder: PathLike) -> "Model":
-    """Open a model folder. Its tables are mapped, not copied into memory."""
-    return Model(StoredModel.open(folder))
-
-
 class Model:
     """Scores, completions, neighbours and embeddings. A higher score is more plausible."""
 
-    def __init__(self, stored: StoredModel) -> None:
-        self._stored = stored
+    def __init__(self, stored: StoredModel, place: Place | None = None) -> None:
+        self._stored, self._search = stored, Search(stored, place or Host())
         self._scorer, self._entity = stored.scorer, stored.tables["entity"]
 
     def __repr__(self) -> str:
@@ -87,10 +82,8 @@ class Model:
     def similar(self, entity: str, top: int = 10) -> list[Neighbour]:
         """The other entities whose embeddings are nearest by cosine, best first."""
         own = self._entity_id(entity)
-        direction = _unit(self._entity[own])
-        cosines = [_unit(self._entity[rows]) @ direction for rows in row_blocks(self._entity)]
         others = self._stored.entities.active & (np.arange(len(self._entity)) != own)
-        scores = np.concatenate(cosines)
+        scores = self._search.cosines(own)
         best = _top(scores, others, top)
         return [Neighbour(*pair) for pair in _ranked(self._stored.entities, best, scores[best])]
 
@@ -107,13 +100,7 @@ class Model:
     ) -> list[tuple[str, float]]:
         anchors = np.array([self._entity_id(anchor)])
         relations = np.array([self._relation_id(relation)])
-        scorer, tables = self._scorer, self._stored.tables
-        query = scorer.queries(tables, anchors, relations, side).astype(np.float32)
-        rough = np.empty(len(self._entity), np.float32)
-        for rows in row_blocks(self._entity):
-            ids = np.arange(rows.start, rows.stop)
-            candidates = scorer.candidates(tables, ids, relations[0], side)
-            [rough[rows]] = scorer.comparator.crossed(query, candidates)
+        rough = self._search.answers(anchors, relations, side)
         best = _top(rough, self._stored.entities.active, top)
         # Scored again in float64, so that a triple has one score however it is asked for.
         scores = self._paired(anchors.repeat(len(best)), relations.repeat(len(best)), best, side)
@@ -164,8 +151,3 @@ def _top(scores: Floats, eligible: Bools, count: int) -> Ints:
 
 def _ranked(labels: Labels, ids: Ints, scores: Floats) -> list[tuple[str, float]]:
     return [(labels[int(ids[i])], float(scores[i])) for i in np.lexsort((ids, -scores))]
-
-
-def _unit(vectors: Floats) -> Floats:
-    units: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
-    return units

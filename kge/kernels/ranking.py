@@ -10,17 +10,22 @@ EXCLUDED = np.finfo(np.float32).min
 
 
 @kernel
-def exclude_known(scores: Floats, candidates: Ints, spans: Ints, known: Ints) -> None:
-    """The known answers of query i are known[spans[i, 0]:spans[i, 1]]. Both they and the ids of
-    the candidates are in rising order."""
-    for i in range(len(scores)):
+def find_known(candidates: Ints, spans: Ints, known: Ints) -> Ints:
+    """Where the block has known answers, each as i × the number of candidates + its column.
+
+    Those of query i are known[spans[i, 0]:spans[i, 1]]. Both they and the ids of the candidates
+    are in rising order.
+    """
+    places = []
+    for i in range(len(spans)):
         answers = known[spans[i, 0] : spans[i, 1]]
         for answer in answers[np.searchsorted(answers, candidates[0]) :]:
             if answer > candidates[-1]:
                 break
             column = np.searchsorted(candidates, answer)
             if candidates[column] == answer:
-                scores[i, column] = EXCLUDED
+                places.append(i * len(candidates) + column)
+    return np.array(places, np.int64)
 
 
 @kernel

@@ -16,8 +16,8 @@ class Comparator(ABC):
         """Each query against its own candidate: [..., D], [..., D] -> [...]."""
 
     def crossed(self, queries: Array, candidates: Array) -> Array:
-        """Every query against every candidate: [Q, D], [C, D] -> [Q, C]."""
-        return self.paired(queries[:, None], candidates[None])
+        """Every query against every candidate: [..., Q, D], [..., C, D] -> [..., Q, C]."""
+        return self.paired(queries[..., None, :], candidates[..., None, :, :])
 
     @abstractmethod
     def rounding_bound(
@@ -45,7 +45,7 @@ class Dot(Comparator):
         return (queries * candidates).sum(-1)
 
     def crossed(self, queries: Array, candidates: Array) -> Array:
-        return queries @ candidates.T
+        return queries @ candidates.mT
 
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
@@ -63,8 +63,8 @@ class Euclidean(Comparator):
         return -root(((queries - candidates) ** 2).sum(-1))
 
     def crossed(self, queries: Array, candidates: Array) -> Array:
-        lengths = (queries**2).sum(-1)[:, None] + (candidates**2).sum(-1)
-        squares = lengths - 2 * queries @ candidates.T
+        lengths = (queries**2).sum(-1)[..., None] + (candidates**2).sum(-1)[..., None, :]
+        squares = lengths - 2 * queries @ candidates.mT
         # Near zero the expansion is rounding noise, which the root's gradient would blow up.
         return -root(library_of(squares).maximum(squares, FLOAT32_EPSILON * lengths))
 

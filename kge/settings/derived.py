@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kgeflow.errors import InputError
-from kgeflow.machine import usable_cores
-from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import MODELS, Numbers
+from kgeflow.settings.execution import check_devices, derive_execution
 from kgeflow.settings.given import LENGTHS, Given, nested
 from kgeflow.settings.schema import FIELDS, Settings, steps_per_epoch
 from kgeflow.settings.tunings import Tuning, tuning_of
 
 Number = TypeVar("Number", int, float)
-
-TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
 
 FEWEST_TO_JUDGE_BY = 100  # validation triples
 SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
@@ -51,6 +48,7 @@ def check_consistent(given: Given) -> None:
         raise InputError(
             f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
         )
+    check_devices(given)
     if given.get("train.trials") and "train.max_seconds" in given:
         raise InputError(
             "Settings train.trials and train.max_seconds cannot both be set: trials that a clock "
@@ -76,7 +74,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_regularizer(values, tuning, graph)
     _derive_schedule(values, graph)
     _derive_trials(values, given, tuning, graph)
-    _derive_execution(values, graph)
+    derive_execution(values, graph.train_triples)
     _derive_evaluation(values, graph)
     return Settings.model_validate(nested(values))
 
@@ -178,29 +176,6 @@ def _derive_trials(values: Given, given: Given, tuning: Tuning, graph: GraphSize
                 f"Setting {key} cannot be {values[key]}: the dataset has no validation "
                 "triples. Leave it unset, or ingest a source that has some."
             )
-
-
-def _derive_execution(values: Given, graph: GraphSize) -> None:
-    from kgeflow.kernels import products, twins  # numba is slow to import, and checks need none
-
-    cores = max(1, usable_cores() // values["train.threads"])
-    useful = _within(graph.train_triples // TRIPLES_PER_WORKER, 1, cores)
-    workers = values.setdefault("train.workers", useful)
-    values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
-
-    model = MODELS[values["model.name"]]
-    size = min(values["negatives.chunk"], values["train.batch_size"]) * values["negatives.count"]
-    is_rounded = model.comparator is DOT and products.bfloat16_pays(size * values["model.dim"])
-    choices = {
-        "train.backend": "numba" if twins.is_fused(model) else "torch",
-        "train.device": "cpu",
-        "train.precision": "bf16" if is_rounded else "fp32",
-    }
-    values |= {key: choice for key, choice in choices.items() if values[key] == "auto"}
-    if values["train.backend"] == "numba" and not twins.is_fused(model):
-        raise InputError(
-            f"Setting train.backend cannot be 'numba': {model.name} has no kernels. Use 'torch'."
-        )
 
 
 def _derive_evaluation(values: Given, graph: GraphSize) -> None:

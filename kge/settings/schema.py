@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
+from kgeflow.devices.names import CPU, spelt
 from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Side
 
@@ -120,6 +121,10 @@ class NegativeSettings(Section):
         "own.",
     )
 
+    @property
+    def total(self) -> int:
+        return self.count + self.from_batch
+
 
 class TrainSettings(Section):
     batch_size: int = Field(ge=1, description="Triples in a step.")
@@ -144,7 +149,7 @@ class TrainSettings(Section):
         description="After this many steps, and 3, 9, … times as many, divide the rate by 10 and "
         "empty the optimiser's state, as the RotatE code does; 0 never does.",
     )
-    seed: int = Field(0, ge=0, description="With one worker, a seed repeats a run exactly.")
+    seed: int = Field(0, ge=0, description="With one CPU worker, a seed repeats a run exactly.")
     steps: int | None = Field(
         ge=0,
         description="The length, in batches over all workers, each corrupted on one side. "
@@ -192,21 +197,43 @@ class TrainSettings(Section):
     recoveries: int = Field(
         5, ge=0, description="How many failures of workers a run recovers from before it gives up."
     )
-    tables: Literal["auto", "disk"] = Field(
+    tables: Literal["auto", "device", "host", "disk"] = Field(
         "auto",
-        description="`auto` keeps the tables in memory. `disk` maps them from files beside the "
-        "output, for those that do not fit; it can be a hundred times slower.",
+        description="Where the entity table lives. `auto` is `device` for a lone worker on a GPU "
+        "that has room, and else `host`. `disk` maps the tables from files beside the output, for "
+        "those that do not fit in memory; it can be a hundred times slower.",
+    )
+    staleness: int = Field(
+        ge=0,
+        description="How many further steps the torch back end may start before a step's update "
+        "reaches the rows in host memory. It is 1 for a GPU with host tables, and else 0.",
     )
     backend: Literal["auto", "numba", "torch"] = Field(
         "auto",
-        description="Fused kernels, which `auto` takes if the model has them, or plain autograd.",
+        description="Fused kernels, which `auto` takes on the CPU if the model has them, or "
+        "autograd on any device.",
     )
-    device: Literal["auto", "cpu"] = Field("auto", description="Where the arithmetic runs.")
+    device: Annotated[str, BeforeValidator(spelt)] = Field(
+        "auto",
+        description="`cpu`; `cuda`, which is the first GPU; or a list of GPUs, as in `0,1` or "
+        "`cuda:0,cuda:1`. `auto` is `cuda` if there is a GPU.",
+    )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto",
         description="Of the products that score negatives in ComplEx, DistMult, SimplE and RESCAL. "
         "Tables and evaluation are never bf16.",
     )
+
+    @property
+    def devices(self) -> list[str]:
+        return self.device.split(",")
+
+    @property
+    def uses_gpus(self) -> bool:
+        return CPU not in self.devices
+
+    def device_of(self, worker: int) -> str:
+        return self.devices[worker % len(self.devices)]
 
     def length_for(self, triples: int) -> int:
         """In steps."""
@@ -266,6 +293,8 @@ class Settings(Section):
         """The same, without the settings that cannot change a result."""
         sections = self.for_training()
         train = {key: value for key, value in sections["train"].items() if key not in OPERATIONAL}
+        if not train["staleness"]:  # so that models without the setting keep their fingerprints
+            del train["staleness"]
         return sections | {"train": train}
 
 

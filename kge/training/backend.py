@@ -1,35 +1,24 @@
 """What a back end is: gradients for the rows that a batch touched, and their update."""
 
-from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from kgeflow.arrays import Ints
+from kgeflow.kernels import rows
 from kgeflow.models.algebra import Array
 from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import PROJECTION, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
-from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.sampler import Batch
+from kgeflow.training.tables import Tables
 
-FLOATS_PER_SLICE = 2**20  # of scores, or of queries
-MOST_FLOATS_SEEN = 2**25  # of entities through a lens
-
-
-def positives_per_slice(scorer: Scorer, settings: Settings, entities: int) -> int:
-    """At most, in the fused back end."""
-    negatives, width = settings.negatives, scorer.vector_dim
-    count = negatives.count + negatives.from_batch
-    rivals = 2 * scorer.relation_count if settings.loss.relation_weight else 0
-    size = FLOATS_PER_SLICE // max(count, rivals, width)
-    if scorer.definition.lens and negatives.chunk == 1 and entities * width > MOST_FLOATS_SEEN:
-        size = min(size, MOST_FLOATS_SEEN // (count * width))
-    return max(1, size)
-
-
-def scores_in_bfloat16(scorer: Scorer, settings: Settings) -> bool:
-    """Only dot products bear it: a distance is a small difference of large products."""
-    return settings.train.precision == "bf16" and scorer.comparator is DOT
+OPTIMIZERS = {
+    "adagrad": rows.adagrad,
+    "row_adagrad": rows.row_adagrad,
+    "per_use_adagrad": rows.per_use_adagrad,
+    "adam": rows.adam,
+    "dense_adam": rows.adam,
+}
 
 
 class RowGradients(NamedTuple):
@@ -39,24 +28,42 @@ class RowGradients(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    loss: float  # summed over the batch's triples, with the penalty
+    loss: Array  # one number: summed over the batch's triples, with the penalty
     tables: dict[str, RowGradients]  # of `loss` × the batch's unit weight
 
 
-def updates(
-    gradients: Gradients, rate: float, scorer: Scorer, settings: Settings
-) -> Iterator[tuple[str, Ints, Array, float]]:
-    """The optimiser's calls, in order: a table, its rows, their gradients and the rate."""
-    is_matrix = {PROJECTION.table: True, "relation": scorer.definition.relations is Numbers.MATRIX}
-    for name, (ids, values, turn) in gradients.tables.items():
-        own_rate = rate * (settings.train.matrix_lr_share if is_matrix.get(name) else 1)
-        for part in (slice(turn), slice(turn, None)):
-            if len(ids[part]):
-                yield name, ids[part], values[part], own_rate
-
-
 class Backend(Protocol):
-    def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
+    def gradients(self, batch: Batch) -> Gradients:
         """The result is valid until the next call."""
 
-    def update(self, gradients: Gradients, rate: float) -> None: ...
+    def step(self, batch: Batch, rate: float) -> None:
+        """The ledger counts it when it is done. After the parent's halt, it raises `Halted`."""
+
+    def settle(self) -> None:
+        """Leave every step that was taken in the shared tables, and in the ledger."""
+
+
+def scores_in_bfloat16(scorer: Scorer, settings: Settings) -> bool:
+    """Only dot products bear it: a distance is a small difference of large products."""
+    return settings.train.precision == "bf16" and scorer.comparator is DOT
+
+
+def rate_share(table: str, scorer: Scorer, settings: Settings) -> float:
+    is_matrix = {PROJECTION.table: True, "relation": scorer.definition.relations is Numbers.MATRIX}
+    return settings.train.matrix_lr_share if is_matrix.get(table) else 1.0
+
+
+def descend(
+    tables: Tables,
+    gradients: dict[str, RowGradients],
+    rate: float,
+    scorer: Scorer,
+    settings: Settings,
+) -> None:
+    """Update rows in host memory."""
+    optimizer = OPTIMIZERS[settings.train.optimizer]
+    for name, (ids, values, turn) in gradients.items():
+        own_rate = rate * rate_share(name, scorer, settings)
+        for part in (slice(turn), slice(turn, None)):
+            if len(ids[part]):
+                optimizer(*tables[name], ids[part], values[part], own_rate)

@@ -4,6 +4,8 @@ It outlives the worker, so the parent knows exactly where a killed one stood.
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +14,17 @@ from numpy.typing import NDArray
 STEP_PHASES = ("sample", "forward", "backward", "update")
 PHASES = (*STEP_PHASES, "validate", "start-up", "waiting")
 
-# A row's columns. The parent writes HALT, and the worker the rest.
+# A row's columns. The worker writes them, and the parent only HALT.
 STEPS, TRIPLES, LOSS, SECONDS = range(4)
 PHASE = SECONDS + len(PHASES)
-BEATS, COMPILING, HALT = range(PHASE + 1, PHASE + 4)
+BEATS, COMPILING, HOLDING, HALT = range(PHASE + 1, PHASE + 5)
 WIDTH = 16  # whole cache lines
 
 Rows = NDArray[np.float64]
+
+
+class Halted(Exception):
+    """The step was given up, and changed nothing."""
 
 
 class Work(NamedTuple):
@@ -40,8 +46,13 @@ class Stopwatch:
         return int(self._row[STEPS])
 
     @property
-    def is_updating(self) -> bool:
-        return PHASES[int(self._row[PHASE])] == "update"
+    def is_holding(self) -> bool:
+        """Whether the worker has changes that the shared tables lack."""
+        return bool(self._row[HOLDING])
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.is_holding or PHASES[int(self._row[PHASE])] == "update"
 
     def enter(self, phase: str) -> None:
         now, row = time.perf_counter(), self._row
@@ -52,13 +63,29 @@ class Stopwatch:
     def beat(self) -> None:
         self._row[BEATS] += 1
 
-    def may_update(self) -> bool:
-        """Enter the only phase that changes the tables, unless the parent has called a halt."""
+    # These two announce first and look afterwards, as the parent does in halting. So either the
+    # worker sees the halt, or the parent sees that it has to wait.
+
+    def begin_update(self) -> None:
         self.enter("update")
+        self.heed_halt()
+
+    def hold(self) -> None:
+        self._row[HOLDING] = 1
+        if self._row[HALT]:
+            self.release()
+            raise Halted
+
+    def release(self) -> None:
+        self._row[HOLDING] = 0
+
+    def halt(self) -> None:
+        self._row[HALT] = 1
+
+    def heed_halt(self) -> None:
         if self._row[HALT]:
             self.enter("waiting")
-            return False
-        return True
+            raise Halted
 
     def count_step(self, triples: int, loss: float) -> None:
         self._row[:SECONDS] += (1, triples, loss)
@@ -66,6 +93,14 @@ class Stopwatch:
 
     def count_compiler(self, change: int) -> None:
         self._row[COMPILING] += change
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.count_compiler(+1)
+        try:
+            yield
+        finally:
+            self.count_compiler(-1)
 
 
 class Ledger:
@@ -80,8 +115,20 @@ class Ledger:
 
     @property
     def total(self) -> Work:
-        steps, triples, loss, *seconds = self._rows.sum(axis=0).tolist()
-        return Work(int(steps), int(triples), loss, dict(zip(STEP_PHASES, seconds, strict=False)))
+        return _work(self._rows.sum(axis=0))
+
+    @property
+    def by_worker(self) -> list[Work]:
+        return [_work(row) for row in self._rows]
+
+    @property
+    def is_torn(self) -> bool:
+        """Once the workers have ended: whether one took away part of its counted work.
+
+        Half an update matters only to a lone worker. Several run worse races at every step.
+        """
+        is_alone = len(self._rows) == 1
+        return bool(self._rows[:, HOLDING].any()) or (is_alone and self.is_unsettled(0))
 
     @property
     def accounts(self) -> list[list[float]]:
@@ -103,9 +150,17 @@ class Ledger:
     def phase(self, worker: int) -> str:
         return PHASES[int(self._rows[worker, PHASE])]
 
+    def is_unsettled(self, worker: int) -> bool:
+        return Stopwatch(self._rows[worker]).is_unsettled
+
     def beats(self, worker: int) -> int:
         return int(self._rows[worker, BEATS])
 
     def is_loading(self, worker: int) -> bool:
         """Importing or compiling, which cannot be cut into slices."""
         return bool(self._rows[worker, COMPILING]) or self.phase(worker) == "start-up"
+
+
+def _work(row: Rows) -> Work:
+    steps, triples, loss, *seconds = row.tolist()
+    return Work(int(steps), int(triples), loss, dict(zip(STEP_PHASES, seconds, strict=False)))

@@ -79,12 +79,13 @@ class Loop:
         check_finite(self._workspace.tables, step)
         if self._workspace.validation_triples:
             metrics = validate(self._pool, self._workspace.validation_triples)
+            state.standing = state.standing.with_validation(step, metrics)
+            state.keep_if_best()
             spent = state.standing.validation_seconds + time.monotonic() - started
-            judged = state.standing.with_validation(step, metrics)
-            state.standing = replace(judged, validation_seconds=spent)
+            state.standing = replace(state.standing, validation_seconds=spent)
         else:
             state.standing = replace(state.standing, judged_step=step)
-        state.keep_if_best()
+            state.keep_if_best()
         self._progress.reach(step, state.standing.status)
 
     def _seconds_left(self) -> float:

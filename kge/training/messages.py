@@ -21,6 +21,7 @@ class Job:
 
     index: int
     part: tuple[int, int]  # its stretch of the shared triples
+    own_relations: list[int]  # those that are in no other part
     settings: Json
     relation_count: int
     steps: int  # its share of the run's length

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 from kgeflow.data.dataset import Dataset
+from kgeflow.devices.names import gpu_memory
 from kgeflow.errors import InputError
 from kgeflow.machine import free_disk, usable_memory
 from kgeflow.progress import in_bytes, log
@@ -16,16 +17,16 @@ from kgeflow.settings.given import Given, as_assignments, flattened, layered, ne
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json, PathLike, absolute
-from kgeflow.training.footprint import Footprint
+from kgeflow.training.footprint import SAFE_SHARE, Footprint
 from kgeflow.training.plan import Plan, plan_training
 
-SAFE_SHARE = 0.8  # of the memory, since the plan can be that far off
 LEAST_SAVING = 0.1  # of the need, for a setting to be worth suggesting
 SAVINGS: list[Given] = [
     {"train.optimizer": "row_adagrad"},
     {"train.workers": 1},
     {"negatives.mask_known": False, "loss.subsampling": False},
     {"train.checkpoint_seconds": 0},
+    {"train.tables": "host"},
     {"train.tables": "disk"},
 ]
 
@@ -40,6 +41,8 @@ class PlanReport:
     free_disk_bytes: int
     problem: str | None  # why the run would be refused, and what would help
     settings: Json
+    gpu_bytes: int = 0  # on each GPU
+    gpu_limit_bytes: int = 0  # of the smallest
 
 
 def plan(
@@ -50,9 +53,8 @@ def plan(
     out: PathLike = ".",
 ) -> PlanReport:
     """The memory and the disk that `train` will need, given the same arguments."""
-    return _assess(
-        plan_training(dataset, layered(recipe_settings(recipe), settings)), absolute(out)
-    )
+    given = layered(recipe_settings(recipe), settings)
+    return _assess(plan_training(Dataset.open(dataset), given), absolute(out))
 
 
 def check_fit(plan: Plan, target: Path, reusable_disk: int) -> None:
@@ -66,8 +68,8 @@ def check_fit(plan: Plan, target: Path, reusable_disk: int) -> None:
 
 
 def _assess(plan: Plan, target: Path, reusable_disk: int = 0) -> PlanReport:
-    dataset = Dataset.open(plan.dataset)
-    usual, widest = Footprint(plan.settings, dataset), Footprint(_widest(plan), dataset)
+    usual, widest = Footprint(plan.settings, plan.dataset), Footprint(_widest(plan), plan.dataset)
+    gpu = widest.on_each_gpu, min(map(gpu_memory, plan.settings.train.devices))
     memory, limit = sum(_memory(widest).values()), usable_memory()
     disk, free = _peak_disk(widest), free_disk(target)
     problem = None
@@ -75,6 +77,11 @@ def _assess(plan: Plan, target: Path, reusable_disk: int = 0) -> PlanReport:
         problem = (
             f"This run needs {in_bytes(memory)} of memory, and may use only {in_bytes(limit)} "
             f"here. {_advice(widest, lambda other: sum(_memory(other).values()), limit)}"
+        )
+    elif gpu[0] > gpu[1]:
+        problem = (
+            f"This run needs {in_bytes(gpu[0])} on each GPU, and one has only {in_bytes(gpu[1])}. "
+            f"{_advice(widest, lambda other: other.on_each_gpu, gpu[1])}"
         )
     elif disk > free + reusable_disk:
         problem = (
@@ -85,7 +92,7 @@ def _assess(plan: Plan, target: Path, reusable_disk: int = 0) -> PlanReport:
     best = usual.tables // 2 if plan.settings.train.validate_every else 0
     final = _model(usual) + usual.tables + usual.optimizer + best
     settings = plan.settings.for_training()
-    return PlanReport(memory, _memory(widest), final, disk, limit, free, problem, settings)
+    return PlanReport(memory, _memory(widest), final, disk, limit, free, problem, settings, *gpu)
 
 
 def _widest(plan: Plan) -> Settings:

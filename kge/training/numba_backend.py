@@ -10,27 +10,14 @@ from kgeflow.kernels.products import bfloat16_product, fastest_product
 from kgeflow.models.definitions import Lens
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
-from kgeflow.training.backend import (
-    Gradients,
-    RowGradients,
-    positives_per_slice,
-    scores_in_bfloat16,
-    updates,
-)
+from kgeflow.training.backend import Gradients, RowGradients, descend, scores_in_bfloat16
 from kgeflow.training.buffers import Buffers
+from kgeflow.training.capacity import positives_per_slice
 from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 from kgeflow.training.tape import Node, Tape, Use
 from kgeflow.training.touched import Touched, penalised
-
-OPTIMIZERS = {
-    "adagrad": rows.adagrad,
-    "row_adagrad": rows.row_adagrad,
-    "per_use_adagrad": rows.per_use_adagrad,
-    "adam": rows.adam,
-    "dense_adam": rows.adam,
-}
 
 
 class Step(NamedTuple):
@@ -43,8 +30,10 @@ class Step(NamedTuple):
 
 
 class NumbaBackend:
-    def __init__(self, tables: Tables, scorer: Scorer, settings: Settings) -> None:
-        self._tables, self._scorer, self._settings = tables, scorer, settings
+    def __init__(
+        self, tables: Tables, scorer: Scorer, settings: Settings, watch: Stopwatch
+    ) -> None:
+        self._tables, self._scorer, self._settings, self._watch = tables, scorer, settings, watch
         self._model, self._buffers = scorer.definition, Buffers()
         product = fastest_product(settings.train.threads)
         scoring_product = bfloat16_product if scores_in_bfloat16(scorer, settings) else product
@@ -52,8 +41,17 @@ class NumbaBackend:
         self._flags = np.zeros(len(tables["entity"].rows), bool)
         self._slice_size = positives_per_slice(scorer, settings, len(self._flags))
 
-    def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
-        touched = Touched.by(batch, self._tables, self._scorer, self._settings)
+    def step(self, batch: Batch, rate: float) -> None:
+        gradients = self.gradients(batch)
+        self._watch.begin_update()
+        descend(self._tables, gradients.tables, rate, self._scorer, self._settings)
+        self._watch.count_step(len(batch), gradients.loss)
+
+    def settle(self) -> None:
+        """Every step is settled at once."""
+
+    def gradients(self, batch: Batch) -> Gradients:
+        touched, watch = Touched.by(batch, self._tables, self._scorer, self._settings), self._watch
         watch.enter("forward")
         step, objective = self._start(batch, touched), 0.0
         for part, draws in batch.slices(self._slice_size):
@@ -69,11 +67,6 @@ class NumbaBackend:
             for name, ids in touched.ids.items()
         }
         return Gradients(objective / batch.unit_weight, tables)
-
-    def update(self, gradients: Gradients, rate: float) -> None:
-        optimizer = OPTIMIZERS[self._settings.train.optimizer]
-        for name, ids, values, own_rate in updates(gradients, rate, self._scorer, self._settings):
-            optimizer(*self._tables[name], ids, values, own_rate)
 
     def _start(self, batch: Batch, touched: Touched) -> Step:
         sums = {

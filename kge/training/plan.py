@@ -1,21 +1,21 @@
 """Everything about a training run that is decided before it starts."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.data.partition import Partition, partition
+from kgeflow.devices.names import gpu_memory
 from kgeflow.models.folder import MODEL
 from kgeflow.settings.derived import GraphSize, resolve, wider_dim
 from kgeflow.settings.given import LENGTHS, Given, layered
 from kgeflow.settings.schema import Settings
-from kgeflow.storage import PathLike, fingerprint_of
+from kgeflow.storage import fingerprint_of
+from kgeflow.training.footprint import SAFE_SHARE, Footprint
 
 
 @dataclass(frozen=True)
 class Plan:
-    dataset: Path
-    dataset_digest: str
+    dataset: Dataset
     graph: GraphSize
     given: Given
     settings: Settings
@@ -33,10 +33,12 @@ class Plan:
         return wider_dim(self.settings, self.graph) if is_open else None
 
 
-def plan_training(dataset_folder: PathLike, *layers: Given) -> Plan:
-    dataset, given = Dataset.open(dataset_folder), layered(*layers)
+def plan_training(dataset: Dataset, *layers: Given) -> Plan:
+    given = layered(*layers)
     size = GraphSize(int(dataset.entities.active.sum()), *(dataset.sizes[s] for s in SPLITS))
     settings = resolve(given, size)
+    if given.get("train.tables", "auto") == "auto" and _crowds_the_gpu(settings, dataset):
+        settings = resolve(given | {"train.tables": "host"}, size)
     relation_sizes = dataset.relations.train_degree.tolist()
     parts = partition(relation_sizes, settings.train.workers, settings.partition.strategy)
     # What trials may change depends on what was given, and not only on the values.
@@ -46,4 +48,9 @@ def plan_training(dataset_folder: PathLike, *layers: Given) -> Plan:
         else []
     )
     fingerprint = fingerprint_of([MODEL.version, dataset.digest, settings.deciding(), *fixed])
-    return Plan(dataset.path, dataset.digest, size, given, settings, parts, fingerprint)
+    return Plan(dataset, size, given, settings, parts, fingerprint)
+
+
+def _crowds_the_gpu(settings: Settings, dataset: Dataset) -> bool:
+    room = min(map(gpu_memory, settings.train.devices))
+    return Footprint(settings, dataset).on_each_gpu > SAFE_SHARE * room

@@ -1,5 +1,6 @@
 """The parent's side of the workers: commanding them, and never waiting for one without bound."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from kgeflow.training.messages import Job
 from kgeflow.training.process import WorkerProcess
 
 SECONDS_BETWEEN_LOOKS = 0.2
-SECONDS_TO_END_AN_UPDATE = 10
+SECONDS_TO_SETTLE = 10  # since the last heartbeat
 
 
 class WorkerPool:
@@ -32,12 +33,11 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Updates that have begun may end, so that the tables are those of whole steps."""
+        """Workers may end their updates and hand in their rows, so the tables have whole steps."""
         with self._started:
             self._ledger.halt()
-            deadline = time.monotonic() + min(SECONDS_TO_END_AN_UPDATE, self._stall_seconds)
-            while any(w.is_updating for w in self._workers) and time.monotonic() < deadline:
-                time.sleep(0.002)
+            for worker in self._workers:
+                self._let_settle(worker)
 
     def __len__(self) -> int:
         return len(self._workers)
@@ -70,6 +70,13 @@ class WorkerPool:
             for index in arguments.keys() - results.keys():
                 self._workers[index].check_progress(elapsed, self._stall_seconds)
         return [results[index] for index in arguments]
+
+    def _let_settle(self, worker: WorkerProcess) -> None:
+        beats, deadline = -1, math.inf
+        while worker.is_unsettled and time.monotonic() < deadline:
+            if beats != (beats := self._ledger.beats(worker.index)):
+                deadline = time.monotonic() + min(SECONDS_TO_SETTLE, self._stall_seconds)
+            time.sleep(0.002)
 
     def _listen(self) -> dict[int, Any]:
         """The results that have come, by worker. The idle are heard too, since they may die."""

@@ -58,8 +58,8 @@ class WorkerProcess:
         self.send(vars(job))
 
     @property
-    def is_updating(self) -> bool:
-        return self._process.poll() is None and self._ledger.phase(self.index) == "update"
+    def is_unsettled(self) -> bool:
+        return self._process.poll() is None and self._ledger.is_unsettled(self.index)
 
     def send(self, message: Json) -> None:
         self._since_beat = self._since_progress = 0.0

@@ -1,10 +1,16 @@
 """What a training run reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 StopReason = Literal["length", "patience", "max_seconds"]
+
+
+class WorkerReport(TypedDict):
+    device: str
+    triples_per_second: float
+    waiting_seconds: float  # for the other workers, between rounds
 
 
 @dataclass(frozen=True)
@@ -20,3 +26,4 @@ class TrainReport:
     stopped_by: StopReason
     best_step: int  # whose tables were kept
     validation_mrr: float | None  # at that step, on the sample
+    workers: list[WorkerReport] = field(default_factory=list)

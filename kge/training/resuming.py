@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kgeflow.errors import InputError
 from kgeflow.progress import log
-from kgeflow.settings.given import LENGTHS, Given, flattened
+from kgeflow.settings.given import LENGTHS, Given, flattened, layered
 from kgeflow.settings.schema import OPERATIONAL
 from kgeflow.storage import fingerprint_of
 from kgeflow.training.checkpoint import Checkpoint, Record
@@ -13,7 +13,9 @@ from kgeflow.training.schedule import steps_by_worker
 from kgeflow.training.shelf import Shelf
 
 LIMITS = (*LENGTHS, "train.max_seconds", "train.patience")
-CHANGEABLE = (*LIMITS, *(f"train.{key}" for key in ("sync_interval", "threads", *OPERATIONAL)))
+PLACEMENT = ("train.device", "train.backend", "train.tables", "train.staleness")
+RUNNING = tuple(f"train.{key}" for key in ("sync_interval", "threads", *OPERATIONAL))
+CHANGEABLE = (*LIMITS, *PLACEMENT, *RUNNING)
 START_ANEW = "leave out --resume to start anew"
 
 
@@ -61,6 +63,8 @@ def resumed_plan(record: Record, asked: Plan) -> Plan:
     saved, changes = _saved_settings(record), _changes(record, asked)
     if record.trial is not None:  # the trials go by what was given
         saved = record.given | {key: saved[key] for key in ("train.workers", "train.trials")}
+    if "train.device" in changes:  # the old one may be gone, and what suited it may not suit this
+        saved = layered(saved, {key: asked.given.get(key) for key in PLACEMENT})
     before = plan_training(asked.dataset, saved)
     if not changes.keys().isdisjoint(LENGTHS):  # a given length is run in full
         limits = {key: asked.given[key] for key in LIMITS if key in asked.given}
@@ -83,10 +87,10 @@ def resumed_plan(record: Record, asked: Plan) -> Plan:
 
 
 def _differences(record: Record, asked: Plan) -> list[str]:
-    if record.dataset_digest != asked.dataset_digest:
+    if record.dataset_digest != asked.dataset.digest:
         return [
             f"it was trained on another dataset, whose digest starts {record.dataset_digest[:12]}, "
-            f"and that of {asked.dataset} starts {asked.dataset_digest[:12]}"
+            f"and that of {asked.dataset.path} starts {asked.dataset.digest[:12]}"
         ]
     saved = _saved_settings(record)
     return [

@@ -5,7 +5,6 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from kgeflow.data.dataset import Dataset
 from kgeflow.errors import DivergedError, KgeflowError, TrainingError, WriteError
 from kgeflow.progress import Progress, log
 from kgeflow.storage import Json
@@ -26,6 +25,7 @@ from kgeflow.training.workspace import prepare
 class Outcome(NamedTuple):
     standing: Standing
     work: Work
+    by_worker: list[Work]
     first_step: int
     stopped_by: StopReason
 
@@ -34,7 +34,6 @@ class Outcome(NamedTuple):
 class Runner:
     """Runs the trials and the main run of one training, each from its checkpoint if it has one."""
 
-    dataset: Dataset
     folder: Path  # the main run leaves its best tables here
     shelf: Shelf
     trials: list[Json] = field(default_factory=list)  # those that have ended
@@ -45,7 +44,7 @@ class Runner:
         done = saved.record.steps if saved else []
         title = f"trial {len(self.trials) + 1}" if trial else "train"
         with SharedArrays(self.folder, on_disk=plan.settings.train.tables == "disk") as shared:
-            workspace = prepare(plan, self.dataset, shared, done)
+            workspace = prepare(plan, shared, done)
             state = State(workspace, plan.settings, heading, self.shelf, self.folder)
             try:
                 state.rewind()
@@ -60,11 +59,12 @@ class Runner:
                 if latest := self.shelf.latest:
                     log.info("It can be resumed from %s: %s", latest.record.place, latest.path)
                 raise
-            return Outcome(state.standing, workspace.ledger.total, sum(done), stopped_by)
+            ledger = workspace.ledger
+            return Outcome(state.standing, ledger.total, ledger.by_worker, sum(done), stopped_by)
 
     def _heading(self, main: Plan, trial: Plan | None) -> Record:
         return Record(
-            dataset_digest=self.dataset.digest,
+            dataset_digest=main.dataset.digest,
             fingerprint=main.fingerprint,
             given=main.given,
             settings=main.settings.for_training(),
@@ -89,7 +89,7 @@ def _supervise(state: State, title: str) -> StopReason:
                     f"{train.recoveries}. Remove the cause, then resume."
                 ) from error
             log.warning("%s", error)
-            if state.is_torn:
+            if workspace.ledger.is_torn:
                 state.rewind()
             step = f"{state.step:,}"
             log.warning("Recovering from step %s (%d of %d)", step, failure, train.recoveries)

@@ -124,7 +124,7 @@ class Sampler:
 
     def _negatives(self, step: int, answers: Ints) -> tuple[Matrix, Matrix]:
         wanted = self.settings.negatives
-        shape = (math.ceil(len(answers) / wanted.chunk), wanted.count + wanted.from_batch)
+        shape = (math.ceil(len(answers) / wanted.chunk), wanted.total)
         choice = key_for(self.settings.train.seed, "negatives", self.worker, step)
         negatives = matrix(shape, partial(self._draw, choice, answers))
         return negatives, matrix(shape, partial(self._corrections, negatives, answers))

@@ -37,18 +37,10 @@ class State:
         return sum(self.workspace.ledger.steps)
 
     @property
-    def is_torn(self) -> bool:
-        """Whether a lone worker died with a step half applied.
-
-        Among several workers that matters less than the races which they run at every step.
-        """
-        return len(self.workspace.jobs) == 1 and self.workspace.ledger.phase(0) == "update"
-
-    @property
     def is_worth_saving(self) -> bool:
         saved = last_checkpoint(self._shelf, self._heading)
         is_new = self.step > sum(saved.record.steps) if saved else self.step or self._heading.trials
-        return self._is_loaded and not self.is_torn and bool(is_new)
+        return self._is_loaded and not self.workspace.ledger.is_torn and bool(is_new)
 
     def rewind(self) -> None:
         """To the last checkpoint, or else to the start."""

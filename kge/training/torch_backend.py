@@ -1,149 +1,189 @@
-"""The plain back end: the models' own definitions under autograd. It is the kernels' oracle."""
+"""The plain back end: autograd on any device. It is the GPU's path, and the kernels' oracle.
 
+The host never waits for the step that it has just given to the device. It prepares the next, and
+only later collects the loss and the gradients of the rows that live in host memory.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from kgeflow.arrays import Bools, Ints
-from kgeflow.models.scorer import Scorer
+from kgeflow.arrays import Floats, Ints
+from kgeflow.devices.device import Device
+from kgeflow.devices.replay import Arrays, Replayer
+from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings
-from kgeflow.training.backend import Gradients, RowGradients, scores_in_bfloat16, updates
+from kgeflow.training.backend import Gradients, RowGradients, descend, rate_share
+from kgeflow.training.capacity import floats_per_positive, most_touched
 from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.residence import Residence, Visit
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
-from kgeflow.training.torch_formulas import OPTIMIZERS, losses, penalties, softmax_losses
+from kgeflow.training.torch_formulas import OPTIMIZERS, penalties
+from kgeflow.training.torch_objective import Objective, Tensors, slices
 from kgeflow.training.touched import Touched, penalised
 
-FLOATS_PER_SLICE = 2**21
+STEPS_AHEAD = 3  # of the device, when no row is waiting for their gradients
 
 
-class Leaf(NamedTuple):
-    """Touched rows that autograd differentiates by."""
+class Placement(NamedTuple):
+    device: Device
+    residents: Mapping[str, Ints]  # by table: the rows that stay on the device
+    triples: int  # in the worker's part
 
-    table: str
-    slots: Ints
+
+class Underway(NamedTuple):
+    """A step that the device may still be working on."""
+
+    wait: Callable[[], None]
+    loss: Floats
+    visitors: dict[str, RowGradients]
+    batch: Batch
+    rate: float
 
 
 class TorchBackend:
-    def __init__(self, tables: Tables, scorer: Scorer, settings: Settings) -> None:
-        self._tables, self._scorer, self._settings = tables, scorer, settings
-        self._model = scorer.definition
-        self._rows = {name: torch.from_numpy(table.rows) for name, table in tables.items()}
-        self._state = {name: torch.from_numpy(table.state) for name, table in tables.items()}
+    def __init__(
+        self,
+        tables: Tables,
+        scorer: Scorer,
+        settings: Settings,
+        watch: Stopwatch,
+        placement: Placement,
+    ) -> None:
+        self._tables, self._scorer, self._settings, self._watch = tables, scorer, settings, watch
+        self._device = device = placement.device
+        device.make_current()
+        entities = len(tables["entity"].rows)
+        capacities = most_touched(scorer, settings, entities, placement.triples)
+        self._homes = {
+            name: Residence(device, table, placement.residents[name], capacities[name])
+            for name, table in tables.items()
+        }
+        self._objective = Objective(scorer, settings, device, np.zeros(entities, bool))
+        self._run, self._total = Replayer(device, watch.compiling), device.zeros()
+        floats = floats_per_positive(scorer, settings, device.is_fused(scorer.comparator))
+        self._slice_size = max(1, device.floats_at_once // floats)
+        self._underway: deque[Underway] = deque()
+        self._visits: dict[str, Visit] = {}
 
-    def gradients(self, batch: Batch, watch: Stopwatch) -> Gradients:
+    def step(self, batch: Batch, rate: float) -> None:
+        gradients = self.gradients(batch)
+        self._watch.enter("update")
+        self._update_residents(rate)
+        visitors = {
+            name: self._homes[name].fetch_gradients(visit)
+            for name, visit in self._visits.items()
+            if len(visit.ids)
+        }
+        loss = self._device.fetch(gradients.loss)
+        self._underway.append(Underway(self._device.mark(), loss, visitors, batch, rate))
+        self._collect(self._settings.train.staleness if visitors else STEPS_AHEAD)
+        self._watch.enter("sample")
+
+    def settle(self) -> None:
+        if self._watch.is_holding:
+            self._collect(leave=0)
+            for home in self._homes.values():
+                home.check_out(self._watch.beat)
+            self._watch.release()
+
+    def gradients(self, batch: Batch) -> Gradients:
+        """Running out of the device's memory halves the slices, and the batch stays whole."""
+        self._hold()
         touched = Touched.by(batch, self._tables, self._scorer, self._settings)
-        rows = {name: self._rows[name][torch.from_numpy(ids)] for name, ids in touched.ids.items()}
-        sums = {name: torch.zeros_like(values) for name, values in rows.items()}
-
-        total = rows["entity"].new_zeros(())
-        for part, draws in batch.slices(self._slice_size(batch)):
-            watch.enter("forward")
-            uses = self._uses(touched, part, draws)
-            leaves = {
-                role: rows[table][torch.from_numpy(slots)].requires_grad_()
-                for role, (table, slots) in uses.items()
-            }
-            objective = self._objective(batch, part, draws, leaves)
-            total += objective.detach()
-
-            watch.enter("backward")
-            objective.backward()
-            for role, (table, slots) in uses.items():
-                _add_rows(sums[table], slots, leaves[role].grad)
-
-        for term in penalised(batch, touched, self._scorer, self._settings):
-            leaf = rows[term.table].requires_grad_()
-            weights = torch.from_numpy(term.weights).float()
-            penalty = weights @ penalties(leaf, term.power, term.by_modulus)
-            sums[term.table] += torch.autograd.grad(penalty, leaf)[0]
-            total += penalty.detach()
-
+        while True:
+            try:
+                self._differentiate(batch, touched)
+                break
+            except torch.OutOfMemoryError:
+                self._slice_size = min(self._slice_size, len(batch)) // 2
+                if not self._slice_size:
+                    raise
+            self._run.forget()
         tables = {
-            name: RowGradients(ids, sums[name], touched.turns.get(name, 0))
+            name: RowGradients(ids, self._homes[name].sums[: len(ids)], self._visits[name].turn)
             for name, ids in touched.ids.items()
         }
-        return Gradients(float(total) / batch.unit_weight, tables)
+        return Gradients(self._total / batch.unit_weight, tables)
 
-    def update(self, gradients: Gradients, rate: float) -> None:
-        optimizer = OPTIMIZERS[self._settings.train.optimizer]
-        for name, ids, values, own_rate in updates(gradients, rate, self._scorer, self._settings):
-            index = torch.from_numpy(ids)
-            directions = optimizer(values, self._state[name], index)
-            self._rows[name].index_add_(0, index, -own_rate * directions)
+    def _hold(self) -> None:
+        """The parent may have changed the tables since they were last settled."""
+        if not self._watch.is_holding:
+            self._watch.hold()
+            for home in self._homes.values():
+                home.check_in(self._watch.beat)
 
-    def _slice_size(self, batch: Batch) -> int:
-        is_product = self._scorer.comparator.is_matrix_product and batch.chunk > 1
-        scores = batch.negatives.shape[1] + len(batch.rival_relations)
-        floats = scores * (1 if is_product else self._scorer.vector_dim)
-        return max(1, FLOATS_PER_SLICE // (floats + int(self._rows["relation"].shape[1])))
-
-    def _uses(self, touched: Touched, part: slice, draws: slice) -> dict[str, Leaf]:
-        uses = {
-            "anchors": Leaf("entity", touched.anchors[part]),
-            "answers": Leaf("entity", touched.answers[part]),
-            "negatives": Leaf("entity", touched.negatives[draws]),
-            "relations": Leaf("relation", touched.relations[part]),
+    def _differentiate(self, batch: Batch, touched: Touched) -> None:
+        self._visits = {
+            name: self._homes[name].visit(ids, touched.turns.get(name, 0))
+            for name, ids in touched.ids.items()
         }
-        if len(touched.rival_relations):
-            uses["rivals"] = Leaf("relation", touched.rival_relations)
-        if lens := self._model.lens:
-            uses["lens"] = Leaf(lens.table, touched.lens[part][:1])
-        return uses
+        self._run(self._start, {name: visit.places for name, visit in self._visits.items()})
+        for name, visit in self._visits.items():
+            self._homes[name].gather_visitors(visit)
+        for part, draws in slices(batch, self._slice_size):
+            self._watch.enter("forward")
+            self._watch.heed_halt()
+            inputs = self._objective.inputs(batch, touched, part, draws)
+            self._run(self._add_slice, inputs, batch.side)
+        for table, weights, *shape in penalised(batch, touched, self._scorer, self._settings):
+            padded = np.zeros(len(self._homes[table].rows), np.float32)
+            padded[: len(weights)] = weights
+            self._run(self._add_penalty, {"weights": padded}, table, *shape)
 
-    def _objective(
-        self, batch: Batch, part: slice, draws: slice, leaves: dict[str, Tensor]
-    ) -> Tensor:
-        scorer, model = self._scorer, self._model
-        anchors, answers, drawn = (
-            scorer.vectors(leaves[role], model.entities)
-            for role in ("anchors", "answers", "negatives")
-        )
-        if model.lens:
-            [row] = leaves["lens"]
-            anchors, answers, drawn = (model.lens.apply(v, row) for v in (anchors, answers, drawn))
-        relations = scorer.vectors(leaves["relations"], model.relations)
+    def _update_residents(self, rate: float) -> None:
+        turns = 2 if self._settings.train.optimizer == "per_use_adagrad" else 1
+        arrays: Arrays = {
+            name: home.places_by_turn(self._visits[name], turns)
+            for name, home in self._homes.items()
+            if home.has_residents
+        }
+        if arrays:
+            self._run(self._descend, arrays | {"rate": np.array(rate, np.float32)})
 
-        queries = scorer.operator(batch.side)(anchors, relations)
-        positives, negatives = self._contrast(queries, answers, drawn)
-        masked, corrections = _masked(batch, part, draws), batch.corrections[draws]
-        scores = (positives, negatives, torch.from_numpy(masked))
-        each = losses(*scores, torch.from_numpy(corrections), self._settings.loss)
+    def _collect(self, leave: int) -> None:
+        while len(self._underway) > leave:
+            wait, loss, visitors, batch, rate = self._underway.popleft()
+            self._watch.enter("backward")
+            wait()
+            self._watch.enter("update")
+            descend(self._tables, visitors, rate, self._scorer, self._settings)
+            self._watch.count_step(len(batch), float(loss))
 
-        if model.relation_query and "rivals" in leaves:
-            from_heads = scorer.anchors_are_heads(batch.side)
-            pairs = model.relation_query(
-                *((answers, anchors) if from_heads else (anchors, answers))
-            )
-            rivals = scorer.vectors(leaves["rivals"], model.relations)
-            is_own = torch.from_numpy(batch.relations[part, None] == batch.rival_relations)
-            predicted = softmax_losses(*self._contrast(pairs, relations, rivals[None]), is_own)
-            each = each + self._settings.loss.relation_weight * predicted
-        return torch.from_numpy(batch.weights[part]) @ each
+    # The rest run on the device.
 
-    def _contrast(self, queries: Tensor, answers: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores of the answers [B], and of rivals [B, n], which are [1, n, D] or [B, n, D]."""
-        compare, offset = self._scorer.comparator, self._scorer.offset
-        if len(rivals) > 1:
-            negatives = compare.paired(queries[:, None], rivals)
-        elif scores_in_bfloat16(self._scorer, self._settings):
-            negatives = compare.crossed(queries.bfloat16(), rivals[0].bfloat16()).float()
-        else:
-            negatives = compare.crossed(queries, rivals[0])
-        return offset + compare.paired(queries, answers), offset + negatives
+    def _start(self, places: Tensors) -> None:
+        self._total.zero_()
+        for name, home in self._homes.items():
+            home.gather_residents(places[name])
 
+    def _add_slice(self, inputs: Tensors, side: Side) -> None:
+        homes = {
+            role: self._homes[table]
+            for role, table in self._objective.tables.items()
+            if role in inputs
+        }
+        rows = {role: home.rows[inputs[role]].requires_grad_() for role, home in homes.items()}
+        objective = self._objective(inputs, rows, side)
+        gradients = torch.autograd.grad(objective, list(rows.values()))
+        for (role, home), gradient in zip(homes.items(), gradients, strict=True):
+            home.sums.index_add_(0, inputs[role].flatten(), gradient.flatten(0, -2))
+        self._total += objective.detach()
 
-def _masked(batch: Batch, part: slice, draws: slice) -> Bools:
-    masked: Bools = batch.answers[part, None] == batch.negatives[draws]
-    if batch.known is not None:
-        drawn = np.broadcast_to(batch.negatives[draws], masked.shape)
-        for i, (start, stop) in enumerate(batch.known.spans[part]):
-            masked[i] = np.isin(drawn[i], batch.known.answers[start:stop])
-    return masked
+    def _add_penalty(self, inputs: Tensors, table: str, power: int, by_modulus: bool) -> None:
+        home = self._homes[table]
+        rows = home.rows.detach().requires_grad_()
+        penalty = inputs["weights"] @ penalties(rows, power, by_modulus)
+        home.sums += torch.autograd.grad(penalty, rows)[0]
+        self._total += penalty.detach()
 
-
-def _add_rows(sums: Tensor, slots: Ints, gradient: Tensor | None) -> None:
-    assert gradient is not None  # every leaf is used
-    sums.index_add_(0, torch.from_numpy(slots.ravel()), gradient.flatten(0, -2))
+    def _descend(self, inputs: Tensors) -> None:
+        optimizer = OPTIMIZERS[self._settings.train.optimizer]
+        for name, home in self._homes.items():
+            if name in inputs:
+                rate = inputs["rate"] * rate_share(name, self._scorer, self._settings)
+                home.update_residents(optimizer, inputs[name], rate)

@@ -1,5 +1,7 @@
 """Losses, penalties and optimisers in plain torch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -15,7 +17,7 @@ NO_CHANCE = -1e30  # as a logit; a row of -inf would have a softmax of NaN
 def losses(
     positives: Tensor, negatives: Tensor, masked: Tensor, corrections: Tensor, loss: LossSettings
 ) -> Tensor:
-    """[B], [B, n] -> [B]"""
+    """[...], [..., n] -> [...]"""
 
     def cost(scores: Tensor) -> Tensor:
         return (
@@ -24,19 +26,19 @@ def losses(
 
     def average(costs: Tensor, temperature: float) -> Tensor:
         logits = (temperature * negatives.detach()).masked_fill(masked, NO_CHANCE)
-        return (logits.softmax(1) * costs).masked_fill(masked, 0).sum(1)
+        return (logits.softmax(-1) * costs).masked_fill(masked, 0).sum(-1)
 
     if loss.name == "softmax":
         return softmax_losses(positives, negatives + corrections, masked)
     if loss.pairwise:
-        return average(cost(negatives - positives[:, None]), 0)
+        return average(cost(negatives - positives[..., None]), 0)
     return (cost(-positives) + average(cost(negatives), loss.adversarial_temperature)) / 2
 
 
 def softmax_losses(positives: Tensor, negatives: Tensor, masked: Tensor) -> Tensor:
     # As gaps: subtracting the positive afterwards would cancel a small loss's gradient to noise.
-    gaps = (negatives - positives[:, None]).masked_fill(masked, NO_CHANCE)
-    return torch.cat([torch.zeros_like(gaps[:, :1]), gaps], 1).logsumexp(1)
+    gaps = (negatives - positives[..., None]).masked_fill(masked, NO_CHANCE)
+    return torch.cat([torch.zeros_like(gaps[..., :1]), gaps], -1).logsumexp(-1)
 
 
 def penalties(rows: Tensor, power: int, by_modulus: bool) -> Tensor:
@@ -46,6 +48,7 @@ def penalties(rows: Tensor, power: int, by_modulus: bool) -> Tensor:
 
 # An optimiser takes the gradients of state[index]'s rows, updates that state, and gives the
 # directions to descend.
+Optimizer = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def adagrad(gradients: Tensor, state: Tensor, index: Tensor) -> Tensor:
@@ -72,7 +75,7 @@ def adam(gradients: Tensor, state: Tensor, index: Tensor) -> Tensor:
     return directions
 
 
-OPTIMIZERS = {
+OPTIMIZERS: dict[str, Optimizer] = {
     "adagrad": adagrad,
     "row_adagrad": row_adagrad,
     "per_use_adagrad": row_adagrad,

@@ -14,12 +14,13 @@ from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.progress import log
 from kgeflow.settings.given import layered
 from kgeflow.settings.recipes import recipe_settings
+from kgeflow.settings.schema import TrainSettings
 from kgeflow.signals import unwinding_on_sigterm
 from kgeflow.storage import Json, PathLike, absolute, write_json
 from kgeflow.training import resuming
 from kgeflow.training.needs import check_fit
 from kgeflow.training.plan import Plan, plan_training
-from kgeflow.training.report import TrainReport
+from kgeflow.training.report import TrainReport, WorkerReport
 from kgeflow.training.run import Outcome, Runner
 from kgeflow.training.saving import describe_tables, save_graph
 from kgeflow.training.shelf import Shelf
@@ -44,7 +45,7 @@ def train(
     settings that are not given are the checkpoint's. A greater length trains a model further.
     """
     given = layered(recipe_settings(recipe), settings)
-    return carry_out(plan_training(dataset, given), absolute(out), resume)
+    return carry_out(plan_training(Dataset.open(dataset), given), absolute(out), resume)
 
 
 def carry_out(
@@ -55,18 +56,16 @@ def carry_out(
 ) -> TrainReport:
     """`around` is entered only if there is training to do, and this run has the right to do it."""
     # Without the lock, so that any number of runs can reuse a finished model.
-    if _fingerprint_at(target) == plan.fingerprint and not (
-        resume and resuming.is_under_way(Shelf(target), plan)
-    ):
+    if _is_done(plan, target) and not (resume and resuming.is_under_way(Shelf(target), plan)):
         return _as_it_is(target, resume)
     with unwinding_on_sigterm(), owning(MODEL, target):
-        shelf, existing = Shelf(target), _fingerprint_at(target)
+        shelf = Shelf(target)
         sweep(shelf.path)
         if resume:
-            plan = _resume(plan, shelf, existing)
+            plan = _resume(plan, shelf, target)
         elif shelf.furthest and not shelf.furthest.record.is_finished:
             log.warning("Starting anew. With --resume, %s would go on", shelf.furthest.path)
-        if existing == plan.fingerprint:
+        if _is_done(plan, target):
             return _as_it_is(target, resume)
         check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
         with around(), drafting(MODEL, target) as draft:
@@ -75,17 +74,24 @@ def carry_out(
         return _report_at(target)
 
 
-def _resume(asked: Plan, shelf: Shelf, existing: str | None) -> Plan:
-    """`existing` is the fingerprint of the model that is there."""
+def _resume(asked: Plan, shelf: Shelf, target: Path) -> Plan:
     shelf.latest = resuming.choose(shelf, asked)
     if shelf.latest:
         return resuming.resumed_plan(shelf.latest.record, asked)
-    if existing not in (None, asked.fingerprint):
+    if _fingerprint_at(target) not in (None, asked.fingerprint):
         raise InputError(
             f"Cannot resume: {shelf.path} has no checkpoint, and the model beside it was trained "
             f"with other settings or triples. Restore the checkpoint, or {resuming.START_ANEW}."
         )
     return asked
+
+
+def _is_done(plan: Plan, folder: Path) -> bool:
+    """The tables are read only if the manifest fits."""
+    with suppress(InputError):
+        stated = MODEL.read_manifest(folder).get("fingerprint")
+        return stated == plan.fingerprint == _fingerprint_at(folder)
+    return False
 
 
 def _fingerprint_at(folder: Path) -> str | None:
@@ -106,19 +112,20 @@ def _report_at(target: Path) -> TrainReport:
 
 
 def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
-    started, dataset = time.monotonic(), Dataset.open(plan.dataset)
-    runner = Runner(dataset, folder, shelf)
+    started, dataset = time.monotonic(), plan.dataset
+    runner = Runner(folder, shelf)
     if shelf.latest:
         log.info("Resuming from %s: %s", shelf.latest.record.place, shelf.latest.path)
         runner.trials += shelf.latest.record.trials
     plan = Trials(plan, runner).best_plan()
     settings = plan.settings
     log.info(
-        "Training %s, %d floats per entity, on %s triples with %d worker(s)",
+        "Training %s, %d floats per entity, on %s triples with %d worker(s) on %s",
         settings.model.name,
         settings.model.dim,
         f"{dataset.sizes['train']:,}",
         settings.train.workers,
+        settings.train.device,
     )
     save_graph(folder, dataset)
     outcome = runner.run(plan)
@@ -132,17 +139,26 @@ def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
         **describe_tables(settings, dataset),
         "dataset_digest": dataset.digest,
         "fingerprint": plan.fingerprint,
-        "report": _report(outcome, time.monotonic() - started),
+        "report": _report(outcome, settings.train, time.monotonic() - started),
     }
     MODEL.write_manifest(folder, manifest)
 
 
-def _report(outcome: Outcome, wall_seconds: float) -> Json:
-    standing, work, first_step, stopped_by = outcome
+def _report(outcome: Outcome, train: TrainSettings, wall_seconds: float) -> Json:
+    standing, work, by_worker, first_step, stopped_by = outcome
+    seconds = standing.training_seconds
+    workers = [
+        WorkerReport(
+            device=train.device_of(index),
+            triples_per_second=own.triples / seconds if own.triples else 0.0,
+            waiting_seconds=max(0.0, seconds - sum(own.phase_seconds.values())),
+        )
+        for index, own in enumerate(by_worker)
+    ]
     return {
         "steps": work.steps,
-        "seconds": standing.training_seconds,
-        "triples_per_second": work.triples / standing.training_seconds if work.triples else 0.0,
+        "seconds": seconds,
+        "triples_per_second": work.triples / seconds if work.triples else 0.0,
         "resumed_from_step": first_step,
         "wall_seconds": wall_seconds,
         "validation_seconds": standing.validation_seconds,
@@ -150,4 +166,5 @@ def _report(outcome: Outcome, wall_seconds: float) -> Json:
         "stopped_by": stopped_by,
         "best_step": work.steps if standing.best_step is None else standing.best_step,
         "validation_mrr": standing.best_mrr,
+        "workers": workers,
     }

@@ -14,6 +14,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import astuple, replace
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -25,12 +26,14 @@ from kgeflow.errors import DivergedError
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import Ranker
+from kgeflow.evaluation.sieves import sieve_for
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json
 from kgeflow.training.backend import Backend
-from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.ledger import Halted, Stopwatch
 from kgeflow.training.messages import Job, receive, send, steps_per_point
 from kgeflow.training.numba_backend import NumbaBackend
+from kgeflow.training.placement import residents
 from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
@@ -50,51 +53,54 @@ class Worker:
         self._tables = self._lay_out(
             len(self._arrays["entity"]), lambda name, _: self._arrays[name]
         )
-        self._backend = self._backend_on(self._tables)
+        self._device = self._settings.train.device_of(job.index)
         whole = Part._make(self._arrays.get(f"train.{name}") for name in Part._fields)
         part = whole.subset(slice(*job.part))
         self._sampler = Sampler(part, self._scorer, self._settings, job.index, self.watch.beat)
+        self._backend = self._backend_on(self._tables, part, self.watch)
 
     def warm_up(self) -> None:
         """Compile or load the kernels, by a step on throwaway tables."""
-        backend = self._backend_on(self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32)))
+        tables = self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32))
         sampler = replace(self._sampler, part=self._sampler.part.stand_in())
-        backend.update(backend.gradients(sampler.batch(0), Stopwatch()), 0.0)
+        self._backend_on(tables, sampler.part, Stopwatch()).step(sampler.batch(0), 0.0)
 
     def train(self, steps: int, seconds: float | None, rate_factor: float) -> None:
         """Take `steps` further steps, or as many as there is time for, but at least one."""
-        watch, train = self.watch, self._settings.train
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-        watch.enter("sample")
-        for step in range(watch.steps, watch.steps + steps):
-            batch = self._sampler.batch(step)
-            gradients = self._backend.gradients(batch, watch)
-            if not watch.may_update():
-                return
-            self._backend.update(gradients, rate_factor * rate_at(step / self._job.steps, train))
-            watch.count_step(len(batch), gradients.loss)
-            if time.monotonic() >= deadline:
-                return
-            if (step + 1) % steps_per_point(self._job.steps) == 0:
-                self._wake_parent()
+        self.watch.enter("sample")
+        with suppress(Halted):
+            for step in range(self.watch.steps, self.watch.steps + steps):
+                rate = rate_factor * rate_at(step / self._job.steps, self._settings.train)
+                self._backend.step(self._sampler.batch(step), rate)
+                if time.monotonic() >= deadline:
+                    break
+                if (step + 1) % steps_per_point(self._job.steps) == 0:
+                    self._wake_parent()
+        self._backend.settle()
 
     def validate(self, start: int, stop: int) -> tuple[int, ...]:
         """The `RankSums` of a stretch of the validation sample."""
         self.watch.enter("validate")
         sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
-        ranker = Ranker(self._scorer, embeddings(self._tables), on_block=self.watch.beat)
+        sieve = sieve_for(self._scorer.comparator, self._settings.train.backend, self._device)
+        ranker = Ranker(self._scorer, embeddings(self._tables), sieve, self.watch.beat)
         ranks = ranker.ranks(sample.subset(slice(start, stop)), self._sampler.part.entities)
         return astuple(RankSums.of(ranks))
 
     def _lay_out(self, entities: int, array: Allocator) -> Tables:
         return lay_out(self._scorer, entities, self._settings, array)
 
-    def _backend_on(self, tables: Tables) -> Backend:
-        if self._settings.train.backend == "torch":
-            from kgeflow.training.torch_backend import TorchBackend  # torch is slow to import
+    def _backend_on(self, tables: Tables, part: Part, watch: Stopwatch) -> Backend:
+        scorer, settings = self._scorer, self._settings
+        if settings.train.backend == "numba":
+            return NumbaBackend(tables, scorer, settings, watch)
+        from kgeflow.devices.device import Device  # torch is slow to import
+        from kgeflow.training.torch_backend import Placement, TorchBackend
 
-            return TorchBackend(tables, self._scorer, self._settings)
-        return NumbaBackend(tables, self._scorer, self._settings)
+        own = residents(scorer, settings, len(tables["entity"].rows), self._job.own_relations)
+        placement = Placement(Device(self._device), own, len(part.triples))
+        return TorchBackend(tables, scorer, settings, watch, placement)
 
 
 class CompilerWatch(event.Listener):  # type: ignore[misc]
@@ -119,7 +125,7 @@ def main() -> None:
     try:
         worker = Worker(Job(**commands.get()), lambda: send(parent, {}))
         event.register("numba:compiler_lock", CompilerWatch(worker.watch))
-        signal.signal(signal.SIGTERM, lambda *_: _terminate_between_updates(worker.watch))
+        signal.signal(signal.SIGTERM, lambda *_: _terminate_when_settled(worker.watch))
         while True:
             command = commands.get()
             result = getattr(worker, command["method"])(*command["arguments"])
@@ -132,9 +138,10 @@ def main() -> None:
     sys.exit(1)
 
 
-def _terminate_between_updates(watch: Stopwatch) -> None:
+def _terminate_when_settled(watch: Stopwatch) -> None:
     """systemd and Slurm signal every process, and the parent will want tables to checkpoint."""
-    if watch.is_updating:
+    if watch.is_unsettled:
+        watch.halt()
         threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGTERM)).start()
     else:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kgeflow.arrays import RELATION
-from kgeflow.data.dataset import DATASET, Dataset
+from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries
 from kgeflow.models.scorer import Scorer
 from kgeflow.training.ledger import WIDTH, Ledger
@@ -31,24 +31,24 @@ class Workspace:
         return [job.steps for job in self.jobs]
 
 
-def prepare(
-    plan: Plan, dataset: Dataset, shared: SharedArrays, done: Sequence[int] = ()
-) -> Workspace:
+def prepare(plan: Plan, shared: SharedArrays, done: Sequence[int] = ()) -> Workspace:
     """The tables are left at zero. `done` has each worker's steps, if the run is resumed."""
-    settings = plan.settings
+    settings, dataset = plan.settings, plan.dataset
     scorer = scorer_for(settings, len(dataset.relations))
     tables = lay_out(
         scorer, len(dataset.entities), settings, lambda name, shape: shared.zeros(name, shape, "f4")
     )
     ledger = Ledger(shared.zeros("ledger", (settings.train.workers, WIDTH), np.float64))
-    _share_graph(plan, dataset, shared)
-    validation_triples = _share_validation(plan, dataset, shared)
+    _share_graph(plan, shared)
+    validation_triples = _share_validation(plan, shared)
 
     steps = steps_by_worker(settings.train, plan.partition.sizes, done)
+    own_relations = plan.partition.whole_relations
     jobs = [
         Job(
             index=index,
             part=span,
+            own_relations=own_relations[index],
             settings=settings.model_dump(),
             relation_count=len(dataset.relations),
             steps=steps[index],
@@ -59,9 +59,9 @@ def prepare(
     return Workspace(scorer, tables, ledger, validation_triples, jobs)
 
 
-def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
+def _share_graph(plan: Plan, shared: SharedArrays) -> None:
     """The fields of `Part`, for the whole of train."""
-    settings, size = plan.settings, dataset.sizes["train"]
+    settings, dataset, size = plan.settings, plan.dataset, plan.graph.train_triples
     triples = shared.zeros("train.triples", (size, 3), np.int32)
     weights = None
     if dataset.is_weighted and settings.loss.edge_weights:
@@ -81,10 +81,10 @@ def _share_graph(plan: Plan, dataset: Dataset, shared: SharedArrays) -> None:
         shared.share("train.known", index.known)
 
 
-def _share_validation(plan: Plan, dataset: Dataset, shared: SharedArrays) -> int:
+def _share_validation(plan: Plan, shared: SharedArrays) -> int:
     if not plan.settings.train.validate_every:
         return 0
-    sample = validation_sample(dataset, plan.settings.train.validation_triples)
+    sample = validation_sample(plan.dataset, plan.settings.train.validation_triples)
     for name, array in sample._asdict().items():
         shared.share(f"validation.{name}", array)
     return len(sample.triples)

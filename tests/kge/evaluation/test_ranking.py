@@ -10,14 +10,17 @@ from numpy.testing import assert_array_equal
 
 from kgeflow.evaluation import ranking
 from kgeflow.evaluation.queries import Queries
+from kgeflow.evaluation.sieves import sieve_for
 from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.twins import FUSED_COMPARATORS
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.scorer import Scorer
 
+from steps import BACKENDS
 from support import Oracle, write_model
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 @given(
     seed=st.integers(0, 2**32),
     reciprocal=st.booleans(),
@@ -26,7 +29,7 @@ from support import Oracle, write_model
     scale=st.sampled_from([1e-3, 1, 100]),
 )
 def test_ranks_are_those_of_float64_whatever_the_blocks(
-    model_name, seed, reciprocal, blocks, nudge, scale
+    backend, model_name, seed, reciprocal, blocks, nudge, scale
 ):
     generator = np.random.default_rng(seed)
     shapes = Scorer.create(model_name, 38, 6.0, reciprocal, 3).table_shapes(40)
@@ -44,9 +47,11 @@ def test_ranks_are_those_of_float64_whatever_the_blocks(
         labelled = [tuple(map(str, triple)) for triple in known]
         expected = Oracle(folder).ranks(labelled[:20], labelled)
         model = StoredModel.open(folder)
-        with patch.multiple(ranking, QUERIES_PER_BLOCK=blocks[0], CANDIDATES_PER_BLOCK=blocks[1]):
+        sieve = sieve_for(model.scorer.comparator, backend, device=backend)
+        sieve.width = blocks[1]
+        with patch.object(ranking, "QUERIES_PER_BLOCK", blocks[0]):
             queries = Queries.filtered_by(known[:20], np.array_split(known, 3))
-            found = ranking.Ranker(model.scorer, model.tables).ranks(queries, np.arange(40))
+            found = ranking.Ranker(model.scorer, model.tables, sieve).ranks(queries, np.arange(40))
     assert_array_equal(found, expected)
 
 

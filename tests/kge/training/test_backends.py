@@ -8,109 +8,23 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn.functional import softplus
 
-from kgeflow.evaluation.queries import Queries
-from kgeflow.kernels.twins import is_fused
-from kgeflow.models.definitions import MODELS, Numbers
-from kgeflow.settings.derived import GraphSize, resolve
-from kgeflow.training import on_demand, torch_backend
-from kgeflow.training.ledger import Stopwatch
-from kgeflow.training.numba_backend import NumbaBackend
-from kgeflow.training.sampler import Part, Sampler
-from kgeflow.training.tables import embeddings, initialise, lay_out, scorer_for
-from kgeflow.training.torch_backend import TorchBackend
+from kgeflow.models.definitions import MODELS
+from kgeflow.training import on_demand
 
-from support import as_complex, paper_scores
-
-RELATIONS = 3
-BACKENDS = [NumbaBackend, TorchBackend]
-USUAL = {
-    "model.dim": 8,
-    "model.gamma": 3,
-    "model.init": "normal",
-    "model.init_scale": 0.5,
-    "model.projection_init": "uniform",
-}
-
-any_settings = st.fixed_dictionaries(
-    {
-        "model.dim": st.integers(1, 140),
-        "model.reciprocal": st.booleans(),
-        "loss.name": st.sampled_from(["softmax", "logsigmoid", "bce", "hinge"]),
-        "loss.pairwise": st.booleans(),
-        "loss.margin": st.sampled_from([0.3, 2]),
-        "regularizer.name": st.sampled_from(["n3", "lp"]),
-        "regularizer.power": st.integers(1, 3),
-        "loss.adversarial_temperature": st.sampled_from([0, 0.5, 1]),
-        "regularizer.weight": st.sampled_from([0, 0.1]),
-        "regularizer.over": st.sampled_from(["triples", "rows", "tables"]),
-        "loss.relation_weight": st.sampled_from([0, 0.7]),
-        "loss.subsampling": st.booleans(),
-        "negatives.mask_known": st.booleans(),
-        "negatives.from_batch": st.sampled_from([0, 3, 50]),
-        "train.optimizer": st.sampled_from(["adagrad", "per_use_adagrad", "dense_adam"]),
-        "negatives.count": st.integers(1, 70),
-        "negatives.chunk": st.just(1) | st.integers(2, 40),
-        "train.batch_size": st.integers(1, 40),
-        "train.seed": st.integers(0, 99),
-    }
-).filter(lambda s: (s["train.optimizer"], s["regularizer.over"]) != ("per_use_adagrad", "tables"))
-
-
-class Setup:
-    def __init__(self, backend, model_name, given, entities=12, weighted=False):
-        given = (
-            USUAL
-            | {"loss.name": "softmax", "train.precision": "fp32"}
-            | given
-            | {"model.name": model_name}
-        )
-        self.settings = resolve(given, GraphSize(entities, 30, 0))
-        scorer = scorer_for(self.settings, RELATIONS)
-        self.tables = lay_out(
-            scorer, entities, self.settings, lambda _, shape: np.zeros(shape, "f4")
-        )
-        initialise(self.tables, scorer, self.settings)
-        generator = np.random.default_rng(0)
-        self.triples = generator.integers(0, (entities, RELATIONS, entities), (30, 3))
-        weights = generator.uniform(0.5, 2, 30).astype("f4") if weighted else None
-        index = Queries.filtered_by(self.triples, [self.triples])
-        part = Part(self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:])
-        self.sampler = Sampler(part, scorer, self.settings, worker=0)
-        if backend is NumbaBackend and not is_fused(scorer.definition):
-            pytest.skip(f"{model_name} has no kernels")
-        self.backend = backend(self.tables, scorer, self.settings)
-
-    def scores(self, batch, anchors, relations, answers):
-        """By the paper's formula."""
-        model = self.settings.model
-        ends = (anchors, answers) if model.reciprocal or batch.side == 0 else (answers, anchors)
-        return paper_scores(model.name, embeddings(self.tables), ends[0], relations, ends[1], 3)
-
-    def all_scores(self, batch):
-        everyone = np.arange(len(self.tables["entity"].rows))
-        return self.scores(batch, batch.anchors[:, None], batch.relations[:, None], everyone)
-
-    def gradients(self, step=0):
-        return self.backend.gradients(self.sampler.batch(step), Stopwatch())
+from steps import BACKENDS, RELATIONS, Setup, any_settings, assert_same, even
+from support import as_complex
 
 
 def cross_entropies(scores, answers):
     return np.logaddexp.reduce(scores, 1) - scores[range(len(answers)), answers]
 
 
-def assert_same(found, expected):
-    assert_allclose(found.loss, expected.loss, rtol=1e-4, atol=1e-4)
-    for name, (ids, values, _) in expected.tables.items():
-        assert_array_equal(found.tables[name].ids, ids)
-        noise = 1e-4 * float(abs(values).max()) + 1e-6
-        assert_allclose(found.tables[name].values, values, rtol=1e-3, atol=noise)
-
-
 @given(given=any_settings, entities=st.integers(1, 50), step=st.integers(0, 9))
-def test_the_back_ends_agree_on_the_loss_and_gradients(model_name, given, entities, step):
-    if MODELS[model_name].entities in (Numbers.COMPLEX, Numbers.PAIRED):
-        given["model.dim"] += given["model.dim"] % 2
-    assert_same(*(Setup(b, model_name, given, entities, True).gradients(step) for b in BACKENDS))
+def test_the_back_ends_agree_on_the_loss_and_gradients(device, model_name, given, entities, step):
+    setups = (
+        Setup(b, model_name, even(given, model_name), entities, True) for b in ("numba", device)
+    )
+    assert_same(*(setup.gradients(step) for setup in setups))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -134,8 +48,8 @@ def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name
 @pytest.mark.parametrize("step", [0, 1])
 def test_relation_prediction_adds_a_softmax_over_the_relations(model_name, reciprocal, step):
     given = {"model.reciprocal": reciprocal}
-    setup = Setup(NumbaBackend, model_name, given | {"loss.relation_weight": 2})
-    added = setup.gradients(step).loss - Setup(NumbaBackend, model_name, given).gradients(step).loss
+    setup = Setup("numba", model_name, given | {"loss.relation_weight": 2})
+    added = setup.gradients(step).loss - Setup("numba", model_name, given).gradients(step).loss
 
     batch, rows = setup.sampler.batch(step), np.arange(RELATIONS * (1 + reciprocal))
     scores = setup.scores(batch, batch.anchors[:, None], rows, batch.answers[:, None])
@@ -151,7 +65,7 @@ def test_the_rotate_codes_objective(chunk, step):
     given |= {"loss.name": "logsigmoid", "loss.subsampling": True, "negatives.mask_known": True}
     given |= {"regularizer.name": "lp", "regularizer.power": 3, "regularizer.over": "tables"}
     given |= {"loss.adversarial_temperature": 0.5, "regularizer.weight": 0.01}
-    setup = Setup(NumbaBackend, "RotatE", given)
+    setup = Setup("numba", "RotatE", given)
     batch, known = setup.sampler.batch(step), setup.triples
 
     terms, weights = [], []
@@ -172,7 +86,7 @@ def test_the_rotate_codes_objective(chunk, step):
 
 
 def test_an_edge_weight_multiplies_its_triples_loss_once():
-    setup = Setup(NumbaBackend, "TransR", {"negatives.count": 12}, weighted=True)
+    setup = Setup("numba", "TransR", {"negatives.count": 12}, weighted=True)
     setup.triples[:, 0] = np.arange(30) % 12  # so that no two triples are the same
     setup.triples[:, 1] = np.arange(30) // 12
     batch = setup.sampler.batch(0)
@@ -206,7 +120,7 @@ def test_dgl_kes_step(backend):
         totals = sums[id(table)].index_add_(0, torch.tensor(ids), (leaf.grad**2).mean(1))
         table.index_add_(0, torch.tensor(ids), -0.1 * leaf.grad / totals[ids, None].sqrt())
 
-    setup.backend.update(setup.gradients(), rate=0.1)
+    setup.take([0], rate=0.1)
     assert_allclose(setup.tables["entity"].rows, entity, atol=1e-5)
     assert_allclose(setup.tables["relation"].rows, relation, atol=1e-5)
 
@@ -226,9 +140,10 @@ def test_bfloat16_rounds_dot_products_and_no_distance(backend, model_name):
 def test_slices_of_a_batch_add_up_to_the_same_gradient(backend, model_name, chunk, monkeypatch):
     given = {"negatives.count": 5, "negatives.chunk": chunk, "loss.relation_weight": 1}
     whole = Setup(backend, model_name, given).gradients()
-    monkeypatch.setattr("kgeflow.training.backend.FLOATS_PER_SLICE", 40)
-    monkeypatch.setattr(torch_backend, "FLOATS_PER_SLICE", 20)
-    assert_same(Setup(backend, model_name, given).gradients(), whole)
+    for floats in (40, 300, 1000):
+        monkeypatch.setattr("kgeflow.training.capacity.FLOATS_PER_SLICE", floats)
+        monkeypatch.setattr("kgeflow.devices.device.floats_at_once", lambda _, most=floats: most)
+        assert_same(Setup(backend, model_name, given).gradients(), whole)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -271,7 +186,7 @@ def test_adagrad_changes_the_touched_rows_and_no_others(backend, optimizer):
         values = np.asarray(values).astype(np.float64)
         sums[ids] += values**2 if optimizer == "adagrad" else (values**2).mean(1, keepdims=True)
         rows[ids] -= 0.3 * values / (np.sqrt(sums[ids]) + 1e-10)
-        setup.backend.update(gradients, rate=0.3)
+        setup.take([step], rate=0.3)
         assert_allclose(setup.tables["entity"].rows, rows, atol=1e-5)
         assert_array_equal(
             np.delete(setup.tables["entity"].rows, ids, 0), np.delete(before, ids, 0)
@@ -293,5 +208,5 @@ def test_adam_is_torchs_for_each_row_over_the_steps_that_update_it(backend, opti
         for index, values in zip(ids, sums, strict=True):
             rows[index].grad = torch.asarray(values, copy=True)
         oracle.step()
-        setup.backend.update(gradients, rate=0.03)
+        setup.take([step], rate=0.03)
     assert_allclose(setup.tables["entity"].rows, torch.stack(rows).detach(), atol=1e-5)

@@ -1,7 +1,9 @@
 """Real processes and real signals."""
 
 import re
+import shlex
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -79,14 +81,14 @@ def test_a_lone_worker_that_dies_halfway_through_an_update_changes_nothing(
     undisturbed = kgeflow.train(demo, tmp_path / "undisturbed", settings).path
     in_workers(f"""
 import itertools, os
-from kgeflow.training import numba_backend
-calls, adagrad = itertools.count(), numba_backend.OPTIMIZERS["adagrad"]
+from kgeflow.training import backend
+calls, adagrad = itertools.count(), backend.OPTIMIZERS["adagrad"]
 def die_once(*arguments):
     adagrad(*arguments)
     if next(calls) == 400 and not os.path.exists("{tmp_path}/died"):
         os.mkdir("{tmp_path}/died")
         os.abort()
-numba_backend.OPTIMIZERS["adagrad"] = die_once
+backend.OPTIMIZERS["adagrad"] = die_once
 """)
     assert tables(kgeflow.train(demo, tmp_path / "model", settings).path) == tables(undisturbed)
     assert "SIGABRT, in phase update after 199 steps" in caplog.text
@@ -186,6 +188,38 @@ def test_a_full_disk_is_explained_and_costs_neither_checkpoint_nor_model(
             kgeflow.train(demo, model, {"train.steps": 23}, resume=True)
     assert tables(model) == before
     assert kgeflow.train(demo, model, {"train.steps": 23}, resume=True).resumed_from_step >= 20
+
+
+def with_a_small_file_system(folder, size, script):
+    """Mounted in a namespace of the script's own."""
+    private, mount = ["unshare", "-rm", "sh", "-c"], f"mount -t tmpfs -o size={size} none {folder}"
+    if subprocess.run([*private, mount], capture_output=True).returncode:
+        pytest.skip("this user cannot mount in a namespace")
+    return subprocess.run([*private, f"{mount} && {script}"], capture_output=True, text=True)
+
+
+def test_tables_far_larger_than_dev_shm_are_shared(demo, model):
+    wide = {"model.dim": 2**15, "negatives.count": 8, "train.batch_size": 50, "train.steps": 4}
+    line = command("train", demo, "--out", model, settings=wide | {"train.workers": 2})
+    done = with_a_small_file_system("/dev/shm", "64m", shlex.join(line))
+    assert done.returncode == 0, done.stderr
+    assert (model / "entity.npy").stat().st_size > 64 * 2**20
+
+
+def test_a_disk_that_really_fills_up_during_a_run(demo, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    train, saved = ("train", demo, "--out", disk / "model"), f"{disk}/model.checkpoints"
+    script = f"""{{
+        timeout 200 {shlex.join(command(*train, settings=ENDLESS))} &
+        for _ in $(seq 2000); do ls -d {saved}/[0-9]* >/dev/null 2>&1 && break; sleep 0.1; done
+        while kill -0 $! 2>/dev/null; do cat /dev/zero >> {disk}/filler 2>/dev/null; done
+        wait $!; echo "status $?"; rm {disk}/filler
+        steps=$(ls {saved} | sed 's/.*-//' | sort -n | tail -1)
+        {shlex.join(command(*train))} --resume --set train.steps=$((steps + 1))
+    }}"""
+    done = with_a_small_file_system(disk, "8m", script)
+    assert re.search(r"status 1\n.*Resumed from step [1-9]", done.stdout, re.S), done.stderr
+    assert re.search(r"error: Cannot write .*No space left", done.stderr)
 
 
 @pytest.fixture(scope="module")

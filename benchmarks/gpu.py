@@ -1,0 +1,151 @@
+"""Training on one GPU, beside plain PyTorch autograd and beside what the card could do at most.
+
+    KGEFLOW_DATA=graphs python benchmarks/gpu.py [CASE ...]
+
+`--device cpu` only shows that it runs.
+"""
+
+import json
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import embedding
+
+from kgeflow.data.dataset import Dataset
+from kgeflow.devices.device import Device
+from kgeflow.devices.names import find
+from kgeflow.models.scorer import Side
+from kgeflow.settings.schema import Settings
+from kgeflow.training.plan import plan_training
+from kgeflow.training.tables import scorer_for, state_width
+from kgeflow.training.torch_formulas import losses, penalties
+
+from harness import graph, kgeflow, note, print_table
+
+LARGE = {"train.batch_size": 8000, "negatives.count": 1024, "negatives.chunk": 1000}
+DGL_KES = {
+    "model.dim": 400,
+    "train.batch_size": 1000,
+    "negatives.count": 200,
+    "negatives.chunk": 200,
+}
+PAPERS = {"model.dim": 2000, "train.batch_size": 1024, "negatives.count": 256, "negatives.chunk": 1}
+CASES = {
+    "ComplEx": {},
+    "ComplEx-large": LARGE,
+    "ComplEx-host": {"train.tables": "host"},
+    "TransE_l1": {"model.name": "TransE_l1", **DGL_KES},
+    "RotatE": {"model.name": "RotatE", **DGL_KES},
+    "RotatE-paper": {"model.name": "RotatE", **PAPERS},
+}
+SECONDS = {"kgeflow": 6, "plain": 1.5, "ceiling": 0.3}
+
+
+class Ceilings(NamedTuple):
+    bytes_per_second: float  # read and written
+    operations_per_second: float  # in a float32 matrix product
+
+
+def per_second(device: Device, work: Callable[[], object], seconds: float) -> float:
+    for _ in range(3):
+        work()
+    device.mark()()
+    started, calls = time.perf_counter(), 0
+    while time.perf_counter() < started + seconds:
+        work()
+        calls += 1
+    device.mark()()
+    return calls / (time.perf_counter() - started)
+
+
+def ceilings(device: Device) -> Ceilings:
+    size = 8192 if device.is_gpu else 1024
+    left, right, out = torch.randn(3, size, size, device=device.where)
+    copies = per_second(device, lambda: out.copy_(left), SECONDS["ceiling"])
+    products = per_second(device, lambda: torch.mm(left, right, out=out), SECONDS["ceiling"])
+    return Ceilings(copies * 2 * left.nbytes, products * 2 * size**3)
+
+
+def limit(settings: Settings, dataset: Dataset, card: Ceilings) -> float:
+    """Each distinct row and its state are read and written once, and there are three products."""
+    train, negatives, dim = settings.train, settings.negatives, settings.model.dim
+    uses = train.batch_size * (2 + negatives.total / negatives.chunk)
+    rows = len(dataset.entities) * -np.expm1(-uses / len(dataset.entities))
+    moved = rows * 2 * 4 * (dim + state_width(train.optimizer, dim))
+    operations = 3 * 2 * train.batch_size * negatives.total * dim
+    seconds = max(moved / card.bytes_per_second, operations / card.operations_per_second)
+    return train.batch_size / seconds
+
+
+def plain_autograd(settings: Settings, dataset: Dataset, device: Device) -> float:
+    """The same objective as one would first write it, with all of it on the device."""
+    scorer, where = scorer_for(settings, len(dataset.relations)), device.where
+    entity, relation = (
+        (0.1 * torch.randn(shape, device=where)).requires_grad_()
+        for shape in scorer.table_shapes(len(dataset.entities)).values()
+    )
+    optimizer = torch.optim.Adagrad([entity, relation], settings.train.lr)
+    triples = device.put(np.concatenate(list(dataset.stream("train"))))
+    chunk, count = settings.negatives.chunk, settings.negatives.count
+    draws = settings.train.batch_size // chunk
+
+    def step() -> None:
+        h, r, t = triples[torch.randint(len(triples), (draws, chunk), device=where)].unbind(-1)
+        drawn = torch.randint(len(entity), (draws, count), device=where)
+        heads, relations, tails = embedding(h, entity), embedding(r, relation), embedding(t, entity)
+        vectors = scorer.vectors(relations, scorer.definition.relations)
+        queries = scorer.operator(Side.TAIL)(heads, vectors)
+        positives = scorer.offset + scorer.comparator.paired(queries, tails)
+        negatives = scorer.offset + scorer.comparator.crossed(queries, embedding(drawn, entity))
+        masked, correction = t[..., None] == drawn[:, None], np.log(len(entity) / count)
+        loss = losses(positives, negatives, masked, correction, settings.loss).mean()
+        if weight := settings.regularizer.weight:
+            rows = torch.cat([heads, relations, tails]).flatten(0, 1)
+            loss = loss + 3 * weight * penalties(rows, 3, by_modulus=True).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    return draws * chunk * per_second(device, step, SECONDS["plain"])
+
+
+def measure(case: str, dataset: Dataset, name: str, card: Ceilings, model: Path) -> list[str]:
+    given = CASES[case] | {"train.device": name, "train.backend": "torch", "train.steps": 10**8}
+    given |= {"train.validate_every": 0, "train.max_seconds": SECONDS["kgeflow"]}
+    settings = plan_training(dataset, given).settings
+    report = kgeflow("train", dataset.path, "--out", model, settings=given)
+    plain = plain_autograd(settings, dataset, Device(name))
+    torch.cuda.empty_cache()
+    ours, most = report["triples_per_second"], limit(settings, dataset, card)
+    note(f"{case}: {ours:,.0f} and {plain:,.0f} triples/s; {json.dumps(report['phase_seconds'])}")
+    return [case, f"{ours:,.0f}", f"{plain:,.0f}", f"{ours / plain:.1f} ×", f"{ours / most:.1%}"]
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE")
+    parser.add_argument("--device", default="cuda")
+    arguments = parser.parse_args()
+    [name] = find(arguments.device)
+    device = Device(name)
+    device.make_current()
+    card = ceilings(device)
+    with TemporaryDirectory() as scratch:
+        kgeflow("ingest", graph("fb15k-237"), "--out", f"{scratch}/dataset")
+        dataset, model = Dataset.open(f"{scratch}/dataset"), Path(scratch, "model")
+        rows = [measure(case, dataset, name, card, model) for case in arguments.cases]
+    print_table(["", "triples/s", "plain autograd", "ratio", "of the limit"], rows)
+    print(
+        f"\n{torch.cuda.get_device_name() if device.is_gpu else name}, torch {torch.__version__}: "
+        f"{card.bytes_per_second / 1e9:,.0f} GB/s, {card.operations_per_second / 1e9:,.0f} GFLOP/s"
+    )
+
+
+if __name__ == "__main__":
+    main()

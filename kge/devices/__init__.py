@@ -1,0 +1,1 @@
+"""Where torch's arithmetic runs. All that differs between a CPU and a GPU is in this package."""

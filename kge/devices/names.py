@@ -1,0 +1,91 @@
+"""Naming devices, and finding those that are there. torch is imported only if one may be."""
+
+import ctypes
+import os
+import re
+import shutil
+import sysconfig
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from kgeflow.errors import InputError
+
+CPU = "cpu"
+Wanted = str | int | Sequence[str | int]
+
+
+def spelt(wanted: Wanted) -> str:
+    """`auto`, or names with commas between them. [0, 1] and "0,1" are both "cuda:0,cuda:1"."""
+    text = ",".join(map(str, wanted)) if isinstance(wanted, list | tuple) else str(wanted)
+    words: list[str] = re.findall(r"""[^\s,\[\]"']+""", text.lower())
+    if words in (["auto"], ["cuda"]):
+        return words[0]
+    numbers = [re.fullmatch(r"(?:cuda:)?([0-9]+)", word) for word in words]
+    if words and all(numbers):
+        return ",".join(f"cuda:{int(number[1])}" for number in numbers if number)
+    if set(words) == {CPU}:
+        return ",".join(words)
+    raise ValueError("it should be auto, cpu, cuda, or a list of GPUs such as cuda:0,cuda:1")
+
+
+def find(wanted: Wanted) -> list[str]:
+    """torch's names for them. `cuda` is the first GPU, and so is `auto` if there is one."""
+    try:
+        text = spelt(wanted)
+    except ValueError as error:
+        raise InputError(f"The device cannot be {wanted!r}: {error}.") from error
+    if text == "auto":
+        return ["cuda:0" if gpu_count() else CPU]
+    names = ["cuda:0"] if text == "cuda" else text.split(",")
+    for name in names:
+        if name != CPU and int(name.partition(":")[2]) >= gpu_count():
+            raise InputError(f"There is no GPU {name}: {_why_not()}, or choose the device 'cpu'.")
+    return names
+
+
+def gpu_count() -> int:
+    if not _has_driver():
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def gpu_memory(name: str) -> int:
+    """In bytes, whatever is free at the moment. The CPU has none."""
+    if name == CPU:
+        return 0
+    import torch
+
+    return int(torch.cuda.get_device_properties(name).total_memory)
+
+
+def floats_at_once(name: str) -> int:
+    """In a slice of work: what a CPU's cache holds, or what keeps a GPU busy."""
+    return 2**21 if name == CPU else 2**26
+
+
+def has_triton(name: str) -> bool:
+    """It comes with torch's CUDA builds, and needs a C compiler to launch its kernels."""
+    compilers = [os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")]
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return name.startswith("cuda") and bool(find_spec("triton")) and any(compilers) and has_headers
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _why_not() -> str:
+    if not _has_driver():
+        return "NVIDIA's driver was not found. Install it (a container needs --gpus)"
+    import torch
+
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} was built without CUDA. Install a CUDA build"
+    return f"torch sees {gpu_count()}, numbered from 0. Check nvidia-smi and CUDA_VISIBLE_DEVICES"

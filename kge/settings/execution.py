@@ -1,0 +1,80 @@
+"""The unset settings that follow from the hardware: devices, workers, back end and precision."""
+
+from kgeflow.devices.names import CPU, find
+from kgeflow.errors import InputError
+from kgeflow.machine import usable_cores
+from kgeflow.models.comparators import DOT
+from kgeflow.models.definitions import MODELS
+from kgeflow.settings.given import Given
+
+TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
+WORKERS_PER_GPU = 2  # with host tables: one gathers and updates rows while the other has the GPU
+
+
+def check_devices(given: Given) -> None:
+    if given.get("train.device", "auto") == "auto":
+        return
+    devices = find(given["train.device"])
+    if CPU not in devices and given.get("train.backend") == "numba":
+        raise InputError("Setting train.backend cannot be 'numba' on a GPU. Use 'torch'.")
+    if (workers := given.get("train.workers", len(devices))) < len(devices):
+        raise InputError(
+            f"Setting train.workers cannot be {workers}: train.device lists {len(devices)} "
+            "devices, and each needs a worker. Leave it unset, or list fewer."
+        )
+
+
+def derive_execution(values: Given, triples: int) -> None:
+    is_for_the_cpu = (values["train.device"], values["train.backend"]) == ("auto", "numba")
+    devices = find(CPU if is_for_the_cpu else values["train.device"])
+    values["train.device"] = ",".join(devices)
+    if CPU in devices:
+        _derive_for_the_cpu(values, triples, len(devices))
+    else:
+        _derive_for_gpus(values, len(devices))
+    workers = values["train.workers"]
+    values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
+
+
+def _derive_for_the_cpu(values: Given, triples: int, fewest_workers: int) -> None:
+    from kgeflow.kernels import products, twins  # numba is slow to import, and checks need none
+
+    model = MODELS[values["model.name"]]
+    size = min(values["negatives.chunk"], values["train.batch_size"]) * values["negatives.count"]
+    is_rounded = model.comparator is DOT and products.bfloat16_pays(size * values["model.dim"])
+    backend = "numba" if twins.is_fused(model) else "torch"
+    _choose(values, backend=backend, tables="host", precision="bf16" if is_rounded else "fp32")
+    if values["train.backend"] == "numba" and not twins.is_fused(model):
+        raise InputError(
+            f"Setting train.backend cannot be 'numba': {model.name} has no kernels. Use 'torch'."
+        )
+    useful = min(triples // TRIPLES_PER_WORKER, _cores(values))
+    is_alone = (values["train.backend"], values["train.tables"]) == ("torch", "device")
+    values.setdefault("train.workers", max(fewest_workers, 1 if is_alone else useful))
+    values.setdefault("train.staleness", 0)
+
+
+def _derive_for_gpus(values: Given, gpus: int) -> None:
+    """Whether the tables fit is for the plan to say."""
+    is_alone = values.get("train.workers", gpus) == 1
+    _choose(values, backend="torch", tables="device" if is_alone else "host", precision="fp32")
+    is_on_device = values["train.tables"] == "device"
+    if is_on_device and not is_alone:
+        raise InputError(
+            "Setting train.tables cannot be 'device' with several workers or GPUs, which share "
+            "the entity table in host memory. Use 'host', or one worker."
+        )
+    each = 1 if is_on_device else max(1, min(WORKERS_PER_GPU, _cores(values) // gpus))
+    values.setdefault("train.workers", gpus * each)
+    values.setdefault("train.staleness", 0 if is_on_device else 1)
+
+
+def _choose(values: Given, **choices: str) -> None:
+    for key, choice in choices.items():
+        if values[f"train.{key}"] == "auto":
+            values[f"train.{key}"] = choice
+
+
+def _cores(values: Given) -> int:
+    cores: int = usable_cores() // values["train.threads"]
+    return cores
