@@ -33,9 +33,9 @@ epochs = 20
 
 A given setting is used as given, even one that the model has no use for. Those marked *derived*
 are filled in afterwards, to suit the given model, loss and optimiser and the size of the graph.
-`train.workers` also follows the cores and [GPUs](gpus.md), and [trials](models.md#the-default) may then move
-the regulariser's weight, the width and the length. A model's `model.json` has every value it was
-trained with."""
+`train.workers` also follows the cores and [GPUs](gpus.md), and
+[trials](models.md#the-default) may then move the regulariser's weight, the width and the length.
+A model's `model.json` has every value it was trained with."""
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

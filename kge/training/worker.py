@@ -134,7 +134,7 @@ def main() -> None:
     except DivergedError as error:
         send(parent, {"diverged": str(error)})
     except BaseException as error:
-        send(parent, {"error": f"{error!r}"[:LONGEST_CAUSE], "trace": _last_frames(error)})
+        send(parent, {"error": _cause(error), "trace": _last_frames(error)})
     sys.exit(1)
 
 
@@ -146,6 +146,13 @@ def _terminate_when_settled(watch: Stopwatch) -> None:
     else:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+
+
+def _cause(error: BaseException) -> str:
+    """What is raised while a kernel returns comes wrapped in a SystemError."""
+    while isinstance(error, SystemError) and error.__cause__:
+        error = error.__cause__
+    return repr(error)[:LONGEST_CAUSE]
 
 
 def _last_frames(error: BaseException) -> str:
