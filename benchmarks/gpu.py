@@ -119,7 +119,10 @@ def measure(case: str, dataset: Dataset, name: str, card: Ceilings, model: Path)
     given = CASES[case] | {"train.device": name, "train.backend": "torch", "train.steps": 10**8}
     given |= {"train.validate_every": 0, "train.max_seconds": SECONDS["kgeflow"]}
     settings = plan_training(dataset, given).settings
-    report = kgeflow("train", dataset.path, "--out", model, settings=given)
+    kgeflow("train", dataset.path, "--out", model, settings=given | {"train.max_seconds": 0.1})
+    report = kgeflow(
+        "train", dataset.path, "--out", model, settings=given
+    )  # with its kernels cached
     plain = plain_autograd(settings, dataset, Device(name))
     torch.cuda.empty_cache()
     ours, most = report["triples_per_second"], limit(settings, dataset, card)

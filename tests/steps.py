@@ -81,7 +81,7 @@ class Setup:
         index = Queries.filtered_by(self.triples, [self.triples])
         part = Part(self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:])
         self.sampler = Sampler(part, scorer, settings, worker=0)
-        rows = np.zeros((1, WIDTH))
+        rows = np.zeros((settings.train.workers, WIDTH))
         self.ledger, operands = Ledger(rows), (self.tables, scorer, settings, Stopwatch(rows[0]))
         if backend != "numba":
             self.device = Device(backend)

@@ -36,7 +36,7 @@ def find(wanted: Wanted) -> list[str]:
     except ValueError as error:
         raise InputError(f"The device cannot be {wanted!r}: {error}.") from error
     if text == "auto":
-        return ["cuda:0" if gpu_count() else CPU]
+        return ["cuda:0" if gpu_count() and _has_kernels_for("cuda:0") else CPU]
     names = ["cuda:0"] if text == "cuda" else text.split(",")
     for name in names:
         if name != CPU and int(name.partition(":")[2]) >= gpu_count():
@@ -71,6 +71,15 @@ def has_triton(name: str) -> bool:
     compilers = [os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")]
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     return name.startswith("cuda") and bool(find_spec("triton")) and any(compilers) and has_headers
+
+
+def _has_kernels_for(name: str) -> bool:
+    """torch's builds drop old cards, and still count them."""
+    import torch
+
+    major, minor = torch.cuda.get_device_capability(name)
+    built = [int(number) for number in re.findall(r"_(\d+)", str(torch.cuda.get_arch_list()))]
+    return bool(10 * major + minor >= min(built, default=0))
 
 
 def _has_driver() -> bool:

@@ -26,7 +26,9 @@ class Replayer:
     def __init__(self, device: Device, compiling: Callable[[], AbstractContextManager[object]]):
         self._device, self._compiling = device, compiling
         self._calls: dict[Hashable, _Call] = {}
-        self._pool: Any = None  # graphs run one at a time and return nothing, so they share memory
+        # Graphs run one at a time and return nothing, so they share memory. That takes one stream.
+        self._pool: Any = None
+        self._stream = torch.cuda.Stream() if device.is_gpu else None
 
     def __call__(self, function: Callable[..., None], arrays: Arrays, *options: Hashable) -> None:
         """function(tensors, *options), where the tensors are `arrays` on the device.
@@ -52,8 +54,8 @@ class Replayer:
     def _record(self, run: Callable[[], None]) -> Callable[[], None]:
         if not self._device.is_gpu:
             return run
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        with self._compiling(), torch.cuda.graph(graph, self._pool, stream):
+        graph = torch.cuda.CUDAGraph()
+        with self._compiling(), torch.cuda.graph(graph, self._pool, self._stream):
             run()
         self._pool = graph.pool()
         return graph.replay

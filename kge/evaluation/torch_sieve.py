@@ -1,5 +1,6 @@
 """The sieve on any of torch's devices."""
 
+import threading
 from typing import Any
 
 import torch
@@ -17,8 +18,13 @@ class TorchSieve:
     def __init__(self, comparator: Comparator, device: str) -> None:
         self._comparator, self._device = comparator, Device(device)
         self.width = self._device.floats_at_once // FLOATS_PER_CANDIDATE
+        self._turn = threading.Lock()  # or the device's memory would grow with the host's cores
 
     def __call__(self, block: Block) -> tuple[Ints, Ints]:
+        with self._turn:
+            return self._sift(block)
+
+    def _sift(self, block: Block) -> tuple[Ints, Ints]:
         device, comparator = self._device, self._comparator
         device.make_current()
         queries, candidates, known, row_of, (lower, upper) = map(device.put, block)

@@ -20,13 +20,15 @@ def check_devices(given: Given) -> None:
     if (workers := given.get("train.workers", len(devices))) < len(devices):
         raise InputError(
             f"Setting train.workers cannot be {workers}: train.device lists {len(devices)} "
-            "devices, and each needs a worker. Leave it unset, or list fewer."
+            "devices, and each needs a worker. Raise it, or list fewer. A resumed run keeps "
+            "its workers."
         )
 
 
 def derive_execution(values: Given, triples: int) -> None:
-    is_for_the_cpu = (values["train.device"], values["train.backend"]) == ("auto", "numba")
-    devices = find(CPU if is_for_the_cpu else values["train.device"])
+    suits_the_cpu = values["train.backend"] == "numba" or values.get("train.workers", 1) > 1
+    wanted = values["train.device"]
+    devices = find(CPU if wanted == "auto" and suits_the_cpu else wanted)
     values["train.device"] = ",".join(devices)
     if CPU in devices:
         _derive_for_the_cpu(values, triples, len(devices))

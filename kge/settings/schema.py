@@ -216,7 +216,8 @@ class TrainSettings(Section):
     device: Annotated[str, BeforeValidator(spelt)] = Field(
         "auto",
         description="`cpu`; `cuda`, which is the first GPU; or a list of GPUs, as in `0,1` or "
-        "`cuda:0,cuda:1`. `auto` is `cuda` if there is a GPU.",
+        "`cuda:0,cuda:1`. `auto` is `cuda` if there is a GPU, unless several workers or "
+        "`numba` are given.",
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto",

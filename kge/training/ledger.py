@@ -18,6 +18,7 @@ PHASES = (*STEP_PHASES, "validate", "start-up", "waiting")
 STEPS, TRIPLES, LOSS, SECONDS = range(4)
 PHASE = SECONDS + len(PHASES)
 BEATS, COMPILING, HOLDING, HALT = range(PHASE + 1, PHASE + 5)
+NOTHING, STEPS_ONLY, ROWS_TOO = range(3)  # what a worker is holding; the steps are not counted yet
 WIDTH = 16  # whole cache lines
 
 Rows = NDArray[np.float64]
@@ -70,14 +71,14 @@ class Stopwatch:
         self.enter("update")
         self.heed_halt()
 
-    def hold(self) -> None:
-        self._row[HOLDING] = 1
+    def hold(self, has_rows: bool) -> None:
+        self._row[HOLDING] = ROWS_TOO if has_rows else STEPS_ONLY
         if self._row[HALT]:
             self.release()
             raise Halted
 
     def release(self) -> None:
-        self._row[HOLDING] = 0
+        self._row[HOLDING] = NOTHING
 
     def halt(self) -> None:
         self._row[HALT] = 1
@@ -128,7 +129,7 @@ class Ledger:
         Half an update matters only to a lone worker. Several run worse races at every step.
         """
         is_alone = len(self._rows) == 1
-        return bool(self._rows[:, HOLDING].any()) or (is_alone and self.is_unsettled(0))
+        return ROWS_TOO in self._rows[:, HOLDING] or (is_alone and self.is_unsettled(0))
 
     @property
     def accounts(self) -> list[list[float]]:

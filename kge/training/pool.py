@@ -1,6 +1,5 @@
 """The parent's side of the workers: commanding them, and never waiting for one without bound."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -10,10 +9,10 @@ from typing import Any, Self
 from kgeflow.settings.schema import TrainSettings
 from kgeflow.training.ledger import Ledger
 from kgeflow.training.messages import Job
-from kgeflow.training.process import WorkerProcess
+from kgeflow.training.process import WorkerError, WorkerProcess
 
 SECONDS_BETWEEN_LOOKS = 0.2
-SECONDS_TO_SETTLE = 10  # since the last heartbeat
+SECONDS_TO_SETTLE, SECONDS_TO_COMPILE = 10, 60  # since the last heartbeat
 
 
 class WorkerPool:
@@ -32,12 +31,16 @@ class WorkerPool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         """Workers may end their updates and hand in their rows, so the tables have whole steps."""
         with self._started:
             self._ledger.halt()
-            for worker in self._workers:
-                self._let_settle(worker)
+            try:
+                self._let_settle()
+            except (KeyboardInterrupt, SystemExit):
+                if isinstance(error, WorkerError):  # one signal to all, which a worker heard first
+                    self._let_settle()
+                raise
 
     def __len__(self) -> int:
         return len(self._workers)
@@ -71,11 +74,16 @@ class WorkerPool:
                 self._workers[index].check_progress(elapsed, self._stall_seconds)
         return [results[index] for index in arguments]
 
-    def _let_settle(self, worker: WorkerProcess) -> None:
-        beats, deadline = -1, math.inf
-        while worker.is_unsettled and time.monotonic() < deadline:
-            if beats != (beats := self._ledger.beats(worker.index)):
-                deadline = time.monotonic() + min(SECONDS_TO_SETTLE, self._stall_seconds)
+    def _let_settle(self) -> None:
+        heard, since = None, time.monotonic()
+        while unsettled := [worker.index for worker in self._workers if worker.is_unsettled]:
+            if (beats := sum(map(self._ledger.beats, unsettled))) != heard:
+                heard, since = beats, time.monotonic()
+            patience = min(SECONDS_TO_SETTLE, self._stall_seconds)
+            if any(map(self._ledger.is_loading, unsettled)):
+                patience = SECONDS_TO_COMPILE
+            if time.monotonic() > since + patience:
+                return
             time.sleep(0.002)
 
     def _listen(self) -> dict[int, Any]:

@@ -44,6 +44,7 @@ class WorkerProcess:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `stop`
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        environment.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # train.precision decides
         with theirs:
             self._process = subprocess.Popen(
                 [*COMMAND, str(theirs.fileno())],

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from kgeflow.devices.names import find
 from kgeflow.errors import InputError
 from kgeflow.progress import log
 from kgeflow.settings.given import LENGTHS, Given, flattened, layered
@@ -16,6 +17,7 @@ LIMITS = (*LENGTHS, "train.max_seconds", "train.patience")
 PLACEMENT = ("train.device", "train.backend", "train.tables", "train.staleness")
 RUNNING = tuple(f"train.{key}" for key in ("sync_interval", "threads", *OPERATIONAL))
 CHANGEABLE = (*LIMITS, *PLACEMENT, *RUNNING)
+KEPT_IN_TRIALS = ("train.device", "train.workers", "train.trials")
 START_ANEW = "leave out --resume to start anew"
 
 
@@ -61,9 +63,11 @@ def is_under_way(shelf: Shelf, asked: Plan) -> bool:
 def resumed_plan(record: Record, asked: Plan) -> Plan:
     """What is not given stays as the checkpoint has it."""
     saved, changes = _saved_settings(record), _changes(record, asked)
+    was = saved["train.device"].split(",")
     if record.trial is not None:  # the trials go by what was given
-        saved = record.given | {key: saved[key] for key in ("train.workers", "train.trials")}
-    if "train.device" in changes:  # the old one may be gone, and what suited it may not suit this
+        saved = record.given | {key: saved[key] for key in KEPT_IN_TRIALS}
+    # The old device may be gone, and what suited it may not suit the new one.
+    if "train.device" in changes and find(changes["train.device"]) != was:
         saved = layered(saved, {key: asked.given.get(key) for key in PLACEMENT})
     before = plan_training(asked.dataset, saved)
     if not changes.keys().isdisjoint(LENGTHS):  # a given length is run in full

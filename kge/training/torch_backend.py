@@ -66,7 +66,9 @@ class TorchBackend:
         self._objective = Objective(scorer, settings, device, np.zeros(entities, bool))
         self._run, self._total = Replayer(device, watch.compiling), device.zeros()
         floats = floats_per_positive(scorer, settings, device.is_fused(scorer.comparator))
-        self._slice_size = max(1, device.floats_at_once // floats)
+        self._slice_size = min(
+            max(1, device.floats_at_once // floats), settings.train.batch_size, placement.triples
+        )
         self._underway: deque[Underway] = deque()
         self._visits: dict[str, Visit] = {}
 
@@ -100,7 +102,7 @@ class TorchBackend:
                 self._differentiate(batch, touched)
                 break
             except torch.OutOfMemoryError:
-                self._slice_size = min(self._slice_size, len(batch)) // 2
+                self._slice_size //= 2
                 if not self._slice_size:
                     raise
             self._run.forget()
@@ -113,7 +115,7 @@ class TorchBackend:
     def _hold(self) -> None:
         """The parent may have changed the tables since they were last settled."""
         if not self._watch.is_holding:
-            self._watch.hold()
+            self._watch.hold(any(home.has_residents for home in self._homes.values()))
             for home in self._homes.values():
                 home.check_in(self._watch.beat)
 

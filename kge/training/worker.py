@@ -6,6 +6,7 @@ ledger, so another can take its place.
 """
 
 import ctypes
+import gc
 import math
 import os
 import signal
@@ -64,6 +65,7 @@ class Worker:
         tables = self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32))
         sampler = replace(self._sampler, part=self._sampler.part.stand_in())
         self._backend_on(tables, sampler.part, Stopwatch()).step(sampler.batch(0), 0.0)
+        gc.collect()  # that back end refers to itself, and holds memory on the device
 
     def train(self, steps: int, seconds: float | None, rate_factor: float) -> None:
         """Take `steps` further steps, or as many as there is time for, but at least one."""

@@ -11,6 +11,7 @@ from support import cli
 def gpus(monkeypatch):
     """Two of 16 GB, for as long as nothing is asked of them."""
     monkeypatch.setattr(names, "gpu_count", lambda: 2)
+    monkeypatch.setattr(names, "_has_kernels_for", lambda _: True)
     for module in ("plan", "needs"):
         monkeypatch.setattr(f"kgeflow.training.{module}.gpu_memory", lambda _: 16 * 10**9)
     monkeypatch.setattr("kgeflow.training.needs.usable_memory", lambda: 10**12)
@@ -46,7 +47,8 @@ def test_an_absent_gpu_is_an_error_in_every_command(demo, tmp_path):
     [
         ({}, ("cuda:0", "torch", "device", 1, 0)),
         ({"model.dim": 2**22, "train.batch_size": 2}, ("cuda:0", "torch", "host", 2, 1)),
-        ({"train.workers": 3}, ("cuda:0", "torch", "host", 3, 1)),
+        ({"train.workers": 3}, ("cpu", "numba", "host", 3, 0)),
+        ({"train.workers": 3, "train.device": "cuda"}, ("cuda:0", "torch", "host", 3, 1)),
         ({"train.device": [0, 1]}, ("cuda:0,cuda:1", "torch", "host", 4, 1)),
         ({"train.backend": "numba"}, ("cpu", "numba", "host", 1, 0)),
     ],

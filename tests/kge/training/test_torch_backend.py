@@ -70,6 +70,13 @@ def test_only_a_workers_own_relations_stay_on_the_device(device):
     assert not setup.ledger.is_torn
 
 
+def test_a_worker_with_no_rows_of_its_own_can_die_without_tearing_the_tables():
+    setup = Setup("cpu", "ComplEx", PLACEMENTS["some relations too"] | {"loss.relation_weight": 1})
+    setup.backend.step(setup.sampler.batch(0), 0.1)
+    assert setup.ledger.is_unsettled(0)
+    assert not setup.ledger.is_torn
+
+
 @each_placement
 def test_a_halt_keeps_the_steps_before_it_and_takes_no_other(device, placement):
     given = SMALL | placement | {"train.staleness": 2}
@@ -82,7 +89,7 @@ def test_a_halt_keeps_the_steps_before_it_and_takes_no_other(device, placement):
         with pytest.raises(Halted):
             halted.backend.step(halted.sampler.batch(3), 0.1)
         halted.backend.settle()
-    assert halted.ledger.steps == [3]
+    assert halted.ledger.total.steps == 3
     assert_allclose(halted.tables["entity"].rows, undisturbed.tables["entity"].rows, atol=1e-4)
 
 
