@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from kgeflow.errors import KgeflowError
+from kgeflow.home import home
 from kgeflow.progress import log
-from kgeflow.tasks.home import home
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_START, SECONDS_TO_STOP = 300, 10

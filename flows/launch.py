@@ -10,6 +10,8 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 
+from kgeflow.data.options import IngestOptions
+from kgeflow.data.sources.credentials import holding, public
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.flows.pipeline import RunResult, pipeline
 from kgeflow.progress import log
@@ -20,11 +22,14 @@ from kgeflow.tasks.store import mlflow_client, without_credentials
 SECONDS_TO_RECORD = 15
 
 
-def launch(source: str, name: str, given: Given, shards: int | None) -> RunResult:
+def launch(
+    source: str, name: str, given: Given, shards: int | None, options: IngestOptions
+) -> RunResult:
     _check_prefect()
     _check_mlflow()
     try:
-        state = pipeline(source, name, given, shards, return_state=True)
+        with holding(source):  # Prefect stores a flow's parameters
+            state = pipeline(public(source), name, given, shards, None, options, return_state=True)
     finally:
         # Left to the interpreter's exit, these would find an embedded server gone.
         EventsWorker.drain_all(timeout=SECONDS_TO_RECORD)

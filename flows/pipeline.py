@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from kgeflow.data.options import IngestOptions
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.shards import Evaluation
 from kgeflow.machine import usable_cores
@@ -38,18 +39,23 @@ def pipeline(
     settings: dict[str, Any] | None = None,
     shards: int | None = None,
     recipe: str | None = None,
+    ingestion: IngestOptions | None = None,
+    credentials: str | None = None,
 ) -> RunResult:
     """Turn a graph into a registered model.
 
     Args:
-        source: A folder with train, valid and test files, or "demo".
+        source: A file, a folder, an archive, a pattern, a URL, a benchmark's name or "demo". Prefect
+            stores it, so leave a URL's credentials out.
         name: The model's name in the registry. By default, the source's.
         settings: Dotted or nested keys, as in {"model.name": "RotatE"}.
         shards: How many tasks share the evaluation. By default, one for each core.
         recipe: A name from `kgeflow recipes`, whose settings `settings` overrides.
+        ingestion: How to read and split the source, where its content does not say.
+        credentials: The name of a Secret block that holds the URL with its credentials.
     """
     name, given = model_name(source, name), layered(recipe_settings(recipe), settings)
-    dataset = stages.ingest(source)
+    dataset = stages.ingest(source, ingestion or IngestOptions(), credentials)
     plan = stages.partition(dataset, given)
     # Called, not submitted: a cancellation reaches only the main thread, and must stop the workers.
     model = stages.train(plan, name)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from kgeflow.errors import InputError, KgeflowError, TrainingError
 
 if TYPE_CHECKING:
-    from kgeflow.data.ingestion import IngestReport, ingest
+    from kgeflow.data.ingestion import ingest
+    from kgeflow.data.report import IngestReport
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.shards import evaluate
     from kgeflow.inference.model import Model, Neighbour, Prediction
@@ -44,7 +45,8 @@ __all__ = [
 
 # Imported on first use, so that a command or a worker loads only the libraries that it needs.
 _HOMES = {
-    "data.ingestion": ("IngestReport", "ingest"),
+    "data.ingestion": ("ingest",),
+    "data.report": ("IngestReport",),
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.shards": ("evaluate",),
     "inference.model": ("Model", "Neighbour", "Prediction"),

@@ -1,25 +1,17 @@
-"""Where the pipeline keeps its state, and what models may be called."""
+"""Where the pipeline keeps its folders, and what models may be called."""
 
-import os
 import re
 from pathlib import Path
 
+from kgeflow.data.sources.credentials import public
 from kgeflow.errors import InputError
+from kgeflow.home import home
 from kgeflow.storage import absolute
 
 NAME = re.compile(r"\w([\w. -]{0,98}[\w.-])?")  # safe in a folder's name and in a models:/ URI
-
-
-def home() -> Path:
-    folder = absolute(os.environ.get("KGEFLOW_HOME") or "~/.kgeflow")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep kgeflow's state in {folder}: {error.strerror}. "
-            "Set KGEFLOW_HOME to a folder that you can write to."
-        ) from error
-    return folder
+SUFFIXES = re.compile(
+    r"(?i)(\.([ct]sv|txt|jsonl?|parquet|xlsx?|n[tq]|ttl|rdf|owl|db|sqlite|duckdb|zip|tar|t?gz|bz2|xz|zst))+$"
+)
 
 
 def dataset_folder(fingerprint: str) -> Path:
@@ -33,7 +25,9 @@ def model_folder(name: str, fingerprint: str) -> Path:
 def model_name(source: str, given: str | None) -> str:
     """The name in the registry: as given, or else that of the source."""
     if given is None:
-        return "-".join(re.findall(r"\w[\w.-]*", absolute(source).name))[:100] or "model"
+        path = absolute(public(source))
+        stem = path.name if path.is_dir() else SUFFIXES.sub("", path.name)
+        return "-".join(re.findall(r"\w[\w.-]*", stem))[:100] or "model"
     if not NAME.fullmatch(given):
         raise InputError(
             f"A model cannot be called {given!r}. Start with a letter or a digit, and use up to "

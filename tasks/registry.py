@@ -12,15 +12,15 @@ from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from kgeflow.data.ingestion import IngestReport
+from kgeflow.data.report import IngestReport
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.home import home
 from kgeflow.models.folder import StoredModel
 from kgeflow.settings.schema import PublishSettings
 from kgeflow.storage import file_digest, fingerprint_of
 from kgeflow.tasks import tracking
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, attempt
-from kgeflow.tasks.home import home
 from kgeflow.tasks.packaging import FOLDER_IN_PACKAGE, package
 from kgeflow.tasks.store import mlflow_client
 

@@ -4,20 +4,25 @@ Prefect's cache is off: it would hash a path and not the file. A stage is skippe
 its folder has the fingerprint of its inputs.
 """
 
-from contextlib import ExitStack, suppress
+import re
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from filelock import FileLock, Timeout
 from prefect import State, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
-from kgeflow.data import ingestion
 from kgeflow.data.dataset import Dataset
+from kgeflow.data.ingestion import ingestion_of
+from kgeflow.data.options import IngestOptions
+from kgeflow.data.report import IngestReport, describe
+from kgeflow.data.sources.credentials import holding
 from kgeflow.errors import DivergedError, InputError, InUseError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
 from kgeflow.evaluation.shards import Evaluation
+from kgeflow.progress import log
 from kgeflow.settings.given import Given
 from kgeflow.tasks import attempts, registry
 from kgeflow.tasks.home import dataset_folder, model_folder
@@ -41,18 +46,31 @@ retried = task(
 
 
 @task(cache_policy=NO_CACHE)
-def ingest(source: str) -> ingestion.IngestReport:
+def ingest(source: str, options: IngestOptions, credentials: str | None) -> IngestReport:
     """Read the source into a dataset."""
-    folder = dataset_folder(ingestion.source_fingerprint(source))
-    with ExitStack() as turn:
-        # Pipelines share a source's dataset. One that waits in vain is told who is writing it.
-        with suppress(Timeout):
-            turn.enter_context(FileLock(f"{folder}.turn", timeout=SECONDS_TO_WAIT_FOR_INGESTION))
-        return ingestion.ingest(source, folder)
+    with holding(*_secret(credentials)), ingestion_of(source, options) as ingestion:
+        # Pipelines share a source's dataset, so one waits for another that is writing it.
+        report = ingestion.into(
+            dataset_folder(ingestion.fingerprint), SECONDS_TO_WAIT_FOR_INGESTION
+        )
+    text = describe(report)
+    log.info("%s", text)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))  # labels stay text
+    create_markdown_artifact(f"{fence}\n{text}\n{fence}", key="ingestion-report")
+    return report
+
+
+def _secret(block: str | None) -> list[str]:
+    try:
+        return str(cast(Secret[str], Secret.load(block)).get()).split() if block else []
+    except ValueError as error:
+        raise InputError(
+            f"Prefect has no Secret block {block!r}. Create it, or name another."
+        ) from error
 
 
 @task(cache_policy=NO_CACHE)
-def partition(dataset: ingestion.IngestReport, given: Given) -> Plan:
+def partition(dataset: IngestReport, given: Given) -> Plan:
     """Derive the unset settings, and deal the training triples to the workers."""
     return plan_training(Dataset.open(dataset.path), given)
 

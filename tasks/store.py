@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from kgeflow.errors import InputError, KgeflowError
-from kgeflow.tasks.home import home
+from kgeflow.home import home
 
 SECONDS_TO_WAIT_FOR_LOCK = 600
 

@@ -10,13 +10,13 @@ from mlflow.entities import Dataset as DatasetRecord
 from mlflow.entities import DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from kgeflow.data.ingestion import IngestReport
+from kgeflow.data.report import IngestReport
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Metrics
+from kgeflow.home import home
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.settings.given import flattened
 from kgeflow.settings.schema import FIELDS
-from kgeflow.tasks.home import home
 from kgeflow.tasks.store import is_embedded
 
 LONGEST_DIGEST = 32  # MLflow's field is too short for a SHA-256, so a tag has the whole of it

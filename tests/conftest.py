@@ -1,5 +1,6 @@
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 # Kernels check no index in production. Here they all do, in a cache of their own, and so do the
@@ -16,6 +17,8 @@ import kgeflow  # noqa: E402
 import kgeflow.tasks  # noqa: E402 - turns telemetry off
 from kgeflow.devices import names  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
+
+from support import Ingested, Web, read_split  # noqa: E402
 
 HAS_GPU = names.gpu_count() > 0
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
@@ -77,6 +80,29 @@ def trained(model_name, demo, tmp_path_factory):
         "train.device": "cpu",
     }
     return kgeflow.train(demo, tmp_path_factory.mktemp("trained") / "model", settings).path
+
+
+@pytest.fixture
+def web(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Web() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def ingested(tmp_path):
+    """The report and the triples of some content, or of any other source, with nothing held out."""
+
+    def ingest(source, name="graph", **options):
+        if isinstance(source, str | bytes) and name:
+            (tmp_path / name).write_bytes(source.encode() if isinstance(source, str) else source)
+            source = tmp_path / name
+        report = kgeflow.ingest(source, tmp_path / "out" / "dataset", **{"held_out": 0} | options)
+        return Ingested(report, sorted(read_split(report.path, "train")))
+
+    return ingest
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,16 @@
 """Helpers, and oracles that share no code with the engine."""
 
+import base64
+import csv
+import io
 import json
 import signal
 import subprocess
 import sys
 import time
+from collections import namedtuple
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +21,55 @@ import pyarrow.parquet as pq
 KGEFLOW = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"model.dim": 16, "negatives.count": 32}
+
+
+Ingested = namedtuple("Ingested", ["report", "triples"])
+AWKWARD = sorted(
+    [
+        ("007", "is", "7"),
+        ("1.10", "is", "1.1"),
+        ("#tag", "null", "NA"),
+        ("New York", "b, c; d|e", 'é "quoted"'),
+        ("7", "is", "NA"),
+    ]
+)
+
+
+SECRETS = ("pa/s@s", "t0ken")
+
+
+class Web(ThreadingHTTPServer):
+    """On loopback. A path's answer is its content, a status, or a path to redirect to."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Answer)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.logins, self.missing_bytes = {}, [], 0
+
+    def private(self, path):
+        return self.url.replace("//", "//me:{}@").format(SECRETS[0]) + f"{path}?token={SECRETS[1]}"
+
+
+class _Answer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        login, answer = self.headers["Authorization"], self.server.files.get(self.path, 404)
+        self.server.logins.append(login and base64.b64decode(login.split()[1]).decode())
+        content = answer if isinstance(answer, bytes) else b""
+        self.send_response_only({bytes: 200, str: 302}.get(type(answer), answer))
+        self.send_header("Location", answer if isinstance(answer, str) else "")
+        self.send_header("Content-Length", len(content) + self.server.missing_bytes * bool(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+
+def texts_under(folder):
+    return "".join(p.read_bytes().decode("latin-1") for p in folder.rglob("*") if p.is_file())
+
+
+def delimited(rows, delimiter=",", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n", **options).writerows(rows)
+    return text.getvalue()
 
 
 def as_complex(rows):

@@ -4,10 +4,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, get_args
 
+from kgeflow.data.options import IngestOptions, flag
 from kgeflow.flows.cli import commands
 
-SOURCE = "a folder with train, valid and test files, tab-separated or Parquet, or 'demo'"
+SOURCE = (
+    "a file, a folder, an archive, a pattern, a URL, a benchmark's name, 'demo', or - for stdin"
+)
 DATASET = "a folder that `kgeflow ingest` wrote"
 MODEL = "a model folder, or a registered version such as models:/NAME@champion"
 
@@ -35,9 +39,11 @@ def build_parser() -> ArgumentParser:
     run.add_argument("--name", help="the model's name in the registry (default: the source's)")
     _add_settings(run)
     _add_shards(run)
+    _add_ingest_options(run)
 
     ingest = add(commands.ingest, source=SOURCE)
     ingest.add_argument("--out", required=True, metavar="DATASET", help="the folder to write")
+    _add_ingest_options(ingest)
 
     plan = add(commands.plan, dataset=DATASET)
     plan.add_argument("--out", default=".", metavar="MODEL", help="where the model would go")
@@ -67,6 +73,16 @@ def build_parser() -> ArgumentParser:
     recipes = add(commands.recipes)
     recipes.add_argument("name", nargs="?", metavar="NAME", help="print this one's settings")
     return parser
+
+
+def _add_ingest_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reading and splitting the source", IngestOptions.__doc__)
+    for name, field in IngestOptions.model_fields.items():
+        choices = [c for kind in get_args(field.annotation) for c in get_args(kind)] or None
+        takes: dict[str, Any] = (
+            {"action": "store_true"} if field.annotation is bool else {"choices": choices}
+        )
+        group.add_argument(flag(name), help=field.description, **takes)
 
 
 def _add_settings(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import kgeflow
+from kgeflow.data.options import IngestOptions
 from kgeflow.flows.cli import text
 
 Outcome = tuple[object, str]  # the result, and how a person reads it
@@ -13,26 +14,30 @@ Outcome = tuple[object, str]  # the result, and how a person reads it
 
 def run(arguments: Namespace) -> Outcome:
     """Ingest, train, evaluate and register a model, under Prefect."""
-    from kgeflow.data.sources import split_files
+    from kgeflow.data.sources.locating import check_exists
     from kgeflow.flows.embedded import embedded_prefect, is_embedded
     from kgeflow.tasks.home import model_name
 
     # The quick checks come first, so that a typo does not wait for Prefect to start.
     name, given = model_name(arguments.source, arguments.name), _given_settings(arguments)
-    with split_files(arguments.source):
-        pass
+    options = IngestOptions.checked(**_ingest_options(arguments))
+    check_exists(arguments.source)
     with embedded_prefect() if is_embedded() else nullcontext():
         from kgeflow.flows.launch import launch
         from kgeflow.tasks.store import tracking_uri, without_credentials
 
-        result = launch(arguments.source, name, given, arguments.shards)
+        result = launch(arguments.source, name, given, arguments.shards, options)
     return result, text.describe_run(result, without_credentials(tracking_uri()))
 
 
 def ingest(arguments: Namespace) -> Outcome:
     """Turn files of triples into a dataset."""
-    report = kgeflow.ingest(arguments.source, arguments.out)
-    return report, text.describe_dataset(report)
+    from kgeflow.data.report import describe, flaws
+
+    report = kgeflow.ingest(arguments.source, arguments.out, **_ingest_options(arguments))
+    for flaw in flaws(report) if arguments.json else ():
+        print(flaw)  # to standard error, for the person behind the script
+    return report, describe(report)
 
 
 def plan(arguments: Namespace) -> Outcome:
@@ -50,7 +55,7 @@ def train(arguments: Namespace) -> Outcome:
 
 def evaluate(arguments: Namespace) -> Outcome:
     """Rank a split's triples against all entities, filtered."""
-    from kgeflow.data.delimited import read_labels
+    from kgeflow.data.readers.label_lists import read_labels
 
     tails = read_labels(arguments.auc_pr) if arguments.auc_pr else None
     with _model_folder(arguments.model) as model:
@@ -93,6 +98,11 @@ def recipes(arguments: Namespace) -> Outcome:
         return recipe, text.describe_recipe(recipe)
     listed = list(all_recipes().values())
     return listed, text.describe_recipes(listed)
+
+
+def _ingest_options(arguments: Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in IngestOptions.model_fields}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _given_settings(arguments: Namespace) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kgeflow import EvaluationReport, IngestReport, Metrics, PlanReport, TrainReport
+    from kgeflow import EvaluationReport, Metrics, PlanReport, TrainReport
     from kgeflow.flows.pipeline import RunResult
     from kgeflow.settings.recipes import Recipe
 
@@ -17,17 +17,6 @@ STOP_REASONS = {
     "patience": "stopped early, as validation no longer improved",
     "max_seconds": "ran out of time",
 }
-
-
-def describe_dataset(report: IngestReport) -> str:
-    lines = [f"{report.entities:,} entities, {report.relations:,} relations"]
-    for split, count in report.triples.items():
-        dropped = report.duplicates[split]
-        note = f" ({dropped:,} duplicates dropped)" if dropped else ""
-        lines.append(f"{split}: {count:,} triples{note}")
-    if report.weighted:
-        lines.append("The training triples have weights")
-    return "\n".join([*lines, f"Dataset: {report.path}"])
 
 
 def describe_plan(report: PlanReport) -> str:

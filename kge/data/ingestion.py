@@ -1,131 +1,149 @@
 """The ingest stage: a source becomes a dataset."""
 
 import hashlib
-from contextlib import suppress
-from dataclasses import dataclass, fields
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+from duckdb import DuckDBPyConnection
 
 from kgeflow.arrays import blocks
-from kgeflow.data import columnar, delimited
-from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, WEIGHT, Dataset, read_triples
-from kgeflow.data.numbering import Numbering, numbering_in
-from kgeflow.data.sources import split_files
+from kgeflow.data import audits, numbering
+from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, Dataset, read_triples
+from kgeflow.data.loading import Loader
+from kgeflow.data.options import IngestOptions
+from kgeflow.data.report import IngestReport
+from kgeflow.data.sources.files import File
+from kgeflow.data.sources.layout import Layout
+from kgeflow.data.sources.locating import Source, locate
+from kgeflow.data.sources.unpacking import Unpacker
+from kgeflow.data.splitting import USUAL_SHARE, Split
 from kgeflow.drafts import drafting, owning
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, InUseError
 from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
-from kgeflow.progress import Progress, log
+from kgeflow.progress import log
 from kgeflow.storage import Json, PathLike, absolute, file_digest, fingerprint_of
+
+READERS = 2  # raise it when the same files would now be read otherwise
+JOURNALS = ("-wal", ".wal")  # beside a database, with what was last written to it
+
+
+def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
+    """Turn `source` into a dataset in the folder `out`.
+
+    `source` is a file, a folder, an archive, a pattern, a URL, a benchmark's name, "demo", "-" for
+    standard input, or a pandas or Arrow table. The `options` are the flags of `kgeflow ingest`,
+    as in columns="drug,effect,gene" or skip_bad_rows=True. If `out` was made from the same files
+    in the same way, it is left as it is.
+    """
+    with ingestion_of(source, IngestOptions.checked(**options)) as ingestion:
+        return ingestion.into(absolute(out))
+
+
+@contextmanager
+def ingestion_of(source: Source, options: IngestOptions) -> Iterator["Ingestion"]:
+    """The source is fetched once, and may be gone after the block."""
+    previous = Dataset.open(options.previous) if options.previous else None
+    with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
+        yield Ingestion(locate(source, Path(scratch)), options, previous)
 
 
 @dataclass(frozen=True)
-class IngestReport:
-    path: Path
-    digest: str  # of the labelled triples, whatever their order or compression in the source
-    entities: int
-    relations: int
-    triples: dict[str, int]
-    duplicates: dict[str, int]  # repeats within a split, which were dropped
-    also_in_train: dict[str, int]  # held-out triples that train has too, which were kept
-    weighted: bool = False  # whether train has edge weights
+class Ingestion:
+    layout: Layout
+    options: IngestOptions
+    previous: Dataset | None
 
+    @cached_property
+    def sources(self) -> list[Json]:
+        return [{"file": str(file.name), "sha256": _digest(file)} for file in self.layout.files]
 
-def ingest(source: PathLike, out: PathLike) -> IngestReport:
-    """Turn `source` into a dataset in the folder `out`.
+    @property
+    def fingerprint(self) -> str:
+        """It changes when the dataset would."""
+        options = self.options.model_dump(exclude_defaults=True, exclude={"previous"})
+        previous = self.previous and self.previous.digest
+        return fingerprint_of([DATASET.version, READERS, self.sources, options, previous])
 
-    `source` is a folder of train, valid and test files, tab-separated or Parquet, the name of such
-    a folder under KGEFLOW_DATA, or "demo". If `out` was made from the same files, it is left as
-    it is.
-    """
-    target = absolute(out)
-    with split_files(source) as files:
-        sources = {split: _describe(file) for split, file in files.items()}
-        if _was_made_from(sources, target):
-            log.info("%s was made from these files already", target)
-        else:
-            with owning(DATASET, target), drafting(DATASET, target) as draft:
-                facts = _convert(files, draft)
-                origin = {"fingerprint": _fingerprint(sources), "sources": sources}
-                DATASET.write_manifest(draft, facts | origin)
-    manifest: Json = DATASET.read_manifest(target) | {"path": target}
-    reported = {field.name for field in fields(IngestReport)} & manifest.keys()
-    report = IngestReport(**{name: manifest[name] for name in reported})
-    for split, count in report.also_in_train.items():
-        if count:
-            log.warning("%s of the %s triples are in train too, and flatter it", count, split)
-    return report
+    def into(self, target: Path, patience: float = 0) -> IngestReport:
+        """It waits `patience` seconds for another writer, which may be making the same dataset."""
+        deadline = time.monotonic() + patience
+        while not self._has_made(target):
+            try:
+                with owning(DATASET, target), drafting(DATASET, target) as draft:
+                    with TemporaryDirectory(dir=draft) as scratch:
+                        facts = self._convert(draft, Path(scratch))
+                    origin = {"fingerprint": self.fingerprint, "sources": self.sources}
+                    DATASET.write_manifest(draft, facts | origin)
+                return IngestReport.of(target)
+            except InUseError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(1)
+        log.info("%s was made from these files already", target)
+        return IngestReport.of(target)
 
+    def _has_made(self, folder: Path) -> bool:
+        with suppress(InputError):
+            return bool(Dataset.open(folder).manifest.get("fingerprint") == self.fingerprint)
+        return False
 
-def source_fingerprint(source: PathLike) -> str:
-    """A hash that changes when the source's content does."""
-    with split_files(source) as files:
-        return _fingerprint({split: _describe(file) for split, file in files.items()})
-
-
-def _describe(file: Path) -> Json:
-    try:
-        return {"file": file.name, "sha256": file_digest(file)}
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
-
-
-def _fingerprint(sources: Json) -> str:
-    return fingerprint_of([DATASET.version, sources])
-
-
-def _was_made_from(sources: Json, folder: Path) -> bool:
-    with suppress(InputError):
-        return bool(Dataset.open(folder).manifest.get("fingerprint") == _fingerprint(sources))
-    return False
-
-
-def _convert(files: dict[str, Path], folder: Path) -> Json:
-    outputs = {split: folder / name for split, name in SPLIT_FILES.items()}
-    with numbering_in(folder) as numbering:
-        rows = _load(files, numbering)
-        log.info("Numbering the labels of %s triples", f"{sum(rows.values()):,}")
-        numbering.assign_ids()
-        triples = {split: numbering.write_split(split, file) for split, file in outputs.items()}
-        return {
-            "entities": numbering.write_entities(folder),
-            "relations": numbering.write_relations(folder),
-            "triples": triples,
-            "weighted": numbering.is_weighted,
-            "duplicates": {split: rows[split] - triples[split] for split in SPLITS},
-            "also_in_train": {split: numbering.also_in_train(split) for split in SPLITS[1:]},
-            "digest": _content_digest(folder, outputs),
+    def _convert(self, folder: Path, scratch: Path) -> Json:
+        loader = Loader(Unpacker(scratch).expand(self.layout), self.options)
+        keeps_splits = loader.has_splits and self.options.held_out is None
+        with numbering.database_in(scratch) as database:
+            is_weighted = numbering.number(database, loader.triples(), keeps_splits)
+            audits.check_reading(database, loader)
+            how = self._given_splits(loader) if keeps_splits else self._split(database)
+            facts = numbering.write(database, folder, is_weighted) | audits.findings(database)
+        triples, rows = facts["triples"], loader.rows
+        duplicates = {
+            split: rows[split] - triples[split] if keeps_splits else 0 for split in SPLITS
         }
+        if not keeps_splits:
+            duplicates["train"] = sum(rows.values()) - sum(triples.values())
+        more = {"duplicates": duplicates, "split": how, "digest": _content_digest(folder)}
+        return facts | more | loader.account
+
+    def _given_splits(self, loader: Loader) -> str:
+        if empty := [split for split in SPLITS if not loader.rows[split]]:
+            return (
+                f"The source has no {' or '.join(empty)} triples. --held-out 0.05 splits it anew."
+            )
+        return ""
+
+    def _split(self, database: DuckDBPyConnection) -> str:
+        share = USUAL_SHARE if self.options.held_out is None else self.options.held_out
+        if not share:
+            return "Nothing was held out, so there will be no metrics."
+        if problem := Split(share, self.options.split_seed, self.previous).apply(database):
+            log.warning("%s", problem)
+            return "The graph is too small to split, so there will be no metrics."
+        return f"The triples were split by a hash of their labels, with seed {self.options.split_seed}."
 
 
-def _load(files: dict[str, Path], numbering: Numbering) -> dict[str, int]:
-    rows = dict.fromkeys(files, 0)
-    orders: dict[str, Path] = {}
-    with Progress("read", sum(file.stat().st_size for file in files.values()), "bytes") as progress:
-        for split, file in files.items():
-            reader = columnar if columnar.is_parquet(file) else delimited
-            for batch in reader.read_labelled_triples(file, progress.advance):
-                numbering.add(split, batch)
-                rows[split] += len(batch)
-                orders.setdefault(", ".join(n for n in batch.column_names if n != WEIGHT), file)
-    if len(orders) > 1:  # as when one export was cut into three, and only train kept the header
-        readings = " but ".join(f"{file} as {order}" for order, file in orders.items())
-        raise InputError(f"The columns differ: read {readings}. Give each file the same header.")
-    if not rows["train"]:
-        raise InputError(f"{files['train']} holds no triples. There is nothing to train on.")
-    return rows
+def _digest(file: File) -> str:
+    journals = [file.path.with_name(file.path.name + suffix) for suffix in JOURNALS]
+    with file.reading():
+        return "+".join(map(file_digest, [file.path, *filter(Path.is_file, journals)]))
 
 
-def _content_digest(folder: Path, splits: dict[str, Path]) -> str:
+def _content_digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for name in (ENTITIES, RELATIONS):
         labels = Labels.read(folder / name, DATASET).texts
         digest.update(name.encode())
         for rows in blocks(len(labels), 2**16):
             digest.update(fingerprint_of(labels[rows].to_pylist()).encode())
-    for split, file in splits.items():
+    for split, file in SPLIT_FILES.items():
         digest.update(split.encode())
-        for triples, weights in read_triples(file):
+        for triples, weights in read_triples(folder / file):
             bits = [] if weights is None else [weights.view(np.int32)]
             digest.update(np.column_stack([triples, *bits]).astype("<i8").tobytes())
     return digest.hexdigest()

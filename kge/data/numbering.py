@@ -1,16 +1,19 @@
 """Giving labels their ids in DuckDB, and writing the triples as ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import duckdb
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
-from kgeflow.data.dataset import SPLITS, WEIGHT
+from kgeflow.data.dataset import SPLIT_FILES, SPLITS, WEIGHT
 from kgeflow.machine import usable_cores, usable_memory
 from kgeflow.models.labels import ENTITIES, RELATIONS
+from kgeflow.progress import log
+from kgeflow.storage import Json
 
 MOST_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
 
@@ -42,81 +45,85 @@ SPLIT = """
     SELECT {columns} FROM triples WHERE split = $split ORDER BY relation, head, tail
 """
 LABELS = """
+    CREATE TABLE {rows} AS
     SELECT id, label, true AS active, coalesce(uses, 0) AS train_degree
     FROM {table} LEFT JOIN (
         SELECT id, count(*) AS uses
         FROM (SELECT unnest([{columns}]) AS id FROM triples WHERE split = 0)
         GROUP BY id
     ) USING (id)
-    ORDER BY id
 """
-ALSO_IN_TRAIN = """
-    SELECT count(*) FROM (FROM triples WHERE split = $split)
-    SEMI JOIN (FROM triples WHERE split = 0) USING (head, relation, tail)
-"""
-
-
-class Numbering:
-    """Collects labelled triples, then writes the Parquet files of a dataset."""
-
-    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
-        self._database = database
-        self.is_weighted = False
-        database.execute(COLLECT)
-
-    def add(self, split: str, triples: pa.Table) -> None:
-        """Only train's weights are kept. Of a repeated triple's, that is the largest."""
-        weighted = split == "train" and WEIGHT in triples.column_names
-        self.is_weighted |= weighted
-        columns = f"{SPLITS.index(split)}, head, relation, tail, {WEIGHT if weighted else 'NULL'}"
-        self._database.from_arrow(triples).project(columns).insert_into("labelled")
-
-    def assign_ids(self) -> None:
-        self._database.execute(NUMBER_LABELS)
-
-    def write_entities(self, folder: Path) -> int:
-        return self._write(LABELS.format(table="entities", columns="head, tail"), folder / ENTITIES)
-
-    def write_relations(self, folder: Path) -> int:
-        return self._write(LABELS.format(table="relations", columns="relation"), folder / RELATIONS)
-
-    def write_split(self, split: str, file: Path) -> int:
-        columns = (
-            "* EXCLUDE split" if self.is_weighted and split == "train" else "head, relation, tail"
-        )
-        return self._write(SPLIT.format(columns=columns), file, split=SPLITS.index(split))
-
-    def also_in_train(self, split: str) -> int:
-        return self._count(ALSO_IN_TRAIN, split=SPLITS.index(split))
-
-    def _write(self, query: str, file: Path, **parameters: int) -> int:
-        file.parent.mkdir(exist_ok=True)
-        return self._count(
-            f"COPY ({query}) TO $file (FORMAT parquet)", file=str(file), **parameters
-        )
-
-    def _count(self, query: str, **parameters: int | str) -> int:
-        [(count,)] = self._database.execute(query, parameters).fetchall()
-        return int(count)
 
 
 @contextmanager
-def numbering_in(folder: Path) -> Iterator[Numbering]:
-    """A numbering that spills, if it must, inside `folder`."""
-    with TemporaryDirectory(dir=folder) as scratch:
-        config: dict[str, str | bool | int | float | list[str]] = {
-            "threads": usable_cores(),
-            "memory_limit": f"{min(MOST_MEMORY, usable_memory() // 2)}B",
-            "temp_directory": scratch,
-            "preserve_insertion_order": False,
-            "autoinstall_known_extensions": False,
-        }
-        try:
-            with duckdb.connect(config=config) as database:
-                # The bar prints to standard output. A notebook without ipywidgets has no bar,
-                # and there DuckDB refuses the setting.
-                with suppress(duckdb.InvalidInputException):
-                    database.execute("SET enable_progress_bar = false")
-                yield Numbering(database)
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from error
+def database_in(scratch: Path) -> Iterator[DuckDBPyConnection]:
+    """One in memory that spills, if it must, inside `scratch`."""
+    config: dict[str, Any] = {
+        "threads": usable_cores(),
+        "memory_limit": f"{min(MOST_MEMORY, usable_memory() // 2)}B",
+        "temp_directory": str(scratch / "spill"),
+        "preserve_insertion_order": False,
+        "autoinstall_known_extensions": False,
+    }
+    try:
+        with duckdb.connect(config=config) as database:
+            # The bar prints to standard output. A notebook without ipywidgets has no bar, and there
+            # DuckDB refuses the setting.
+            with suppress(duckdb.InvalidInputException):
+                database.execute("SET enable_progress_bar = false")
+            yield database
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from error
+
+
+def number(
+    database: DuckDBPyConnection, batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool
+) -> bool:
+    """Fill the tables entities, relations and triples. Returns whether train has weights.
+
+    Of a repeated triple's weights the largest is kept, and a triple without one has 1.
+    """
+    is_weighted, rows = False, 0
+    database.execute(COLLECT)
+    for name, triples in batches:
+        split = SPLITS.index(name) if keeps_splits else 0
+        has_weights = not split and WEIGHT in triples.column_names
+        is_weighted, rows = is_weighted or has_weights, rows + len(triples)
+        columns = f"{split}, head, relation, tail, {WEIGHT if has_weights else 1}"
+        database.from_arrow(triples).project(columns).insert_into("labelled")
+    log.info("Numbering the labels of %s triples", f"{rows:,}")
+    database.execute(NUMBER_LABELS)
+    return is_weighted
+
+
+def write(database: DuckDBPyConnection, folder: Path, is_weighted: bool) -> Json:
+    """A dataset's Parquet files. Returns their sizes."""
+
+    def copy(query: str, file: Path, **parameters: int) -> int:
+        file.parent.mkdir(exist_ok=True)
+        return count(
+            database, f"COPY ({query}) TO $file (FORMAT parquet)", file=str(file), **parameters
+        )
+
+    triples = {}
+    for index, (split, file) in enumerate(SPLIT_FILES.items()):
+        columns = "* EXCLUDE split" if is_weighted and not index else "head, relation, tail"
+        triples[split] = copy(SPLIT.format(columns=columns), folder / file, split=index)
+    database.execute(LABELS.format(rows="entity_rows", table="entities", columns="head, tail"))
+    database.execute(LABELS.format(rows="relation_rows", table="relations", columns="relation"))
+    return {
+        "entities": copy("FROM entity_rows ORDER BY id", folder / ENTITIES),
+        "relations": copy("FROM relation_rows ORDER BY id", folder / RELATIONS),
+        "triples": triples,
+        "weighted": is_weighted,
+    }
+
+
+def count(database: DuckDBPyConnection, query: str, **parameters: int | str) -> int:
+    [(found,)] = database.execute(query, parameters).fetchall()
+    return int(found)
+
+
+def with_arrow(database: DuckDBPyConnection, query: str, earlier: dict[str, Any]) -> None:
+    """Run a query that reads those columns as the table `earlier`."""
+    database.register("earlier", pa.table(earlier)).execute(query).unregister("earlier")

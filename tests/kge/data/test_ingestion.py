@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kgeflow
 from kgeflow import InputError
 from kgeflow.data.dataset import Dataset
-from kgeflow.data.delimited import LONGEST_LINE
+from kgeflow.data.readers.reading import LONGEST_LINE
 
 from support import read_labels, read_split, write_source
 
@@ -79,10 +79,10 @@ def test_ways_of_saving_a_file_give_the_same_triples(tmp_path, content, name):
         (b"a\tb\tc\td", "found 4"),
         (b"a\tb\tc\t", "found 4"),
         (b"a b c", "found 1"),
-        (b"a\t\tc", "field 2 .* is empty"),
-        (b"a\tb\t ", "field 3 .* is empty"),
-        (b"caf\xe9\tb\tc", "not UTF-8"),
-        (b"caf\xe9\tb", "not UTF-8"),
+        (b"a\t\tc", "the relation is empty"),
+        (b"a\tb\t ", "the tail is empty"),
+        (b"caf\xe9\tb\tc", "do not fit the file's encoding"),
+        (b"caf\xe9\tb", "do not fit the file's encoding"),
         pytest.param(b"a\tb\t" + b"c" * 3 * LONGEST_LINE, "characters or more", id="endless line"),
     ],
 )
@@ -106,11 +106,10 @@ def test_a_fault_far_into_a_file_leaves_the_earlier_dataset_whole(tmp_path):
     [
         (b"", "holds no triples"),
         (b"head\trelation\ttail\n", "holds no triples"),
-        (CLEAN.encode("utf-16"), r"train\.txt:1: this is not UTF-8"),
         (gzip.compress(random.Random(0).randbytes(9999).hex().encode())[:-99], r"train\.txt"),
         (gzip.compress(CLEAN.encode())[:-4], r"Cannot read .*train\.txt"),
     ],
-    ids=["empty", "only a header", "UTF-16", "cut in the data", "cut in the trailer"],
+    ids=["empty", "only a header", "cut in the data", "cut in the trailer"],
 )
 def test_an_unusable_file_is_explained(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -133,11 +132,6 @@ def test_a_header_in_one_file_cannot_turn_the_others_round(tmp_path):
     source = write_source(tmp_path / "s", [("tail", "relation", "head"), *TRAIN], valid=TRAIN)
     with pytest.raises(InputError, match=r"train\.txt as tail, relation, head but .*valid\.txt"):
         kgeflow.ingest(source, tmp_path / "dataset")
-
-
-def test_quoted_fields_get_a_warning(tmp_path, caplog):
-    ingest_train(tmp_path, '"a"\t"r"\t"b"\n')
-    assert "quotes stay in the labels" in caplog.text
 
 
 def test_the_digest_tells_splits_apart(tmp_path):
@@ -168,7 +162,7 @@ def test_an_unchanged_source_is_skipped_and_a_changed_one_is_not(tmp_path):
     assert json.loads(manifest.read_text())["triples"]["train"] == 5
 
 
-def test_sources_that_are_not_a_folder_of_splits_are_explained(tmp_path):
+def test_folders_that_cannot_be_used_are_explained(tmp_path):
     source = write_source(tmp_path / "source", TRAIN)
     with pytest.raises(InputError, match="does not exist"):
         kgeflow.ingest(tmp_path / "absent", tmp_path / "out")
@@ -176,9 +170,6 @@ def test_sources_that_are_not_a_folder_of_splits_are_explained(tmp_path):
         kgeflow.ingest(source, source)
     (source / "test.tsv").touch()
     with pytest.raises(InputError, match=r"several test files: test\.tsv and test\.txt"):
-        kgeflow.ingest(source, tmp_path / "out")
-    (source / "valid.txt").unlink()
-    with pytest.raises(InputError, match="no valid file"):
         kgeflow.ingest(source, tmp_path / "out")
 
 
@@ -221,5 +212,5 @@ def test_a_weight_that_is_no_positive_number_is_named_with_its_line(tmp_path, we
 
 
 def test_a_fourth_column_is_never_guessed_to_be_a_weight(tmp_path):
-    with pytest.raises(InputError, match=r"train\.txt:1: .*add the header"):
+    with pytest.raises(InputError, match=r"train\.txt has 4 columns .*--columns 1,2,3,4"):
         ingest_train(tmp_path, "a\tr\tb\t2014\n")

@@ -32,12 +32,11 @@ def test_integers_are_labels_and_weights_are_kept(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"tail": ["a", None]}, "row 2: the tail is empty"),
-        ({"head": [" ", "b"]}, "row 1: the head is empty"),
-        ({"head": [1.1, 1.10]}, "head column holds floats"),
-        ({"head": [[1], [2]]}, "Cannot read"),
-        ({"weight": [1, float("nan")]}, "row 2: the weight is not a number"),
-        ({"note": ["a", "b"]}, "has the columns head, relation, tail, note"),
+        ({"tail": ["a", None]}, ":2: the tail is empty"),
+        ({"head": [" ", "b"]}, ":1: the head is empty"),
+        ({"head": [1.1, 1.10]}, "type double in its head column"),
+        ({"head": [[1], [2]]}, "type list.* in its head column"),
+        ({"weight": [1, float("nan")]}, ":2: the weight 'nan' is not a number"),
     ],
 )
 def test_a_fault_is_named(tmp_path, columns, message):

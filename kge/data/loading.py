@@ -1,0 +1,120 @@
+"""Reading all of a source's files into one stream of sound triples."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
+
+import pyarrow as pa
+
+from kgeflow.arrays import TRIPLE_COLUMNS
+from kgeflow.data.dataset import SPLITS
+from kgeflow.data.options import IngestOptions
+from kgeflow.data.readers import formats
+from kgeflow.data.readers.checks import sound_triples
+from kgeflow.data.readers.dictionaries import Dictionary, are_ids, read_dictionary
+from kgeflow.data.readers.reading import BadRows, Batch, Reading
+from kgeflow.data.sources.files import File
+from kgeflow.data.sources.layout import Layout, split_named
+from kgeflow.errors import InputError
+from kgeflow.progress import log
+from kgeflow.storage import Json
+
+Triple = tuple[str, str, str]
+
+
+class Loader:
+    """What it has understood is complete once `triples` is exhausted."""
+
+    def __init__(self, layout: Layout, options: IngestOptions) -> None:
+        self._options, self.bad_rows = options, BadRows()
+        self._layout = replace(layout, splits=self._by_table(layout))
+        self.readings: list[tuple[str, Reading]] = []  # with the split, or the dictionary's kind
+        self.rows = dict.fromkeys(SPLITS, 0)
+        self.examples: list[Triple] = []
+        self._dictionaries: dict[str, Dictionary] | None = None
+
+    @property
+    def has_splits(self) -> bool:
+        return len(self._layout.splits) > 1
+
+    @property
+    def account(self) -> Json:
+        """For the report."""
+        files = [
+            {"file": str(r.file), "holds": part, "format": r.format}
+            | {"details": r.details, "columns": r.columns}
+            for part, r in self.readings
+        ]
+        return {
+            "files": files,
+            "examples": self.examples,
+            "skipped_rows": self.bad_rows.count,
+            "skipped": sorted(self.bad_rows.listed, key=itemgetter("file", "line")),
+            "literals": sum(reading.left_out for _, reading in self.readings),
+        }
+
+    def triples(self) -> Iterator[tuple[str, pa.Table]]:
+        for split, files in self._layout.splits.items():
+            for file in files:
+                reading = self._reading(split, file)
+                log.info("Reading %s", file)
+                for batch in formats.read(reading):
+                    table = sound_triples(batch, self._dictionaries_for(batch), reading)
+                    self.rows[split] += len(table)
+                    for row in table[: 3 - len(self.examples)].select(TRIPLE_COLUMNS).to_pylist():
+                        self.examples.append(tuple(row.values()))
+                    yield split, table
+        self._check_agreement()
+        self._check_not_empty()
+
+    def _reading(self, part: str, file: File) -> Reading:
+        self.readings.append(
+            (part, Reading(file, self._options, self.bad_rows, len(self.readings)))
+        )
+        return self.readings[-1][1]
+
+    def _by_table(self, layout: Layout) -> dict[str, list[File]]:
+        """A lone workbook or database may have a table for each split."""
+        file, *others = layout.triples
+        if others or self._options.table or self._options.query:
+            return layout.splits
+        names = formats.table_names(Reading(file, self._options, self.bad_rows))
+        tables = {split_named(name): replace(file, table=name) for name in names}
+        found = {split: [tables[split]] for split in SPLITS if split in tables}
+        return found if "train" in found and len(found) > 1 else layout.splits
+
+    def _dictionaries_for(self, first: Batch) -> dict[str, Dictionary]:
+        """They apply if the triples are integers. Beside labels, they have nothing to add."""
+        if self._dictionaries is None:
+            files = self._layout.dictionaries if self._options.dictionaries != "ignore" else {}
+            columns = [c for role, c in first.columns.items() if role in TRIPLE_COLUMNS and files]
+            apply = all(are_ids(column).true_count > len(column) / 2 for column in columns)
+            self._dictionaries = {
+                kind: read_dictionary(self._reading(kind, file))
+                for kind, file in files.items()
+                if apply
+            }
+        return self._dictionaries
+
+    def _check_agreement(self) -> None:
+        """As when one export was cut into three, and only the first part kept the header."""
+        read = [reading for _, reading in self.readings if reading.places]
+        for guessed in (reading for reading in read if "header" not in reading.details):
+            for other in read:
+                if guessed.places != other.places and guessed.format in ("text", "xlsx", "xls"):
+                    ways = (f"{r.file} as {', '.join(r.places)}" for r in (other, guessed))
+                    raise InputError(
+                        f"The columns differ: read {' but '.join(ways)}. Give each file the same "
+                        "header."
+                    )
+
+    def _check_not_empty(self) -> None:
+        if self.rows["train"]:
+            return
+        files = ", ".join(map(str, self._layout.splits["train"]))
+        reasons = {
+            "statements about literals were left out": self.account["literals"],
+            "bad rows were skipped": self.bad_rows.count,
+        }
+        why = "".join(f"; {count:,} {reason}" for reason, count in reasons.items() if count)
+        raise InputError(f"{files} is empty: it holds no triples to train on{why}.")
