@@ -45,8 +45,8 @@ def pipeline(
     """Turn a graph into a registered model.
 
     Args:
-        source: A file, a folder, an archive, a pattern, a URL, a benchmark's name or "demo". Prefect
-            stores it, so leave a URL's credentials out.
+        source: A file, a folder, an archive, a pattern, a URL, a benchmark's name or "demo".
+            Prefect stores it, so leave a URL's credentials out.
         name: The model's name in the registry. By default, the source's.
         settings: Dotted or nested keys, as in {"model.name": "RotatE"}.
         shards: How many tasks share the evaluation. By default, one for each core.

@@ -81,13 +81,14 @@ def check_reading(database: DuckDBPyConnection, loader: Loader) -> None:
     if first.is_order_assumed and _has_entities_for_relations(database):
         raise first.refuse(
             f"can be read in more than one way, since its second column looks like entities: "
-            f"{shown(list(loader.examples[0]))} is head, relation, tail (--columns 1,2,3); or head, "
-            "tail, relation (--columns 1,3,2); or a weighted edge (--columns head,tail,weight)."
+            f"{shown(list(loader.examples[0]))} is head, relation, tail (--columns 1,2,3); or "
+            "head, tail, relation (--columns 1,3,2); or a weighted edge (--columns "
+            "head,tail,weight)."
         )
 
 
 def _is_a_stranger(database: DuckDBPyConnection, loader: Loader) -> bool:
-    """Whether the first triple reads like a header, in a graph where no other relation is as rare."""
+    """Whether the first triple reads like a header, in a graph where few relations are as rare."""
     head, relation, tail = loader.examples[0]
     if loader.rows["train"] < FEWEST_TO_DOUBT or not all(
         map(COLUMN_NAME.fullmatch, (head, relation, tail))

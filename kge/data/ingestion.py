@@ -122,10 +122,11 @@ class Ingestion:
         share = USUAL_SHARE if self.options.held_out is None else self.options.held_out
         if not share:
             return "Nothing was held out, so there will be no metrics."
-        if problem := Split(share, self.options.split_seed, self.previous).apply(database):
+        seed = self.options.split_seed
+        if problem := Split(share, seed, self.previous).apply(database):
             log.warning("%s", problem)
             return "The graph is too small to split, so there will be no metrics."
-        return f"The triples were split by a hash of their labels, with seed {self.options.split_seed}."
+        return f"The triples were split by a hash of their labels, with seed {seed}."
 
 
 def _digest(file: File) -> str:

@@ -1,4 +1,4 @@
-"""What ingestion understood and found, as it is stored with the dataset and as a person reads it."""
+"""What ingestion understood and found, as the dataset stores it and as a person reads it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
@@ -36,7 +36,7 @@ class IngestReport:
 
     @classmethod
     def of(cls, dataset: Path) -> Self:
-        manifest = DATASET.read_manifest(dataset) | {"path": dataset}
+        manifest: Json = DATASET.read_manifest(dataset) | {"path": dataset}
         return cls(**{f.name: manifest[f.name] for f in fields(cls) if f.name in manifest})
 
 

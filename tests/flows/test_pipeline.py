@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sqlite3
@@ -16,12 +17,16 @@ from mlflow import MlflowClient
 import kgeflow
 
 from support import (
+    SECRETS,
     TINY,
     Running,
     cli,
     cli_json,
     command,
+    delimited,
+    random_splits,
     step_of,
+    texts_under,
     write_source,
 )
 
@@ -135,6 +140,42 @@ def test_a_malformed_line_fails_the_flow_without_a_traceback(home, tmp_path):
 def test_a_graph_without_test_triples_has_no_metrics(tmp_path):
     found = cli_json("run", write_source(tmp_path / "all train", [("a", "r", "b")]))
     assert (found["metrics"], found["model_uri"]) == (None, "models:/all-train/1")
+
+
+def test_an_export_at_a_private_url_is_reported_and_its_credentials_are_kept_nowhere(home, web):
+    rows = [(t, r, h) for h, r, t in random_splits(0, 30, 2, 600)["train"]] + [("007", "```", "NA")]
+    web.files[f"/export.csv?token={SECRETS[1]}"] = delimited(
+        [("to", "verb", "by"), *rows[::-1]]
+    ).encode()
+    options = ("--columns", "by,verb,to", "--verbose", "--json")
+    done = cli("run", web.private("/export.csv"), *options, settings=TINY | {"train.steps": 5})
+    found = json.loads(done.stdout)
+    assert (found["model_uri"], found["metrics"]["queries"] > 0) == ("models:/export/1", True)
+    assert cli_json("predict", found["model_path"], "--head", "NA", "--tail", "007")
+    assert not [s for s in SECRETS if s in done.stdout + done.stderr + texts_under(home)]
+    with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        [shown] = database.execute("SELECT data FROM artifact ORDER BY created DESC").fetchone()
+    assert re.fullmatch(r"````\n.*head is 'by'.*'```'.*\n````", json.loads(shown), re.S)
+
+
+DEPLOYED = """
+import sys
+from kgeflow.flows.embedded import embedded_prefect
+with embedded_prefect():
+    from prefect.blocks.system import Secret
+    from kgeflow.flows.pipeline import pipeline
+    Secret(value=sys.argv[2]).save("source-url", overwrite=True)
+    options = {"ingestion": {"held_out": 0}, "credentials": "source-url"}
+    print(pipeline(sys.argv[1], settings={"train.steps": 1}, **options))
+"""
+
+
+def test_a_flow_can_take_them_from_a_secret_block(web):
+    web.files[f"/edges?token={SECRETS[1]}"] = b"a,b\n"
+    line = [sys.executable, "-P", "-c", DEPLOYED, f"{web.url}/edges", web.private("/edges")]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    assert "metrics=None" in done.stdout, done.stderr
+    assert web.logins == [f"me:{SECRETS[0]}"]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def sound_triples(
     batch: Batch, dictionaries: Mapping[str, Dictionary], reading: Reading
 ) -> pa.Table:
     """Text columns head, relation and tail, and perhaps float32 weights. The rest is rejected."""
-    columns, faults = dict(batch.columns), {}
+    columns = dict(batch.columns)
+    faults: dict[int, str] = {}  # the first in each row
 
     def note(is_faulty: pa.Array, role: str, cause: str) -> None:
         for row in _true_rows(is_faulty):

@@ -1,9 +1,9 @@
-"""Reading RDF. An IRI is a label without its brackets, and statements about literals are counted."""
+"""Reading RDF. An IRI is a label without its brackets, and literals are only counted."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TextIO
+from typing import IO, TextIO, cast
 from xml.parsers import expat
 
 import pyarrow as pa
@@ -78,9 +78,9 @@ def _as_a_whole(reading: Reading, encoding: str) -> Iterator[Quad]:
             _check_nesting(iter(lambda: file.read(text.BLOCK), ""), reading)
             file.seek(0)
         try:
-            yield from parse(_Utf8(file), syntax, base_iri=BASE)
+            yield from parse(cast(IO[bytes], _Utf8(file)), syntax, base_iri=BASE)
         except (SyntaxError, MemoryError) as error:
-            line = f":{error.lineno}" if getattr(error, "lineno", None) else ""
+            line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
             raise InputError(
                 f"{reading.file}{line}: this is not valid {syntax.name}: {_cause(error)}. Correct "
                 "it. --skip-bad-rows cannot help, since its statements depend on each other."

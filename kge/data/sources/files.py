@@ -25,9 +25,10 @@ class File:
     @contextmanager
     def reading(self, *errors: type[BaseException]) -> Iterator[None]:
         """`errors` are what a library raises for a damaged file."""
+        expected: tuple[type[BaseException], ...] = (OSError, EOFError, *errors)
         try:
             yield
-        except (OSError, EOFError, *errors) as error:
+        except expected as error:
             cause = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
             raise InputError(
                 f"Cannot read {self}: {cause}. Check that the file is whole and readable."
