@@ -11,6 +11,7 @@ from kgeflow.data.readers import grids
 from kgeflow.data.readers.grids import Numbered
 from kgeflow.data.readers.reading import LONGEST_LINE, ROWS_IN_A_SAMPLE, Reading, Row, shown
 from kgeflow.data.readers.roles import NUMBER
+from kgeflow.progress import log
 
 TAB, SPACE = "\t", " "
 NAMES = {character: name for name, character in DELIMITERS.items()}
@@ -134,4 +135,9 @@ def _quotes_fields(with_quotes: Iterator[str], lines: Sequence[str]) -> bool:
     body = [line for line in lines[:ROWS_IN_A_SAMPLE] if TAB in line.strip()]
     sampled = [cell for line in body[1:] or body for cell in line.split(TAB)]
     is_always = all('"' in cell or not cell or NUMBER.fullmatch(cell) for cell in sampled)
-    return is_always or any('""' in cell[1:-1] for cell in quoted)
+    if is_always or any('""' in cell[1:-1] for cell in quoted):
+        return True
+    log.warning(
+        "The quotes of %s stay in the label. --quotes csv would drop them", shown(quoted[0])
+    )
+    return False

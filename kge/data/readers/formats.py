@@ -69,7 +69,7 @@ def _format_of(reading: Reading) -> str:
             raise reading.refuse("is a web page or XML, but not RDF/XML. Export triples instead.")
         return "rdfxml"
     lines = [line.strip() for line in re.split("[\r\n]+", content)[:200]]
-    lines = [line for line in lines if line and not line.startswith("#")]
+    lines = [line for line in lines if line and not line.startswith(("#", "// "))]
     if syntax := _rdf_syntax(lines, reading):
         return syntax
     if "\0" in content and len(re.findall("[\0-\x08\x0e-\x1a]", content)) > max(
@@ -95,7 +95,7 @@ def _rdf_syntax(lines: list[str], reading: Reading) -> str | None:
 
 
 def _is_json(line: str) -> bool:
-    if line in ("[", "{") or re.match(r'\[?\s*\{\s*"|\[{3}', line):
+    if line in ("[", "{") or re.match(r'\[?\s*\{\s*"|\[\s*\[\s*["\[]', line):
         return True
     try:
         return isinstance(json.loads(line), list)

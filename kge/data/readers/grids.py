@@ -27,7 +27,8 @@ class Grid(NamedTuple):
         if len(row) == self.width or self.used_width <= len(row) < self.width:
             spare = [] if self.header else row[self.used_width :]
             return f"{shown(list(row))} has a field too many" if is_filled(spare) else None
-        return f"expected {self.width} fields, found {len(row)} in {shown(list(row))}"
+        hint = " (see --quotes)" if any(cell.startswith('"') for cell in row) else ""
+        return f"expected {self.width} fields, found {len(row)} in {shown(list(row))}{hint}"
 
 
 def is_filled(row: Row) -> bool:

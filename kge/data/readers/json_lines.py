@@ -1,9 +1,10 @@
-"""Reading JSON Lines: an object or an array on each line. Numbers are labels, as they are typed."""
+"""Reading JSON records, one on each line or all in one array. Numbers are labels, as typed."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TextIO
 
 from kgeflow.data.readers import grids, text
 from kgeflow.data.readers.grids import Grid, Numbered
@@ -11,12 +12,17 @@ from kgeflow.data.readers.reading import ROWS_IN_A_SAMPLE, Batch, Reading, shown
 from kgeflow.data.readers.roles import assign
 
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+ARRAY_OF_RECORDS, LARGEST_ARRAY = re.compile(r"\s*\[\s*[\[{]"), 2**28
+TOO_DEEP = "nested deeper than the limit of about 1,000 levels"
 Record = dict[str, Any] | list[Any]
 
 
 def read(reading: Reading) -> Iterator[Batch]:
     with text.opened(reading.file, text.find_encoding(reading)) as file:
-        records = _records(text.Lines(file, reading), reading)
+        is_one_array = ARRAY_OF_RECORDS.match(file.read(4096))
+        file.seek(0)
+        values = _in_array(file, reading) if is_one_array else _by_line(file, reading)
+        records = _records(values, reading)
         first = list(islice(records, ROWS_IN_A_SAMPLE))
         if not first:
             return
@@ -31,22 +37,39 @@ def read(reading: Reading) -> Iterator[Batch]:
         yield from grids.batches(_rows(chain(first, records), names, grid, reading), grid, reading)
 
 
-def _records(lines: text.Lines, reading: Reading) -> Iterator[tuple[int, Record]]:
-    for number, line in lines:
+def _in_array(file: TextIO, reading: Reading) -> Iterator[tuple[int, object]]:
+    """Numbered by their places, since one line may hold them all."""
+    if reading.file.path.stat().st_size > LARGEST_ARRAY:
+        raise reading.refuse("is one JSON array of over 256 MB. Save it as JSON Lines.")
+    try:
+        return enumerate(DECODER.decode(file.read()), 1)
+    except json.JSONDecodeError as error:
+        raise reading.refuse(f"is not valid JSON: {error}. Correct it.") from error
+    except RecursionError:
+        raise reading.refuse(f"is {TOO_DEEP}. Flatten it.") from None
+
+
+def _by_line(file: TextIO, reading: Reading) -> Iterator[tuple[int, object]]:
+    for number, line in text.Lines(file, reading):
         if not line.strip():
             continue
         try:
-            record = DECODER.decode(line)
+            yield number, DECODER.decode(line)
         except json.JSONDecodeError as error:
             cause = f"this is not one whole JSON value, as JSON Lines needs ({error.msg})"
             reading.reject(number, cause)
         except RecursionError:
-            reading.reject(number, "it is nested deeper than the limit of about 1,000 levels")
+            reading.reject(number, f"it is {TOO_DEEP}")
+
+
+def _records(
+    values: Iterator[tuple[int, object]], reading: Reading
+) -> Iterator[tuple[int, Record]]:
+    for number, value in values:
+        if value and isinstance(value, dict | list):
+            yield number, value
         else:
-            if record and isinstance(record, dict | list):
-                yield number, record
-            else:
-                reading.reject(number, f"{shown(line)} is no object or array of labels")
+            reading.reject(number, f"{shown(value)} is no object or array of labels")
 
 
 def _rows(

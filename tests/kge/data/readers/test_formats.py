@@ -58,7 +58,8 @@ CONTAINERS = {"xlsx": workbook, "xls": workbook, "sqlite": database, "duckdb": d
 
 @pytest.mark.parametrize("records", [AWKWARD, [HEADER, *AWKWARD], [r | {"x": {}} for r in RECORDS]])
 def test_json_lines(ingested, records):
-    assert ingested(lines(records), "graph.csv").triples == AWKWARD
+    for content in (lines(records), json.dumps(records), json.dumps(records, indent=1)):
+        assert ingested(content, "graph.csv").triples == AWKWARD
 
 
 def test_json_numbers_stay_as_typed(ingested):
