@@ -70,7 +70,7 @@ def one_round(source: Path, dglke_prefix: Path) -> dict[str, float]:
             "kgeflow": timed([*command("ingest", source, "--out", f"{out}/dataset")]),
             "bare DuckDB": timed([sys.executable, "-P", "-c", BARE, source, f"{out}/bare"]),
         }
-    printed = run([dglke_prefix / "bin/python", "-c", LOADER, source], env=dglke.AT_ITS_BEST)
+    printed = run([dglke_prefix / "bin/python", "-Ic", LOADER, source], env=dglke.AT_ITS_BEST)
     seconds["DGL-KE's loader"] = float(printed.split()[-1])
     for mapping in source.glob("*.tsv"):  # which it leaves beside the data
         mapping.unlink()

@@ -1,6 +1,7 @@
 """What the numbered graph shows: flaws to report, and signs that it was misread."""
 
 import re
+from collections import Counter
 
 from duckdb import DuckDBPyConnection
 
@@ -13,14 +14,14 @@ LEAKING_SHARE, FEWEST_TO_LEAK = 0.5, 5
 FEWEST_TO_DOUBT = 10  # triples, or relations
 COLUMN_NAME = re.compile(r"[^\W\d][^\W\d]+([ _.-]?[^\W\d]+)*[ _]?[12]?")
 
+HELD_OUT = "CREATE TABLE held_out AS FROM triples WHERE split > 0"
 OVERLAP = """
-    SELECT count(*) FROM (FROM triples WHERE split = $split)
-    SEMI JOIN (FROM triples WHERE split = $other) USING (head, relation, tail)
+    SELECT held_out.split, triples.split, count(*)
+    FROM triples JOIN held_out USING (head, relation, tail)
+    GROUP BY ALL
 """
-UNSEEN = "SELECT count(*) FROM entity_rows WHERE train_degree = 0"
 INVERSES = """
-    WITH held_out AS (FROM triples WHERE split > 0),
-    sizes AS (SELECT relation, count(*) AS triples FROM held_out GROUP BY relation),
+    WITH sizes AS (SELECT relation, count(*) AS triples FROM held_out GROUP BY relation),
     mirrored AS (
         SELECT held_out.relation, train.relation AS inverse, count(*) AS found
         FROM held_out JOIN triples AS train
@@ -48,6 +49,7 @@ USES = """
         OR tail IN (SELECT id FROM entities WHERE label IN ($head, $tail))
 """
 RELATIONS_AS_ENTITIES = "SELECT count(*) FROM relations SEMI JOIN entities USING (label)"
+SOME_HEADS = "SELECT count(DISTINCT head) FROM (FROM triples LIMIT 100000)"
 ENDS = """
     SELECT count(DISTINCT head), count(DISTINCT tail),
         count(DISTINCT tail) FILTER (tail IN (SELECT head FROM triples))
@@ -56,16 +58,14 @@ ENDS = """
 
 
 def findings(database: DuckDBPyConnection) -> Json:
-    def overlap(split: int, other: int) -> int:
-        return count(database, OVERLAP, split=split, other=other)
-
+    database.execute(HELD_OUT)
+    overlap = Counter({(a, b): both for a, b, both in database.execute(OVERLAP).fetchall()})
     leaks = database.execute(INVERSES, {"fewest": FEWEST_TO_LEAK, "share": LEAKING_SHARE})
     keys = ("relation", "inverse", "triples", "share")
     return {
         "inverse_leaks": [dict(zip(keys, row, strict=True)) for row in leaks.fetchall()],
-        "also_in_train": {"valid": overlap(1, 0), "test": overlap(2, 0)},
-        "in_valid_and_test": overlap(1, 2),
-        "unseen_entities": count(database, UNSEEN),
+        "also_in_train": {"valid": overlap[1, 0], "test": overlap[2, 0]},
+        "in_valid_and_test": overlap[1, 2],
     }
 
 
@@ -102,6 +102,8 @@ def _is_a_stranger(database: DuckDBPyConnection, loader: Loader) -> bool:
 def _has_entities_for_relations(database: DuckDBPyConnection) -> bool:
     relations = count(database, "SELECT count(*) FROM relations")
     if relations < FEWEST_TO_DOUBT or count(database, RELATIONS_AS_ENTITIES) < relations / 2:
+        return False
+    if relations < count(database, SOME_HEADS) / 2:  # which is far quicker to learn
         return False
     [(heads, tails, tails_that_are_heads)] = database.execute(ENDS).fetchall()
     is_third_apart = tails_that_are_heads < tails / 10 or tails < relations / 2

@@ -1,8 +1,8 @@
 """The ingest stage: a source becomes a dataset."""
 
-import hashlib
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import blocks
-from kgeflow.data import audits, numbering
-from kgeflow.data.dataset import DATASET, SPLIT_FILES, SPLITS, Dataset, read_triples
+from kgeflow.data import audits, numbering, writing
+from kgeflow.data.dataset import DATASET, SPLITS, Dataset
 from kgeflow.data.loading import Loader
 from kgeflow.data.options import IngestOptions
 from kgeflow.data.report import IngestReport
@@ -26,7 +24,6 @@ from kgeflow.data.sources.unpacking import Unpacker
 from kgeflow.data.splitting import USUAL_SHARE, Split
 from kgeflow.drafts import drafting, owning
 from kgeflow.errors import InputError, InUseError
-from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
 from kgeflow.progress import log
 from kgeflow.storage import Json, PathLike, absolute, file_digest, fingerprint_of
 
@@ -98,17 +95,20 @@ class Ingestion:
         loader = Loader(Unpacker(scratch).expand(self.layout), self.options)
         keeps_splits = loader.has_splits and self.options.held_out is None
         with numbering.database_in(scratch) as database:
-            is_weighted = numbering.number(database, loader.triples(), keeps_splits)
+            numbering.number(database, loader.triples(), keeps_splits)
             audits.check_reading(database, loader)
             how = self._given_splits(loader) if keeps_splits else self._split(database)
-            facts = numbering.write(database, folder, is_weighted) | audits.findings(database)
+            facts = writing.write_triples(database, folder)
+            with ThreadPoolExecutor(1) as beside:  # each alone would leave a core idle
+                written = beside.submit(writing.write_labels, writing.labels_of(database), folder)
+                facts |= audits.findings(database) | written.result()
         triples, rows = facts["triples"], loader.rows
         duplicates = {
             split: rows[split] - triples[split] if keeps_splits else 0 for split in SPLITS
         }
         if not keeps_splits:
             duplicates["train"] = sum(rows.values()) - sum(triples.values())
-        more = {"duplicates": duplicates, "split": how, "digest": _content_digest(folder)}
+        more = {"duplicates": duplicates, "split": how}
         return facts | more | loader.account
 
     def _given_splits(self, loader: Loader) -> str:
@@ -133,18 +133,3 @@ def _digest(file: File) -> str:
     journals = [file.path.with_name(file.path.name + suffix) for suffix in JOURNALS]
     with file.reading():
         return "+".join(map(file_digest, [file.path, *filter(Path.is_file, journals)]))
-
-
-def _content_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for name in (ENTITIES, RELATIONS):
-        labels = Labels.read(folder / name, DATASET).texts
-        digest.update(name.encode())
-        for rows in blocks(len(labels), 2**16):
-            digest.update(fingerprint_of(labels[rows].to_pylist()).encode())
-    for split, file in SPLIT_FILES.items():
-        digest.update(split.encode())
-        for triples, weights in read_triples(folder / file):
-            bits = [] if weights is None else [weights.view(np.int32)]
-            digest.update(np.column_stack([triples, *bits]).astype("<i8").tobytes())
-    return digest.hexdigest()

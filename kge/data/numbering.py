@@ -1,25 +1,29 @@
-"""Giving labels their ids in DuckDB, and writing the triples as ids."""
+"""Giving labels their ids in DuckDB."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from kgeflow.data.dataset import SPLIT_FILES, SPLITS, WEIGHT
+from kgeflow.arrays import TRIPLE_COLUMNS
+from kgeflow.data.dataset import SPLITS, WEIGHT
 from kgeflow.machine import usable_cores, usable_memory
-from kgeflow.models.labels import ENTITIES, RELATIONS
 from kgeflow.progress import log
-from kgeflow.storage import Json
 
 MOST_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
+BYTES_PER_INSERT = 2**24
 
+LARGEST_WEIGHT = ", max(coalesce(weight, 1)) AS weight"
 COLLECT = """
     CREATE TABLE labelled (split TINYINT, head TEXT, relation TEXT, tail TEXT, weight FLOAT)
 """
+INSERT = "INSERT INTO labelled BY NAME FROM arrived"
 # Ids follow the labels' bytewise order, so they do not depend on the order of the rows.
 NUMBER_LABELS = """
     CREATE TABLE entities AS
@@ -31,8 +35,7 @@ NUMBER_LABELS = """
     FROM (SELECT DISTINCT relation AS label FROM labelled);
 
     CREATE TABLE triples AS
-    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail,
-        max(weight) AS weight
+    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail {weight}
     FROM labelled
     JOIN entities AS heads ON heads.label = labelled.head
     JOIN relations ON relations.label = labelled.relation
@@ -40,18 +43,6 @@ NUMBER_LABELS = """
     GROUP BY ALL;
 
     DROP TABLE labelled;
-"""
-SPLIT = """
-    SELECT {columns} FROM triples WHERE split = $split ORDER BY relation, head, tail
-"""
-LABELS = """
-    CREATE TABLE {rows} AS
-    SELECT id, label, true AS active, coalesce(uses, 0) AS train_degree
-    FROM {table} LEFT JOIN (
-        SELECT id, count(*) AS uses
-        FROM (SELECT unnest([{columns}]) AS id FROM triples WHERE split = 0)
-        GROUP BY id
-    ) USING (id)
 """
 
 
@@ -78,45 +69,18 @@ def database_in(scratch: Path) -> Iterator[DuckDBPyConnection]:
 
 def number(
     database: DuckDBPyConnection, batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool
-) -> bool:
-    """Fill the tables entities, relations and triples. Returns whether train has weights.
-
-    Of a repeated triple's weights the largest is kept, and a triple without one has 1.
-    """
+) -> None:
+    """Fill the tables entities, relations and triples, which has weights if train does."""
     is_weighted, rows = False, 0
-    database.execute(COLLECT)
-    for name, triples in batches:
-        split = SPLITS.index(name) if keeps_splits else 0
-        has_weights = not split and WEIGHT in triples.column_names
-        is_weighted, rows = is_weighted or has_weights, rows + len(triples)
-        columns = f"{split}, head, relation, tail, {WEIGHT if has_weights else 1}"
-        database.from_arrow(triples).project(columns).insert_into("labelled")
+    with ThreadPoolExecutor(1) as beside:  # so that reading goes on while DuckDB takes a table in
+        taken: Future[Any] = beside.submit(database.execute, COLLECT)
+        for table in _gathered(batches, keeps_splits):
+            is_weighted, rows = is_weighted or WEIGHT in table.column_names, rows + len(table)
+            taken.result()
+            taken = beside.submit(with_arrow, database, INSERT, table)
+        taken.result()
     log.info("Numbering the labels of %s triples", f"{rows:,}")
-    database.execute(NUMBER_LABELS)
-    return is_weighted
-
-
-def write(database: DuckDBPyConnection, folder: Path, is_weighted: bool) -> Json:
-    """A dataset's Parquet files. Returns their sizes."""
-
-    def copy(query: str, file: Path, **parameters: int) -> int:
-        file.parent.mkdir(exist_ok=True)
-        return count(
-            database, f"COPY ({query}) TO $file (FORMAT parquet)", file=str(file), **parameters
-        )
-
-    triples = {}
-    for index, (split, file) in enumerate(SPLIT_FILES.items()):
-        columns = "* EXCLUDE split" if is_weighted and not index else "head, relation, tail"
-        triples[split] = copy(SPLIT.format(columns=columns), folder / file, split=index)
-    database.execute(LABELS.format(rows="entity_rows", table="entities", columns="head, tail"))
-    database.execute(LABELS.format(rows="relation_rows", table="relations", columns="relation"))
-    return {
-        "entities": copy("FROM entity_rows ORDER BY id", folder / ENTITIES),
-        "relations": copy("FROM relation_rows ORDER BY id", folder / RELATIONS),
-        "triples": triples,
-        "weighted": is_weighted,
-    }
+    database.execute(NUMBER_LABELS.format(weight=LARGEST_WEIGHT if is_weighted else ""))
 
 
 def count(database: DuckDBPyConnection, query: str, **parameters: int | str) -> int:
@@ -124,6 +88,21 @@ def count(database: DuckDBPyConnection, query: str, **parameters: int | str) -> 
     return int(found)
 
 
-def with_arrow(database: DuckDBPyConnection, query: str, earlier: dict[str, Any]) -> None:
-    """Run a query that reads those columns as the table `earlier`."""
-    database.register("earlier", pa.table(earlier)).execute(query).unregister("earlier")
+def with_arrow(database: DuckDBPyConnection, query: str, arrived: pa.Table) -> None:
+    """Run a query that reads the table `arrived`."""
+    database.register("arrived", arrived).execute(query).fetchall()
+    database.unregister("arrived")
+
+
+def _gathered(batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool) -> Iterator[pa.Table]:
+    """Large enough to be worth a query, with each row's split, and with only train's weights."""
+    waiting = []
+    for name, triples in batches:
+        split = SPLITS.index(name) if keeps_splits else 0
+        kept = triples.select(TRIPLE_COLUMNS) if split else triples
+        waiting.append(kept.append_column("split", [np.full(len(kept), split, np.int8)]))
+        if sum(table.nbytes for table in waiting) > BYTES_PER_INSERT:
+            yield pa.concat_tables(waiting, promote_options="default")
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting, promote_options="default")

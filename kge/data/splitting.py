@@ -6,6 +6,8 @@ changes whether it is a nominee, or for which split.
 
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from kgeflow.arrays import TRIPLE_COLUMNS
@@ -15,19 +17,26 @@ from kgeflow.data.numbering import count, with_arrow
 USUAL_SHARE = 0.05  # for valid, and again for test
 USEFUL_SIZE = 20_000  # of either: more would cost training triples, and settle no further digit
 
-NOMINATE = """
+# Each label is hashed once, with MD5, which no release of DuckDB can change. A triple's draw is a
+# product of its labels' hashes modulo a prime.
+PRIME = 2**31 - 1
+NOMINATE = f"""
     CREATE TABLE nominees AS
-    SELECT head, relation, tail, draw, (1 + draw % 2)::TINYINT AS split
-    FROM (
-        SELECT head, relation, tail, md5_number_lower(
-            concat_ws(chr(0), $seed::TEXT, heads.label, relations.label, tails.label)
-        ) AS draw
-        FROM triples
-        JOIN entities AS heads ON heads.id = head
-        JOIN relations ON relations.id = relation
-        JOIN entities AS tails ON tails.id = tail
+    WITH labels AS (
+        SELECT id, true AS is_entity, md5_number_lower(concat($seed::TEXT, 'e', label)) AS bits FROM entities
+        UNION ALL
+        SELECT id, false, md5_number_lower(concat($seed::TEXT, 'r', label)) FROM relations
+    ),
+    hashes AS MATERIALIZED (
+        SELECT id, is_entity, (bits >> 33)::BIGINT AS a, (bits & {PRIME})::BIGINT AS b FROM labels
     )
-    WHERE draw < $highest::UBIGINT
+    SELECT head, relation, tail, xor(h.a, r.a) * xor(t.b, r.b) % {PRIME} AS draw,
+        (1 + draw % 2)::TINYINT AS split
+    FROM triples
+    JOIN hashes AS h ON h.id = head AND h.is_entity
+    JOIN hashes AS r ON r.id = relation AND NOT r.is_entity
+    JOIN hashes AS t ON t.id = tail AND t.is_entity
+    WHERE draw < $highest
 """
 SPARE_THE_TRAINED = """
     DELETE FROM nominees USING trained
@@ -38,7 +47,7 @@ RENUMBER = """
     INSERT INTO trained
     SELECT head, relation, tail FROM (
         SELECT heads.id AS head, relations.id AS relation, tails.id AS tail
-        FROM earlier
+        FROM arrived AS earlier
         JOIN new_entities AS heads ON heads.old = earlier.head
         JOIN new_relations AS relations ON relations.old = earlier.relation
         JOIN new_entities AS tails ON tails.old = earlier.tail
@@ -51,14 +60,14 @@ CAP = """
 """
 # Of the nominees of a label that has no other triple, one stays in train.
 RESCUE = """
+    WITH wanted AS MATERIALIZED (
+        SELECT id, count(*) AS uses, max(draw) AS highest
+        FROM (SELECT unnest([{columns}]) AS id, draw FROM nominees) GROUP BY id
+    )
     DELETE FROM nominees WHERE draw IN (
-        SELECT max(draw)
-        FROM (SELECT unnest([{columns}]) AS id, draw FROM nominees)
-        ANTI JOIN (
-            SELECT unnest([{columns}]) AS id
-            FROM triples ANTI JOIN nominees USING (head, relation, tail)
-        ) USING (id)
-        GROUP BY id
+        SELECT highest FROM wanted JOIN (
+            SELECT id, count(*) AS uses FROM ({uses}) SEMI JOIN wanted USING (id) GROUP BY id
+        ) USING (id, uses)
     )
 """
 HOLD_OUT = """
@@ -75,13 +84,14 @@ class Split(NamedTuple):
 
     def apply(self, database: DuckDBPyConnection) -> str | None:
         """Every triple starts in train. If they all stay there, it returns the reason."""
-        database.execute(NOMINATE, {"seed": self.seed, "highest": int(2 * self.share * 2**64)})
+        database.execute(NOMINATE, {"seed": self.seed, "highest": int(2 * self.share * PRIME)})
         nominated = count(database, "SELECT count(*) FROM nominees")
         if self.previous:
             _spare_the_trained(database, self.previous)
         database.execute(CAP, {"size": USEFUL_SIZE})
-        for columns in ("head, tail", "relation"):
-            database.execute(RESCUE.format(columns=columns))
+        for columns in (("head", "tail"), ("relation",)):
+            uses = " UNION ALL ".join(f"SELECT {column} AS id FROM triples" for column in columns)
+            database.execute(RESCUE.format(columns=", ".join(columns), uses=uses))
         if count(database, "SELECT count(DISTINCT split) FROM nominees") == 2:
             database.execute(HOLD_OUT)
             return None
@@ -99,10 +109,10 @@ def _spare_the_trained(database: DuckDBPyConnection, previous: Dataset) -> None:
     for kind in ("entities", "relations"):
         labels = getattr(previous, kind).texts
         renumber = (
-            f"CREATE TABLE new_{kind} AS SELECT old, id FROM earlier JOIN {kind} USING (label)"
+            f"CREATE TABLE new_{kind} AS SELECT old, id FROM arrived JOIN {kind} USING (label)"
         )
-        with_arrow(database, renumber, earlier={"old": range(len(labels)), "label": labels})
+        with_arrow(database, renumber, pa.table({"old": np.arange(len(labels)), "label": labels}))
     database.execute("CREATE TABLE trained (head INTEGER, relation INTEGER, tail INTEGER)")
     for triples in previous.stream("train", 2**22):
-        with_arrow(database, RENUMBER, earlier=dict(zip(TRIPLE_COLUMNS, triples.T, strict=True)))
+        with_arrow(database, RENUMBER, pa.table(list(triples.T), names=TRIPLE_COLUMNS))
     database.execute(SPARE_THE_TRAINED)

@@ -30,8 +30,7 @@ def sound_triples(
             faults.setdefault(row, cause.replace("{}", value, 1))
 
     for role, column in batch.columns.items():
-        is_empty = pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
-        note(is_empty, role, f"the {role} is empty")
+        note(are_empty(column), role, f"the {role} is empty")
         if role == WEIGHT:
             columns[role] = _weights(column, reading)
             cause = f"the weight {{}} is not a number from {LIGHTEST:g} to {HEAVIEST:g}"
@@ -49,6 +48,10 @@ def sound_triples(
         columns["relation"] = pa.repeat(ONLY_RELATION, len(is_kept))
     table = pa.table({role: columns[role] for role in (*TRIPLE_COLUMNS, WEIGHT) if role in columns})
     return table.filter(is_kept) if faults else table
+
+
+def are_empty(column: pa.Array) -> pa.Array:
+    return pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
 
 
 def _true_rows(flags: pa.Array) -> list[int]:

@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from kgeflow.data.readers import grids, text
+from kgeflow.data.readers.checks import are_empty
 from kgeflow.data.readers.dialects import SPACE, Dialect, find_dialect
 from kgeflow.data.readers.grids import Grid, Numbered
 from kgeflow.data.readers.reading import Batch, Reading
 from kgeflow.data.readers.text import Lines
 
-CHARACTERS_IN_A_SAMPLE = 2**18
+CHARACTERS_IN_A_SAMPLE = 2**17
 
 
 def read(reading: Reading) -> Iterator[Batch]:
@@ -53,6 +54,8 @@ def read(reading: Reading) -> Iterator[Batch]:
 
 
 def _lines_with_quotes(reading: Reading, encoding: str) -> Generator[str, None, None]:
+    if not any(b'"' in block for block in text.raw(reading.file)):
+        return
     with text.opened(reading.file, encoding) as file:
         for _, block in Lines(file, reading).blocks():
             if '"' in block:
@@ -85,7 +88,7 @@ def _split_if_plain(
     columns = {role: table[name].combine_chunks() for role, name in names.items()}
     heads = columns["head"]
     has_header = grid.header and pc.equal(heads, grid.header[grid.roles["head"]]).true_count
-    may_be_blank = pc.utf8_is_space(heads).true_count or pc.equal(heads, "").true_count
+    may_be_blank = are_empty(heads).true_count
     return None if len(table) != lines or has_header or may_be_blank else columns
 
 

@@ -86,7 +86,8 @@ def _usual(delimiter: str, lines: Sequence[str]) -> Dialect:
 
 
 def _delimiter(lines: Sequence[str], reading: Reading) -> str:
-    samples = {each: _usual(each, lines).sample(lines) for each in NAMES}
+    present = [each for each in NAMES if any(each in line for line in lines)]
+    samples = {each: _usual(each, lines).sample(lines) for each in present}
     merits = {each: _merit(each, sample, reading) for each, sample in samples.items()}
     merits = {each: merit for each, merit in merits.items() if merit}
     if not merits:

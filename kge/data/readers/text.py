@@ -38,7 +38,11 @@ def evident_encoding(file: File) -> str:
 def find_encoding(reading: Reading) -> str:
     """It is cp1252 only if nothing in it is UTF-8. A mixture has bad rows instead."""
     encoding = reading.options.encoding or evident_encoding(reading.file)
-    if encoding != "utf-8" or reading.options.encoding:
+    if (
+        encoding != "utf-8"
+        or reading.options.encoding
+        or all(map(bytes.isascii, raw(reading.file)))
+    ):
         return "utf-8-sig" if encoding == "utf-8" else encoding
     is_faulty = has_runs = False
     with opened(reading.file, encoding) as text:
@@ -54,6 +58,12 @@ def find_encoding(reading: Reading) -> str:
             "shift_jis or gbk."
         )
     return "cp1252" if is_faulty else encoding
+
+
+def raw(file: File) -> Iterator[bytes]:
+    """For a quick look at the whole of it."""
+    with file.reading(), file.path.open("rb") as content:
+        yield from iter(lambda: content.read(2**18), b"")
 
 
 @contextmanager
@@ -83,7 +93,9 @@ class Lines:
                 f"{self._reading.file}:{line}: the line has {LONGEST_LINE:,} characters or more, "
                 "which is the limit. Put one triple on each line."
             )
-        block += rest if rest.endswith("\n") or not block + rest else f"{rest}\n"
+        block += rest
+        if block and not block.endswith("\n"):
+            block += "\n"
         self.count += block.count("\n")
         return block
 

@@ -1,0 +1,64 @@
+"""Writing the numbered graph as a dataset's Parquet files, and its digest."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
+
+from kgeflow.arrays import HEAD, RELATION, TAIL, blocks
+from kgeflow.data.dataset import SPLIT_FILES, read_triples
+from kgeflow.data.numbering import count
+from kgeflow.models.labels import ENTITIES, RELATIONS
+from kgeflow.storage import Json, fingerprint_of
+
+COPY = """
+    COPY (SELECT * EXCLUDE split FROM triples WHERE split = $split ORDER BY relation, head, tail)
+    TO $file (FORMAT parquet)
+"""
+COPY_UNWEIGHTED = COPY.replace("* EXCLUDE split", "head, relation, tail")
+
+
+def write_triples(database: DuckDBPyConnection, folder: Path) -> Json:
+    is_weighted, sizes = "weight" in database.table("triples").columns, {}
+    for index, (split, name) in enumerate(SPLIT_FILES.items()):
+        (folder / name).parent.mkdir()
+        query = COPY if split == "train" else COPY_UNWEIGHTED
+        sizes[split] = count(database, query, split=index, file=str(folder / name))
+    return {"triples": sizes, "weighted": is_weighted}
+
+
+def labels_of(database: DuckDBPyConnection) -> dict[str, pa.Table]:
+    tables = {ENTITIES: "entities", RELATIONS: "relations"}
+    return {name: pa.table(database.table(table).order("id")) for name, table in tables.items()}
+
+
+def write_labels(labels: dict[str, pa.Table], folder: Path) -> Json:
+    """One pass over the written triples gives both the degrees and the digest."""
+    digest = hashlib.sha256()
+    for name, table in labels.items():
+        digest.update(name.encode())
+        for rows in blocks(len(table), 2**16):
+            digest.update(fingerprint_of(table["label"][rows].to_numpy().tolist()).encode())
+    degrees = {name: np.zeros(len(table), np.int64) for name, table in labels.items()}
+    for split, name in SPLIT_FILES.items():
+        digest.update(split.encode())
+        for triples, weights in read_triples(folder / name):
+            hashed = triples if weights is None else np.c_[triples, weights.view(np.int32)]
+            digest.update(hashed.astype("<i8", order="C", copy=False).data)
+            if split == "train":
+                for kind, column in ((ENTITIES, HEAD), (RELATIONS, RELATION), (ENTITIES, TAIL)):
+                    np.add.at(degrees[kind], triples[:, column], 1)
+
+    for name, table in labels.items():
+        more = {"active": np.ones(len(table), bool), "train_degree": degrees[name]}
+        with (folder / name).open("wb") as file:
+            pq.write_table(pa.table({"id": table["id"], "label": table["label"], **more}), file)
+    return {
+        "entities": len(labels[ENTITIES]),
+        "relations": len(labels[RELATIONS]),
+        "unseen_entities": int((degrees[ENTITIES] == 0).sum()),
+        "digest": digest.hexdigest(),
+    }
