@@ -12,7 +12,7 @@ from kgeflow.storage import Json
 
 LEAKING_SHARE, FEWEST_TO_LEAK = 0.5, 5
 FEWEST_TO_DOUBT = 10  # triples, or relations
-COLUMN_NAME = re.compile(r"[^\W\d][^\W\d]+([ _.-]?[^\W\d]+)*[ _]?[12]?")
+COLUMN_NAME = re.compile(r"[^\W\d][^\d:/]{1,40}[12]?")
 
 HELD_OUT = "CREATE TABLE held_out AS FROM triples WHERE split > 0"
 OVERLAP = """
@@ -90,6 +90,8 @@ def check_reading(database: DuckDBPyConnection, loader: Loader) -> None:
 def _is_a_stranger(database: DuckDBPyConnection, loader: Loader) -> bool:
     """Whether the first triple reads like a header, in a graph where few relations are as rare."""
     head, relation, tail = loader.examples[0]
+    if loader.has_splits and len(set(loader.first_rows.values())) > 1:  # a header is in each
+        return False
     if loader.rows["train"] < FEWEST_TO_DOUBT or not all(
         map(COLUMN_NAME.fullmatch, (head, relation, tail))
     ):
@@ -101,10 +103,10 @@ def _is_a_stranger(database: DuckDBPyConnection, loader: Loader) -> bool:
 
 def _has_entities_for_relations(database: DuckDBPyConnection) -> bool:
     relations = count(database, "SELECT count(*) FROM relations")
-    if relations < FEWEST_TO_DOUBT or count(database, RELATIONS_AS_ENTITIES) < relations / 2:
-        return False
-    if relations < count(database, SOME_HEADS) / 2:  # which is far quicker to learn
+    if relations < max(FEWEST_TO_DOUBT, count(database, SOME_HEADS) / 2):  # quick to learn
         return False
     [(heads, tails, tails_that_are_heads)] = database.execute(ENDS).fetchall()
     is_third_apart = tails_that_are_heads < tails / 10 or tails < relations / 2
-    return bool(relations >= heads / 2 and is_third_apart)
+    is_second_like_first = count(database, RELATIONS_AS_ENTITIES) >= relations / 2
+    is_doubtful = (is_second_like_first and is_third_apart) or tails < relations / 10
+    return bool(relations >= heads / 2 and is_doubtful)

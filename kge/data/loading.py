@@ -31,6 +31,7 @@ class Loader:
         self.readings: list[tuple[str, Reading]] = []  # with the split, or the dictionary's kind
         self.rows = dict.fromkeys(SPLITS, 0)
         self.examples: list[Triple] = []
+        self.first_rows: dict[int, str] = {}  # of each file
         self._dictionaries: dict[str, Dictionary] | None = None
 
     @property
@@ -63,13 +64,15 @@ class Loader:
                     self.rows[split] += len(table)
                     for row in table[: 3 - len(self.examples)].select(TRIPLE_COLUMNS).to_pylist():
                         self.examples.append(tuple(row.values()))
+                    if len(table):
+                        self.first_rows.setdefault(reading.number, str(table[:1].to_pylist()))
                     yield split, table
         self._check_agreement()
         self._check_not_empty()
 
     def _reading(self, part: str, file: File) -> Reading:
         self.readings.append(
-            (part, Reading(file, self._options, self.bad_rows, len(self.readings)))
+            (part, Reading(file, self._options, self.bad_rows, len(self.readings), self.has_splits))
         )
         return self.readings[-1][1]
 
@@ -84,21 +87,29 @@ class Loader:
         return found if "train" in found and len(found) > 1 else layout.splits
 
     def _dictionaries_for(self, first: Batch) -> dict[str, Dictionary]:
-        """They apply if the triples are integers. Beside labels, they have nothing to add."""
+        """Each applies if its column is integers. Beside labels, it has nothing to add."""
         if self._dictionaries is None:
+            self._dictionaries = {}
             files = self._layout.dictionaries if self._options.dictionaries != "ignore" else {}
-            columns = [c for role, c in first.columns.items() if role in TRIPLE_COLUMNS and files]
-            apply = all(are_ids(column).true_count > len(column) / 2 for column in columns)
-            self._dictionaries = {
-                kind: read_dictionary(self._reading(kind, file))
-                for kind, file in files.items()
-                if apply
-            }
+            for kind, file in files.items():
+                column = first.columns.get("head" if kind == "entity" else kind)
+                if column and are_ids(column).true_count > len(column) / 2:
+                    dictionary = read_dictionary(reading := self._reading(kind, file))
+                    if dictionary and (self._options.dictionaries or dictionary.is_for(column)):
+                        self._dictionaries[kind] = dictionary
+                    else:
+                        self.readings.remove((kind, reading))
         return self._dictionaries
 
     def _check_agreement(self) -> None:
         """As when one export was cut into three, and only the first part kept the header."""
         read = [reading for _, reading in self.readings if reading.places]
+        by_quotes = {r.details["quotes"]: r.file for r in read if "quotes" in r.details}
+        if len(by_quotes) > 1:
+            raise InputError(
+                f"Quotes enclose fields in {by_quotes['csv']} (--quotes csv), but belong to the "
+                f"labels in {by_quotes['literal']} (--quotes literal). Choose one for both."
+            )
         for guessed in (reading for reading in read if "header" not in reading.details):
             for other in read:
                 if guessed.places != other.places and guessed.format in ("text", "xlsx", "xls"):

@@ -23,7 +23,8 @@ PRIME = 2**31 - 1
 NOMINATE = f"""
     CREATE TABLE nominees AS
     WITH labels AS (
-        SELECT id, true AS is_entity, md5_number_lower(concat($seed::TEXT, 'e', label)) AS bits FROM entities
+        SELECT id, true AS is_entity, md5_number_lower(concat($seed::TEXT, 'e', label)) AS bits
+        FROM entities
         UNION ALL
         SELECT id, false, md5_number_lower(concat($seed::TEXT, 'r', label)) FROM relations
     ),

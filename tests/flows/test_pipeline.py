@@ -119,7 +119,7 @@ def test_running_again_changes_nothing_and_says_where_to_look(result, store):
     done = cli("run", "demo", "--name", "families")
     assert done.returncode == 0, done.stderr
     assert "kgeflow predict models:/families/1" in done.stdout
-    assert "train: " not in done.stderr
+    assert "steps/s" not in done.stderr
     assert len(store.search_model_versions("name = 'families'")) == 1
 
 

@@ -10,6 +10,7 @@ from kgeflow.arrays import TRIPLE_COLUMNS, Bools
 from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.readers.dictionaries import Dictionary
 from kgeflow.data.readers.reading import Batch, Reading, shown
+from kgeflow.data.readers.roles import relation_in
 
 LIGHTEST, HEAVIEST = 1e-15, 1e15  # a weight's square must fit in float32
 DECIMAL = r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -45,7 +46,9 @@ def sound_triples(
         reading.reject(batch.lines[row], faults[row])
         is_kept[row] = False
     if "relation" not in columns:
-        columns["relation"] = pa.repeat(ONLY_RELATION, len(is_kept))
+        columns["relation"] = pa.repeat(
+            relation_in(reading.file.name) or ONLY_RELATION, len(is_kept)
+        )
     table = pa.table({role: columns[role] for role in (*TRIPLE_COLUMNS, WEIGHT) if role in columns})
     return table.filter(is_kept) if faults else table
 

@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 
 from kgeflow.data.readers import grids, text
 from kgeflow.data.readers.checks import are_empty
-from kgeflow.data.readers.dialects import SPACE, Dialect, find_dialect
+from kgeflow.data.readers.dialects import EXCELS_HINT, SPACE, Dialect, find_dialect
 from kgeflow.data.readers.grids import Grid, Numbered
 from kgeflow.data.readers.reading import Batch, Reading
 from kgeflow.data.readers.text import Lines
@@ -35,9 +35,9 @@ def read(reading: Reading) -> Iterator[Batch]:
         with closing(_lines_with_quotes(reading, encoding)) as with_quotes:
             dialect = find_dialect(first_lines, with_quotes, reading)
         reading.details |= {"delimiter": str(dialect), "encoding": encoding.removesuffix("-sig")}
-        if '"' in start:
+        if _has_a_quote(reading):
             reading.details["quotes"] = "csv" if dialect.has_quotes else "literal"
-        sample = [row for row in dialect.sample(first_lines) if not row[1][0].startswith("sep=")]
+        sample = dialect.sample(first_lines)[bool(EXCELS_HINT.fullmatch(first_lines[0])) :]
         grid = grids.understand(sample, reading) if sample else None
         rows = _rows(1, start, dialect, lines, reading, grid.first_line if grid else 1)
         if not grid:
@@ -53,8 +53,12 @@ def read(reading: Reading) -> Iterator[Batch]:
                 )
 
 
+def _has_a_quote(reading: Reading) -> bool:
+    return any(b'"' in block for block in text.raw(reading.file))
+
+
 def _lines_with_quotes(reading: Reading, encoding: str) -> Generator[str, None, None]:
-    if not any(b'"' in block for block in text.raw(reading.file)):
+    if not _has_a_quote(reading):
         return
     with text.opened(reading.file, encoding) as file:
         for _, block in Lines(file, reading).blocks():
@@ -69,7 +73,7 @@ def _split_if_plain(
     has_quotes = dialect.has_quotes and '"' in block
     is_spaced = dialect.is_padded or (dialect.delimiter == SPACE and "\t" in block)
     has_spare = not grid.header and grid.used_width < grid.width
-    if has_quotes or is_spaced or has_spare or "\0" in block or block.startswith("\ufeff"):
+    if has_quotes or is_spaced or has_spare or "\0" in block or "\ufeff" in block:
         return None
     names = {role: str(place) for role, place in grid.roles.items()}
     try:

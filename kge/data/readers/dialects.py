@@ -98,12 +98,11 @@ def _delimiter(lines: Sequence[str], reading: Reading) -> str:
         )
     best = [each for each, merit in merits.items() if merit == max(merits.values())]
     marks = [each for each in best if each != SPACE] or best  # labels often hold spaces
-    if marks == [SPACE]:  # but then a mark that is on every line may be the delimiter
-        marks += [
-            each
-            for each, merit in merits.items()
-            if each != SPACE and merit[:3] == merits[SPACE][:3]
-        ]
+    is_sure, is_tab, *_ = merits[marks[0]]
+    if not (is_sure or is_tab):  # then a rarer mark that is on every line has a claim too
+        rarer = {SPACE: ",;|", ",": ";|"}.get(marks[0], "")
+        lines_of = {each: [len(row) > 1 for _, row in samples[each]] for each in merits}
+        marks += [each for each in rarer if each not in marks and all(lines_of.get(each, [False]))]
     if len(marks) > 1:
         ways = " or as ".join(
             f"{shown(list(samples[each][-1][1]))} (--delimiter {NAMES[each]})" for each in marks

@@ -1,5 +1,6 @@
 """Giving integer triples their labels, from the dictionaries beside them."""
 
+import csv
 import re
 from dataclasses import dataclass
 
@@ -9,14 +10,18 @@ import pyarrow.compute as pc
 from kgeflow.data.readers import text
 from kgeflow.data.readers.reading import Reading, shown
 from kgeflow.errors import InputError
+from kgeflow.progress import log
 
 ID = "[0-9]{1,18}"
 ORDERS = {
-    "id-first": re.compile(rf"\s*(?P<id>{ID})(?:\t|[,;|]| +)(?P<label>.*\S.*)"),
-    "label-first": re.compile(rf"(?P<label>.*?\S.*?)(?:\t|[,;|]| +)(?P<id>{ID})\s*"),
+    "id-first": re.compile(rf'\s*"?(?P<id>{ID})"?(?:\t|[,;|] *| +)(?P<label>[^\t]*\S[^\t]*)'),
+    "label-first": re.compile(rf'(?P<label>[^\t]*?\S[^\t]*?)(?:\t|[,;|] *| +)"?(?P<id>{ID})"?\s*'),
 }
 HEADER_OR_COUNT = re.compile(r"(?i)\s*\d+\s*|.*\b(\w+_)?(id|idx|index)\b.*")
+ID_NAME = re.compile(r"(?i)(\w+_)?(id|idx|index)")
+LABEL_NAMES = ("name", "label", "entity", "relation")
 CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+Lines = list[tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -30,17 +35,30 @@ class Dictionary:
         numbers = pc.if_else(are_ids(column), column, None).cast(pa.int64())
         return self.labels.take(pc.index_in(numbers, self.ids))
 
+    def is_for(self, column: pa.Array) -> bool:
+        """And not for other files, as when the numbers in `column` are its labels."""
+        return bool(
+            len(column) - self.labels_of(column).null_count
+            >= pc.is_in(column, self.labels).true_count
+        )
+
 
 def are_ids(column: pa.Array) -> pa.Array:
     return pc.match_substring_regex(column, f"^{ID}$")
 
 
-def read_dictionary(reading: Reading) -> Dictionary:
+def read_dictionary(reading: Reading) -> Dictionary | None:
     with text.opened(reading.file, text.find_encoding(reading)) as file:
         lines = [(number, line) for number, line in text.Lines(file, reading) if line.strip()]
-    if lines and HEADER_OR_COUNT.fullmatch(first := lines[0][1]):
-        lines = lines if any(order.fullmatch(first) for order in ORDERS.values()) else lines[1:]
-    order = reading.options.dictionaries or _order([line for _, line in lines], reading)
+    order: str | None = reading.options.dictionaries
+    if lines and HEADER_OR_COUNT.fullmatch(first := lines[0][1]) and not _is_entry(first):
+        lines = lines[1:]
+        if len(re.findall("[\t,;]", first)) > 1:
+            lines, order = _two_columns(first, lines, reading), "id-first"
+    if not any(_is_entry(line) for _, line in lines):
+        log.warning("%s has no ids beside labels, and is passed over", reading.file)
+        return None
+    order = order or _order([line for _, line in lines], reading)
     by_id: dict[int, int] = {}  # the line of each
     by_label: dict[str, int] = {}
     for number, line in lines:
@@ -58,6 +76,27 @@ def read_dictionary(reading: Reading) -> Dictionary:
     reading.format, reading.details = "dictionary", {"order": order}
     ids, labels = pa.array(by_id, pa.int64()), pa.array(by_label, pa.string())
     return Dictionary(str(reading.file), ids, labels)
+
+
+def _is_entry(line: str) -> bool:
+    return bool(re.match(r"\d+\t", line) or any(order.fullmatch(line) for order in ORDERS.values()))
+
+
+def _two_columns(header: str, lines: Lines, reading: Reading) -> Lines:
+    """The id and the label, of a dictionary that has more."""
+    delimiter = max("\t,;", key=header.count)
+
+    def cells(line: str) -> list[str]:
+        is_tabbed = delimiter == "\t"
+        return line.split("\t") if is_tabbed else next(csv.reader([line], delimiter=delimiter))
+
+    names = [name.strip().lower() for name in cells(header)]
+    ids = [place for place, name in enumerate(names) if ID_NAME.fullmatch(name)]
+    labels = [names.index(name) for name in LABEL_NAMES if name in names]
+    if len(ids) != 1 or not labels:
+        raise _fault(reading, 1, f"{shown(header)} does not name one id and a name or a label")
+    rows = ((number, cells(line) + [""] * len(names)) for number, line in lines)
+    return [(number, f"{row[ids[0]]}\t{row[labels[0]]}") for number, row in rows]
 
 
 def _order(lines: list[str], reading: Reading) -> str:

@@ -1,5 +1,6 @@
 """Rows of cells, as text and spreadsheets have them: where the header is, and what is above it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -8,10 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from kgeflow.data.readers.reading import ROWS_IN_A_BATCH, Batch, Reading, Row, shown
-from kgeflow.data.readers.roles import Roles, assign, is_header
+from kgeflow.data.readers.roles import Roles, assign, is_header, is_wholly_ours
 
 LATEST_HEADER = 50  # rows
 COMMENT_MARKS = ("#", "%", "//")
+RULE = re.compile(r"[-=+:| ]*--[-=+:| ]*")  # under a header, as SQL clients draw it
 
 Numbered = tuple[int, Row]
 
@@ -22,6 +24,10 @@ class Grid(NamedTuple):
     used_width: int  # spreadsheets pad rows with empty cells
     roles: Roles
     header: Row | None
+
+    def is_header(self, row: Row) -> bool:
+        """It comes again where files were joined, and their BOMs with it."""
+        return bool(self.header) and [row[0].removeprefix("\ufeff"), *row[1:]] == self.header
 
     def fault_in(self, row: Row) -> str | None:
         if len(row) == self.width or self.used_width <= len(row) < self.width:
@@ -47,6 +53,8 @@ def find_header(sample: Sequence[Numbered], reading: Reading) -> int | None:
     if given is not None:
         return next((place for place, (line, _) in enumerate(sample) if line == given), None)
     found = (i for i, row in enumerate(rows[:LATEST_HEADER]) if is_header(row, rows, reading))
+    if len(rows) > 2 and not rows[0][0] and all(rows[0][1:]) and _is_an_index(rows[1:]):
+        return 0
     width = usual_width(rows[-max(1, len(rows) // 2) :])
     places = list(found)
     return next((i for i in places if len(rows[i]) == width), places[0] if places else None)
@@ -66,15 +74,22 @@ def understand(sample: Sequence[Numbered], reading: Reading) -> Grid:
                 f"title (--header {line}), or it and the lines above are triples (--header 0)."
             )
     if place is None:
-        return _without_header(sample, reading)
-    line, header = sample[place]
-    rows = [row for _, row in sample[place + 1 :]]
+        grid = _without_header(sample, reading)
+        if reading.may_lack_header and not reading.is_a_split:
+            _check_first_row([each for each in sample if each[0] >= grid.first_line], reading)
+        return grid
+    (line, header), below = sample[place], sample[place + 1 :]
+    reading.details["header"] = f"line {line}"
+    if below and RULE.fullmatch("".join(below[0][1])):
+        (line, _), *below = below
+    rows = [row for _, row in below]
+    if rows and all(len(row) == len(header) + 1 for row in rows) and _is_an_index(rows):
+        header = ["", *header]  # R writes no name above its row names
     used = max(i + 1 for i, cell in enumerate(header) if cell.strip())
     # Some writers end every row with a delimiter, but not the header.
     is_padded = rows and not any(is_filled(row[len(header) :]) for row in rows)
     width = max(len(header), usual_width(rows)) if is_padded else len(header)
     whole = [row for row in rows if used <= len(row) <= width]
-    reading.details["header"] = f"line {line}"
     return Grid(line + 1, width, used, assign(header[:used], used, whole, reading), header)
 
 
@@ -90,8 +105,7 @@ def batches(rows: Iterable[Numbered], grid: Grid, reading: Reading) -> Iterator[
 
 def _sound(rows: Iterable[Numbered], grid: Grid, reading: Reading) -> Iterator[Numbered]:
     for line, row in rows:
-        # A header comes again where files were joined.
-        if line >= grid.first_line and is_filled(row) and row != grid.header:
+        if line >= grid.first_line and is_filled(row) and not grid.is_header(row):
             if fault := grid.fault_in(row):
                 reading.reject(line, fault)
             else:
@@ -103,8 +117,11 @@ def _without_header(sample: Sequence[Numbered], reading: Reading) -> Grid:
     width, start = usual_width(uncommented or (row for _, row in sample)), 0
     for _, row in sample[:-1]:
         # One that has the fields of a triple is a triple, since labels may start with a mark.
+        delimiter = reading.details.get("delimiter")
         is_comment = row[0].startswith(COMMENT_MARKS) and (
-            len(row) != width or row[0] in COMMENT_MARKS or (start and row[0][1:2] == " ")
+            len(row) != width
+            or (row[0] in COMMENT_MARKS and delimiter == "spaces")
+            or (row[0][1:2] == " " and (start or delimiter != "tab"))
         )
         is_count = not start and len(row) == 1 < width and row[0].strip().isdecimal()  # OpenKE's
         if not (is_comment or is_count):
@@ -115,6 +132,22 @@ def _without_header(sample: Sequence[Numbered], reading: Reading) -> Grid:
     used = max(used, min(width, 3)) if len(rows) == 1 else used
     reading.may_lack_header = reading.options.header is None
     return Grid(sample[start][0], width, used, assign(None, used, rows, reading), None)
+
+
+def _check_first_row(rows: Sequence[Numbered], reading: Reading) -> None:
+    """An edge list has no relations by which the whole graph could give its header away."""
+    (line, first), *others = rows
+    is_set_apart = len(first) == 2 and len(others) > 2 and all(map(str.isalpha, first))
+    is_set_apart &= all(re.search(r"\d", cell) for _, row in others for cell in row)
+    if is_set_apart or is_wholly_ours(first):
+        raise reading.refuse(
+            f"can be read in two ways. Line {line}, {shown(list(first))}, is a header (--header "
+            f"{line}), or a triple (--header 0)."
+        )
+
+
+def _is_an_index(rows: Sequence[Row]) -> bool:
+    return all(row[0].isdecimal() for row in rows) and len({row[0] for row in rows}) == len(rows)
 
 
 def _is_preamble(above: Sequence[Numbered], header: Row) -> bool:

@@ -37,6 +37,7 @@ class Reading:
     options: IngestOptions
     bad_rows: BadRows
     number: int = 0  # among the source's files
+    is_a_split: bool = False  # such files are made by programs, and seldom have a loose header
     format: str = ""
     details: dict[str, str] = field(default_factory=dict)  # such as the encoding
     columns: dict[str, str] = field(default_factory=dict)  # by role, as the user knows them

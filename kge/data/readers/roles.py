@@ -3,6 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePosixPath
+from string import digits
+from urllib.parse import unquote
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
@@ -19,7 +22,8 @@ OTHER_ENDS |= {"h": "t", "node1": "node2", "entity1": "entity2", "lhs": "rhs"}
 ENDS = CLEAR_ENDS | OTHER_ENDS
 SYNONYMS = {"destination": "target", "dest": "dst", "tgt": "dst"}
 CLEAR_RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "metaedge", "edgetype"}
-RELATIONS = CLEAR_RELATIONS | {"type", "edge", "interaction", "property", "label", "r", "p"}
+RELATIONS = CLEAR_RELATIONS | {"type", "kind", "edge", "interaction", "property", "label", "r", "p"}
+DIRECTIONS = {"Directed", "Undirected"}  # in a column that Gephi calls Type
 OWN_RELATION = {"head": "relation", "subject": "predicate"}
 WORDS = {*ENDS, *ENDS.values(), *SYNONYMS, *RELATIONS, WEIGHT}
 SUFFIX = "id|name|label|type|node|nodeid|entity|entityid|uri|iri|curie|index"
@@ -35,17 +39,38 @@ def is_header(row: Row, sample: Sequence[Row], reading: Reading) -> bool:
     if pairs & CLEAR_ENDS.keys() and (words & RELATIONS or len(row) != 3):
         return True
     long_words = {word for word in words if len(word) > 1}
-    if not ((pairs and words & RELATIONS) or (len(long_words) > 1 and long_words - RELATIONS)):
+    is_partly = len(long_words) > 1 and bool(long_words - RELATIONS)
+    is_partly &= not (reading.is_a_split and len(row) == 3 and WEIGHT not in words)
+    if not (is_wholly_ours(row) or is_partly or _is_generated(row)):
         return False
     # A triple can look like a header, as "node1, edge, node2" does. But then others look like it.
-    own = _stems(row)
-    return not any(
-        own & _stems(other) for other in sample if other != row and len(other) == len(row)
-    )
+    own = _stems([cell for cell in row if _word(cell)[0] not in RELATIONS])
+    others = (other for other in sample if other != row and len(other) == len(row))
+    return not any(own & _stems(other) for other in others)
+
+
+def is_wholly_ours(row: Row) -> bool:
+    """Whether each cell is a name for a role, with a head and a tail among them."""
+    words = {word for word, _ in map(_word, row)}
+    return "" not in words and any(ENDS.get(word) in words for word in words)
+
+
+def relation_in(name: PurePosixPath) -> str | None:
+    """Of a file in a partitioned export, as in relation=likes/part-0.parquet."""
+    folders = (part.partition("=") for part in name.parent.parts)
+    return next((unquote(v) for key, _, v in folders if v and _word(key)[0] in RELATIONS), None)
+
+
+def _is_generated(row: Row) -> bool:
+    """As pandas' 0, 1, 2, R's V1, V2, V3, or SPARQL's ?x, ?y."""
+    stem = row[0].rstrip(digits)
+    counts = any(list(row) == [f"{stem}{first + i}" for i in range(len(row))] for first in (0, 1))
+    is_series = counts and stem.strip().lower() in ("", "v", "x", "_c", "col", "column", "field")
+    return len(row) > 1 and (is_series or all(re.fullmatch(r"\?\w+", cell) for cell in row))
 
 
 def _stems(row: Row) -> set[str]:
-    return {cell.rstrip("0123456789") for cell in row} - {""}
+    return {cell.rstrip(digits) for cell in row if cell}
 
 
 def assign(names: Row | None, width: int, sample: Sequence[Row], reading: Reading) -> Roles:
@@ -67,6 +92,7 @@ def assign(names: Row | None, width: int, sample: Sequence[Row], reading: Readin
 
 def _word(name: str) -> tuple[str, str]:
     """`Source ID` and Neo4j's `:START_ID(Person)` give a word of ours, and a suffix."""
+    name = name.removeprefix("?")
     is_short = len(name.strip()) < 3 and not name.strip().isalnum()
     match = NAME.fullmatch(re.sub(r"\(.*\)|[\W_]", "", name.lower()))
     if not match or is_short or (match[2] and len(match[1]) == 1 and name.isalpha()):
@@ -89,8 +115,9 @@ def _by_name(names: Row, sample: Sequence[Row], reading: Reading) -> Roles | Non
     roles = {"head": head, "tail": tail}
     if weights := [i for i in filled if words[i] == (WEIGHT, "")]:
         roles[WEIGHT] = weights[0]
-    rest = [i for i in filled if i not in roles.values() and names[i].strip()]
-    named = [i for i in range(len(names)) if words[i][0] in RELATIONS]
+    is_gephis = [sample and {row[i] for row in sample} <= DIRECTIONS for i in range(len(names))]
+    rest = [i for i in filled if i not in roles.values() and names[i].strip() and not is_gephis[i]]
+    named = [i for i in range(len(names)) if words[i][0] in RELATIONS and not is_gephis[i]]
     best = (
         [i for i in rest if words[i] == (OWN_RELATION.get(words[head][0]), "")]
         or [i for i in rest if words[i] in {(word, "") for word in CLEAR_RELATIONS}]
@@ -114,7 +141,16 @@ def _ends(words: dict[int, tuple[str, str]], filled: list[int]) -> list[tuple[in
                 is_pair = ENDS[first] == second and suffix == other_suffix
                 has_values = head in filled and tail in filled
                 by_merit[has_values, is_pair, first in CLEAR_ENDS, not suffix].append((head, tail))
-    return by_merit[max(by_merit)] if by_merit else []
+    best = max(by_merit, default=None)
+    if best is None:
+        return []
+    found = by_merit[best]
+    # Beside "from" and "target", a "source" may as well be where the fact came from.
+    heads = [i for i in filled if words[i][0] in ENDS and not words[i][1]]
+    tails = [i for i in filled if words[i][0] in ENDS.values() and not words[i][1]]
+    if len(heads) > len(tails) == 1 and words[tails[0]][0] == "target":
+        return [(head, tails[0]) for head in heads]
+    return found
 
 
 def _may_be_relations(values: list[str]) -> bool:
@@ -124,7 +160,8 @@ def _may_be_relations(values: list[str]) -> bool:
 
 
 def _by_place(names: Row | None, width: int, sample: Sequence[Row], reading: Reading) -> Roles:
-    if width not in (2, 3):
+    first = int(bool(names and not names[0].strip()))  # after a data frame's index
+    if (width := width - first) not in (2, 3):
         if names:
             raise _undecided(names, "they do not say which hold the triple", reading)
         raise reading.refuse(
@@ -135,7 +172,7 @@ def _by_place(names: Row | None, width: int, sample: Sequence[Row], reading: Rea
     if width == 3 and reading.file.name.stem.lower().endswith("2id"):  # OpenKE's order
         return {"head": 0, "tail": 1, "relation": 2}
     reading.is_order_assumed = width == 3
-    return {role: place for place, role in enumerate(BY_COUNT[width])}
+    return {role: place for place, role in enumerate(BY_COUNT[width], first)}
 
 
 def _undecided(names: Row, why: str, reading: Reading) -> Exception:

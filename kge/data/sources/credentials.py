@@ -32,7 +32,7 @@ class Url(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Url | None":
-        match = URL.fullmatch(text)
+        match = URL.fullmatch(text.strip())
         if not match:
             return None
         url = cls(**match.groupdict(""))

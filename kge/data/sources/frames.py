@@ -12,7 +12,7 @@ from kgeflow.errors import InputError
 
 def write_frame(frame: Any, path: Path) -> File:
     try:
-        table = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+        table = _from_pandas(frame) if hasattr(frame, "iterrows") else pa.table(frame)
         pq.write_table(table, path)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
@@ -23,10 +23,11 @@ def write_frame(frame: Any, path: Path) -> File:
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    columns = []
+    columns, named = [], [name for name in frame.index.names if name is not None]
+    frame = frame.reset_index([name for name in named if name not in frame.columns])
     for _, column in frame.items():
         try:
             columns.append(pa.array(column))
-        except pa.ArrowException:  # such as numbers among text
+        except (pa.ArrowException, OverflowError):  # such as numbers among text
             columns.append(pa.array(column.map(str, na_action="ignore"), pa.string()))
     return pa.table(columns, names=list(map(str, frame.columns)))

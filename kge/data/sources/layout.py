@@ -12,12 +12,12 @@ from kgeflow.errors import InputError
 
 WORDS = {"train": "train(?:ing)?", "valid": "valid(?:ation)?|val|dev", "test": "test(?:ing)?"}
 SPLIT = re.compile(f"(?<![a-z])(?:{'|'.join(f'(?P<{s}>{w})' for s, w in WORDS.items())})(?![a-z])")
-SHARD = re.compile(r"[-_.]\d+(-of-\d+)?$")
+SHARD = re.compile(r"[-_.](part[-_]?)?\d+(-of-\d+)?$")
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?)$")
 USUAL_SUFFIXES = ("", ".txt", ".tsv", ".csv", ".parquet")
 NOT_DATA = re.compile(
-    r"(^|/)(\.|__|_success)|(^|/)[^/]*(readme|licen[cs]e|changelog)[^/]*$|\.(md|rst|pdf|docx?|html?"
-    r"|py|ipynb|sh|log|ya?ml|toml|ini|cfg|png|jpe?g|svg|npy|npz|pt|pkl|pickle|crc|md5|sha256)$"
+    r"(^|/)(\.|__|_success)|(^|/)(readme|changelog)[^/]*$|(^|/|-)licen[cs]e(\.\w+)?$|\.(md|rst|pdf|docx?|html?"
+    r"|py|ipynb|sh|log|ya?ml|toml|ini|cfg|png|jpe?g|svg|npy|npz|pth?|pkl|pickle|crc|md5|sha256)$"
 )
 DICTIONARIES = {
     kind: re.compile(rf"(id_?(2|to)_?)?({names})(_?(2|to)?_?ids?|_?dict|_?map(ping)?)?")
@@ -48,7 +48,7 @@ def may_be_data(name: PurePosixPath) -> bool:
 
 
 def split_named(word: str) -> str | None:
-    match = SPLIT.fullmatch(word.lower())
+    match = SPLIT.fullmatch(word.lower().removeprefix("split="))
     return match and match.lastgroup
 
 
@@ -59,8 +59,10 @@ def arrange(files: Sequence[File], source: str, all_are_meant: bool = False) -> 
     files = sorted((file for file in files if may_be_data(file.name)), key=lambda file: file.name)
     others = [file for file in files if not _kind_of_dictionary(file)]
     found = _best_splits(others, source, fewest=2 if all_are_meant else 1)
-    if not found:
+    if not found:  # a relations.csv beside a nodes.csv may be the triples themselves
+        others = [file for file in files if file in others or not _is_surely_a_dictionary(file)]
         found = {"train": _one_graph(others, source, all_are_meant)}
+    files = [file for file in files if file not in found["train"]]
     return Layout(found, _dictionaries(files, beside=found["train"][0]))
 
 
@@ -94,15 +96,22 @@ def _best_splits(files: list[File], source: str, fewest: int) -> dict[str, list[
             f"{source} holds several graphs: {names}. Give the folder of one, or a pattern that "
             "matches only its files."
         )
+    for pattern, group in groups.items():
+        for split in group.keys() - groups[best].keys() if pattern.parent == best.parent else ():
+            raise InputError(
+                f"{source} has {_listed([groups[best]['train'][0], group[split][0]])}, whose names "
+                "differ in more than the split. Name them alike, or give only one."
+            )
     return {s: _one_copy(groups[best][s], s, source) for s in SPLITS if s in groups[best]}
 
 
 def _one_copy(files: list[File], split: str, source: str) -> list[File]:
-    """Shards differ in their stems. The same stem twice is the same split twice."""
-    files = [file for file in files if _plain(file).suffix in USUAL_SUFFIXES] or files
-    stems = [_stem(file) for file in files]
-    is_whole = any(split_named(stem) for stem in stems)
-    if len(files) > 1 and (is_whole or len(set(stems)) < len(stems)):
+    """Several must be shards of one format."""
+    files = [file for file in files if _stem(file) == split] or files
+    if len({_stem(file) for file in files}) == 1:
+        files = [file for file in files if _plain(file).suffix in USUAL_SUFFIXES] or files
+    is_whole = any(split_named(_stem(file)) for file in files)
+    if len(files) > 1 and (is_whole or len({_plain(file).suffix for file in files}) > 1):
         raise InputError(f"{source} has several {split} files: {_listed(files)}. Keep one of them.")
     return files
 
@@ -123,7 +132,7 @@ def _dictionaries(files: list[File], beside: File) -> dict[str, File]:
     """From the folder of the triples, or else from the nearest above it."""
     found: dict[str, File] = {}
     for folder in beside.name.parents:
-        for file in files:
+        for file in sorted(files, key=_is_surely_a_dictionary, reverse=True):
             if file.name.parent == folder and (kind := _kind_of_dictionary(file)):
                 found.setdefault(kind, file)
     return found
@@ -133,12 +142,17 @@ def _kind_of_dictionary(file: File) -> str | None:
     return next((kind for kind, name in DICTIONARIES.items() if name.fullmatch(_stem(file))), None)
 
 
+def _is_surely_a_dictionary(file: File) -> bool:
+    return bool(re.search("id|dict|map", _plain(file).name))
+
+
 def _plain(file: File) -> PurePosixPath:
     return PurePosixPath(COMPRESSED.sub("", file.name.name.lower()))
 
 
 def _stem(file: File) -> str:
-    return _plain(file).stem
+    name = _plain(file)
+    return name.name if split_named(name.suffix[1:]) else name.stem  # as in fb.train
 
 
 def _listed(files: list[File]) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ from kgeflow.errors import InputError, did_you_mean
 from kgeflow.storage import PathLike, absolute
 
 DEMO, STANDARD_INPUT = "demo", "-"
+SECRET = re.compile(r"[^/:]*:[^/]*@|\?\w+=.*")
 Source: TypeAlias = PathLike | Any  # or a pandas or Arrow table
 
 
@@ -99,6 +101,8 @@ def _from_folder(folder: Path, origin: str) -> Layout:
 
 def _from_pattern(pattern: str) -> Layout:
     whole = str(Path(os.path.expanduser(pattern)).absolute())  # noqa: PTH111
+    if SECRET.search(pattern):  # a mistyped URL
+        pattern, whole = SECRET.sub("…", pattern), SECRET.sub("…", whole)
     if not glob.has_magic(pattern):
         raise InputError(
             f"{whole} does not exist.{did_you_mean(pattern.lower(), [DEMO, *BENCHMARKS], 0.7)} "

@@ -6,7 +6,7 @@ from kgeflow import InputError
 from kgeflow.data.readers import delimited as reader
 from kgeflow.data.readers import text
 
-from support import AWKWARD, delimited
+from support import AWKWARD, delimited, write_source
 
 HEADER = ("head", "relation", "tail")
 CSV = delimited([HEADER, *AWKWARD])
@@ -42,7 +42,7 @@ SAVED = {
     "no header, padded": delimited(AWKWARD).replace("\n", ",\n"),
     "CR": CSV.replace("\n", "\r"),
     "mixed ends": CSV.replace("\n", "\r\n", 3).rstrip(),
-    "joined files": CSV + CSV,
+    "joined files": f"{CSV}\ufeff{CSV}",
     "a space after each comma": "".join(
         ", ".join(delimited([[cell]]).strip() for cell in row) + "\n" for row in [HEADER, *AWKWARD]
     ),
@@ -131,6 +131,26 @@ def test_columns_settles_the_rest(ingested, content, columns):
             {"columns": "source,target"},
             "c",
         ),
+        (
+            "node1,edge,node2\nnode3,r,node4\n",
+            "--header 1.* or .*--header 0",
+            {"header": 1},
+            "node3",
+        ),
+        ("drug,gene\nd1,g1\nd2,g2\nd3,g3\n", "--header 1.* or .*--header 0", {"header": 1}, "d1"),
+        ("a.name,type(r),b.name\n" + delimited(CHAIN), "--header 1", {"header": 1}, "e0"),
+        (
+            "p;Town, State, USA\n",
+            "--delimiter comma.*--delimiter semicolon",
+            {"delimiter": ";"},
+            "p",
+        ),
+        (
+            "from,type,target,source\na,r,b,x\n",
+            "'from' and .* or 'source'",
+            {"columns": "1,2,3"},
+            "a",
+        ),
         ("relation,tail,weight\nr,b,1\n", "no pair.*--columns", {"columns": "1,2"}, "r"),
         ("Москва,в,Россия\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, "Москва"),
     ],
@@ -150,9 +170,44 @@ def test_a_first_row_that_only_looks_special_is_a_triple(ingested, first):
     assert ingested("".join("\t".join(row) + "\n" for row in rows)).triples == sorted(rows)
 
 
-def test_so_is_one_whose_labels_are_numbered_like_the_others(ingested):
-    rows = [("node1", "edge", "node2"), ("node3", "other", "node4")]
-    assert ingested(delimited(rows)).triples == rows
+@pytest.mark.parametrize(
+    "header",
+    [
+        "0,1,2",
+        '"V1","V2","V3"',
+        "_c0,_c1,_c2",
+        "?a,?b,?c",
+        "from,type,to\n----,----,--",
+        "# a, b, c",
+    ],
+)
+def test_what_common_tools_write_above_the_rows(ingested, header):
+    rows = [*CHAIN, ("walk", "type", "verb")]
+    assert ingested(f"{header}\n{delimited(rows)}").triples == sorted(rows)
+
+
+@pytest.mark.parametrize("header", [",drug,verb,gene", "V1,V2,V3", "head,relation,tail"])
+def test_a_data_frames_index_is_no_column(ingested, header):
+    numbered = [(number, *row) for number, row in enumerate(CHAIN)]
+    assert ingested(f"{header}\n{delimited(numbered)}").triples == sorted(CHAIN)
+
+
+def test_gephis_type_is_no_relation(ingested):
+    assert ingested("Source,Target,Type,Kind,Label\na,b,Directed,r,\n").triples == [("a", "r", "b")]
+
+
+@pytest.mark.parametrize(
+    "first", [("head", "antonym", "tail"), ("#", "r", "e"), ("sep=", "r", "e"), ("Al", "met", "Bo")]
+)
+def test_a_split_keeps_a_first_row_that_its_siblings_lack(ingested, tmp_path, first):
+    source = write_source(tmp_path / "source", [first, *CHAIN], CHAIN[:2], CHAIN[2:4])
+    assert first in ingested(source).triples
+
+
+def test_splits_must_agree_on_quotes(ingested, tmp_path):
+    source = write_source(tmp_path / "source", [('"a"', "r", "b")], test=[('"5"" disk"', "r", "b")])
+    with pytest.raises(InputError, match=r"--quotes csv.*--quotes literal"):
+        ingested(source)
 
 
 def test_a_quoted_field_may_span_lines_and_blocks(ingested, blocks):

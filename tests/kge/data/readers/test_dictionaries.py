@@ -39,8 +39,11 @@ def train_of(tmp_path):
         OPENKE,
         NUMBERED | {"entities.dict": 'label,id\n007,0\n"New York",1\n7,2\n'},
         NUMBERED | {"train.txt": "".join("\t".join(triple) + "\n" for triple in TRIPLES)},
+        NUMBERED | {"entities.dict": ",name,id,type\n5,007,0,x\n6,New York,1,x\n7,7,2,x\n"},
+        NUMBERED | {"entities.dict": '"0", "007"\n"1", "New York"\n"2", "7"\n'},
+        NUMBERED | {"train.txt": "0\tlives in\t1\n1\thas\t2\n", "test.txt": ""},
+        OPENKE | {"entities.txt": "a\nb\n"},
     ],
-    ids=["id first", "OpenKE", "label first, with a header", "labels beside dictionaries"],
 )
 def test_integers_get_their_labels(train_of, files):
     assert train_of(files) == TRIPLES
@@ -61,6 +64,10 @@ def test_a_faulty_dictionary_is_explained_and_can_be_ignored(train_of, entities,
     with pytest.raises(InputError, match=told):
         train_of(files)
     assert train_of(files, dictionaries="ignore") == [("0", "0", "1"), ("1", "1", "2")]
+
+
+def test_a_plain_list_is_no_dictionary(train_of):
+    assert train_of(NUMBERED | {"entities.dict": "a\nb\nc\n"})[0] == ("0", "lives in", "1")
 
 
 def test_among_numbers_the_ids_are_those_that_count(train_of):

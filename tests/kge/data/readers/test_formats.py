@@ -151,13 +151,15 @@ def test_a_sheet_as_people_lay_it_out(ingested, tmp_path):
         pd.DataFrame(RECORDS, index=range(5, 10)).assign(note=[[1], "x", 2.5, None, {}]),
         pd.DataFrame(AWKWARD, dtype="category"),
         pd.DataFrame([[7 if label == "7" else label for label in row] for row in AWKWARD]),
+        pd.DataFrame(RECORDS).set_index("Predicate"),
     ],
-    ids=["arrow", "pandas", "categories without names", "numbers among text"],
+    ids=["arrow", "pandas", "categories without names", "numbers among text", "a named index"],
 )
 def test_a_table_in_python(ingested, table):
     assert ingested(table).triples == AWKWARD
 
 
-def test_what_is_no_table_is_refused(ingested):
+@pytest.mark.parametrize("source", [7, pd.Series(["a"])])
+def test_what_is_no_table_is_refused(ingested, source):
     with pytest.raises(InputError, match="cannot be a source"):
-        ingested(7)
+        ingested(source)

@@ -60,6 +60,10 @@ LAYOUTS = [
     ("wn-train.txt", "wn-val.txt", "wn-test.txt", "wn-definitions.txt", "train.py"),
     ("train.tsv", "validation.tsv", "test.tsv", "valid_negatives.tsv", "old/train.tsv"),
     ("train/part-0.csv", "valid/part-0.csv", "test/part-0.csv", "train/_SUCCESS"),
+    ("fb.train", "fb.valid", "fb.test", "base.pth"),
+    ("license_train.txt", "license_valid.txt", "license_test.txt", "LICENSE"),
+    ("train.txt", "valid.txt", "test.txt", "dev.txt"),
+    ("split=train/part-0", "split=valid/part-0", "split=test/part-0"),
     ("data/train-00000-of-00001", "data/validation-00000-of-00001", "data/test-00000-of-00001"),
 ]
 
@@ -81,6 +85,9 @@ def test_splits_are_found_among_other_files(tmp_path, names, pack):
             "several graphs: a/train.txt and b/train.txt",
         ),
         (["train_routes.csv", "bus_routes.csv"], "no train file, and several others"),
+        (["nodes.csv", "relations.csv"], "several others: nodes.csv and relations.csv"),
+        (["train.txt", "test_triples.txt"], "differ in more than the split"),
+        (["train/part-0.jsonl", "train/notes.txt"], "several train files"),
         (["README.md"], "holds no file of triples"),
     ],
 )
@@ -96,6 +103,14 @@ def test_a_pattern_reads_its_matches_as_one_graph_unless_it_is_a_name(ingested, 
     assert ingested(tmp_path / "y/g[1].txt").triples == AWKWARD[:1]
     with pytest.raises(InputError, match="No file matches"):
         ingested(tmp_path / "*.none")
+
+
+def test_a_partitions_folder_gives_the_relation(ingested, tmp_path):
+    files = {f"relation={name}/part-0.csv": b"head,tail\na,b\n" for name in ("r", "s%2Ft")}
+    assert ingested(written(tmp_path / "source", files)).triples == [
+        ("a", "r", "b"),
+        ("a", "s/t", "b"),
+    ]
 
 
 @pytest.mark.parametrize("name", ["-", "/dev/stdin"])
