@@ -159,14 +159,15 @@ def test_an_export_at_a_private_url_is_reported_and_its_credentials_are_kept_now
 
 
 DEPLOYED = """
-import sys
+import os, sys
 from kgeflow.flows.embedded import embedded_prefect
 with embedded_prefect():
     from prefect.blocks.system import Secret
     from kgeflow.flows.pipeline import pipeline
     Secret(value=sys.argv[2]).save("source-url", overwrite=True)
     options = {"ingestion": {"held_out": 0}, "credentials": "source-url"}
-    print(pipeline(sys.argv[1], settings={"train.steps": 1}, **options))
+    print(pipeline(sys.argv[1], settings={"train.steps": 1}, **options), flush=True)
+os._exit(0)  # or Prefect would keep trying to reach its server
 """
 
 

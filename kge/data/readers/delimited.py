@@ -29,7 +29,7 @@ def read(reading: Reading) -> Iterator[Batch]:
         lines, start = Lines(file, reading), ""
         while not start.strip() and (block := lines.read(CHARACTERS_IN_A_SAMPLE)):
             start = "\n" * start.count("\n") + block
-        if not start.strip():
+        if start.strip() in ("", "0"):  # OpenKE starts with a count
             return
         first_lines = start.split("\n")[:-1]
         with closing(_lines_with_quotes(reading, encoding)) as with_quotes:
@@ -96,6 +96,10 @@ def _split_if_plain(
     return None if len(table) != lines or has_header or may_be_blank else columns
 
 
+def _are_rows(lines: list[str], width: int, dialect: Dialect) -> bool:
+    return all(line.count(dialect.delimiter) == width - 1 > 0 for line in lines)
+
+
 def _rows(
     first: int, block: str, dialect: Dialect, more: Lines, reading: Reading, start: int = 1
 ) -> Iterator[Numbered]:
@@ -117,6 +121,8 @@ def _rows(
         try:
             row = dialect.split(onward())
             fault = text.fault_in("".join(row))
+            if end > place + 1 and _are_rows(lines[place:end], len(row), dialect):
+                raise csv.Error("they take in lines that look like rows")
         except csv.Error as error:
             end = place + 1  # an unclosed quote must not take the next rows with it
             fault = f"its quotes are unbalanced ({error}; see --quotes)"

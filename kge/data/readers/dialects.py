@@ -74,7 +74,9 @@ def find_dialect(lines: Sequence[str], with_quotes: Iterator[str], reading: Read
     dialect = _usual(delimiter, lines)
     if reading.options.quotes:
         return replace(dialect, has_quotes=reading.options.quotes == "csv")
-    return replace(dialect, has_quotes=dialect.has_quotes or _quotes_fields(with_quotes, lines))
+    return replace(
+        dialect, has_quotes=dialect.has_quotes or _quotes_fields(with_quotes, lines, reading)
+    )
 
 
 def _usual(delimiter: str, lines: Sequence[str]) -> Dialect:
@@ -126,7 +128,7 @@ def _merit(delimiter: str, sample: list[Numbered], reading: Reading) -> tuple[fl
     return is_sure, delimiter == TAB, round(share, 1), width == 3, width > 3
 
 
-def _quotes_fields(with_quotes: Iterator[str], lines: Sequence[str]) -> bool:
+def _quotes_fields(with_quotes: Iterator[str], lines: Sequence[str], reading: Reading) -> bool:
     """Between tabs, quotes belong to the labels unless only a CSV writer would place them so."""
     cells = [cell for line in islice(with_quotes, ROWS_IN_A_SAMPLE) for cell in line.split(TAB)]
     quoted = [cell for cell in cells if '"' in cell]
@@ -135,7 +137,13 @@ def _quotes_fields(with_quotes: Iterator[str], lines: Sequence[str]) -> bool:
     body = [line for line in lines[:ROWS_IN_A_SAMPLE] if TAB in line.strip()]
     sampled = [cell for line in body[1:] or body for cell in line.split(TAB)]
     is_always = all('"' in cell or not cell or NUMBER.fullmatch(cell) for cell in sampled)
-    if is_always or any('""' in cell[1:-1] for cell in quoted):
+    # Excel quotes just the fields with a comma, even between tabs.
+    is_excels = all(("," in cell) == ('"' in cell) for cell in [*sampled, *quoted])
+    if (
+        is_always
+        or (is_excels and not reading.is_a_split)
+        or any('""' in cell[1:-1] for cell in quoted)
+    ):
         return True
     log.warning(
         "The quotes of %s stay in the label. --quotes csv would drop them", shown(quoted[0])

@@ -64,6 +64,8 @@ def _format_of(reading: Reading) -> str:
             return name
     encoding = reading.options.encoding or text.evident_encoding(reading.file)
     content = start.decode(encoding, "replace").lstrip("\ufeff \t\r\n")
+    if _is_a_table(content):
+        return "text"
     if XML.match(content):
         if "22-rdf-syntax-ns" not in content or re.search("(?i)<html", content[:1000]):
             raise reading.refuse("is a web page or XML, but not RDF/XML. Export triples instead.")
@@ -77,6 +79,17 @@ def _format_of(reading: Reading) -> str:
     ):
         raise reading.refuse("is binary, in no format that kgeflow knows. Export it as CSV.")
     return "jsonl" if lines and _is_json(lines[0]) else "text"
+
+
+def _is_a_table(content: str) -> bool:
+    """Of three columns between tabs, though its first labels may look like markup."""
+    lines = content.splitlines()[:20]
+    plain = sum(line[:1].isalnum() and not line.endswith(".") for line in lines)
+    return (
+        all(line.count("\t") == 2 for line in lines[:-1])
+        and plain > len(lines) / 2 >= 1
+        and "\0" not in content
+    )
 
 
 def _rdf_syntax(lines: list[str], reading: Reading) -> str | None:

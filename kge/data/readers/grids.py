@@ -12,8 +12,10 @@ from kgeflow.data.readers.reading import ROWS_IN_A_BATCH, Batch, Reading, Row, s
 from kgeflow.data.readers.roles import Roles, assign, is_header, is_wholly_ours
 
 LATEST_HEADER = 50  # rows
+FULL_STOP = "."  # after each triple, in imitation of N-Triples
 COMMENT_MARKS = ("#", "%", "//")
 RULE = re.compile(r"[-=+:| ]*--[-=+:| ]*")  # under a header, as SQL clients draw it
+WORD = re.compile("[A-Z]?[a-z_]{3,}")
 
 Numbered = tuple[int, Row]
 
@@ -31,7 +33,7 @@ class Grid(NamedTuple):
 
     def fault_in(self, row: Row) -> str | None:
         if len(row) == self.width or self.used_width <= len(row) < self.width:
-            spare = [] if self.header else row[self.used_width :]
+            spare = [] if self.header else [c for c in row[self.used_width :] if c != FULL_STOP]
             return f"{shown(list(row))} has a field too many" if is_filled(spare) else None
         hint = " (see --quotes)" if any(cell.startswith('"') for cell in row) else ""
         return f"expected {self.width} fields, found {len(row)} in {shown(list(row))}{hint}"
@@ -129,16 +131,20 @@ def _without_header(sample: Sequence[Numbered], reading: Reading) -> Grid:
         start += 1
     rows = [row for _, row in sample[start:] if len(row) == width] or [sample[-1][1]]
     used = max(i + 1 for row in rows for i, cell in enumerate(row) if cell.strip())
+    used -= used == 4 and all(row[3] == FULL_STOP for row in rows)
     used = max(used, min(width, 3)) if len(rows) == 1 else used
     reading.may_lack_header = reading.options.header is None
     return Grid(sample[start][0], width, used, assign(None, used, rows, reading), None)
 
 
 def _check_first_row(rows: Sequence[Numbered], reading: Reading) -> None:
-    """An edge list has no relations by which the whole graph could give its header away."""
+    """Plain words above labels with digits in them may well be a header."""
     (line, first), *others = rows
-    is_set_apart = len(first) == 2 and len(others) > 2 and all(map(str.isalpha, first))
-    is_set_apart &= all(re.search(r"\d", cell) for _, row in others for cell in row)
+    numbered = sum(
+        bool(re.search(r"\d", row[0]) and re.search(r"\d", row[-1])) for _, row in others
+    )
+    is_set_apart = numbered >= max(3, 0.9 * len(others)) and all(map(WORD.fullmatch, first))
+    is_set_apart &= all(row[1:2] != first[1:2] for _, row in others)
     if is_set_apart or is_wholly_ours(first):
         raise reading.refuse(
             f"can be read in two ways. Line {line}, {shown(list(first))}, is a header (--header "

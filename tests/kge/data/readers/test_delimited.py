@@ -197,7 +197,15 @@ def test_gephis_type_is_no_relation(ingested):
 
 
 @pytest.mark.parametrize(
-    "first", [("head", "antonym", "tail"), ("#", "r", "e"), ("sep=", "r", "e"), ("Al", "met", "Bo")]
+    "first",
+    [
+        ("head", "antonym", "tail"),
+        ("#", "r", "e"),
+        ("sep=", "r", "e"),
+        ("Al", "met", "Bo"),
+        ("<html>", "<r>", "<b>."),
+        ("<a>", "<r>", "<b>."),
+    ],
 )
 def test_a_split_keeps_a_first_row_that_its_siblings_lack(ingested, tmp_path, first):
     source = write_source(tmp_path / "source", [first, *CHAIN], CHAIN[:2], CHAIN[2:4])
@@ -208,6 +216,23 @@ def test_splits_must_agree_on_quotes(ingested, tmp_path):
     source = write_source(tmp_path / "source", [('"a"', "r", "b")], test=[('"5"" disk"', "r", "b")])
     with pytest.raises(InputError, match=r"--quotes csv.*--quotes literal"):
         ingested(source)
+
+
+def test_two_stray_quotes_do_not_make_rows_into_one_label(ingested):
+    with pytest.raises(InputError, match="graph:2: its quotes are unbalanced"):
+        ingested('head,relation,tail\n"12 inch,r,b\nb,r,c\nd",r,e\n')
+
+
+def test_excel_quotes_commas_even_between_tabs(ingested):
+    assert ingested('"Paris, Texas"\tin\tUSA\nc\tr\td\n').triples[0] == (
+        "Paris, Texas",
+        "in",
+        "USA",
+    )
+
+
+def test_a_full_stop_after_each_row_is_no_column(ingested):
+    assert ingested("a r b .\nb r c .\n", "graph.nt").triples == [("a", "r", "b"), ("b", "r", "c")]
 
 
 def test_a_quoted_field_may_span_lines_and_blocks(ingested, blocks):
