@@ -21,9 +21,9 @@ def in_bytes(size: float) -> str:
 
 
 class Progress:
-    """Counts work done, from any thread, and shows its rate and the time left."""
+    """Counts work done, from any thread, and shows its rate and, given a total, the time left."""
 
-    def __init__(self, title: str, total: int, unit: str, done: int = 0) -> None:
+    def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
         self._title, self._total, self._unit = title, total, unit
         self._done = self._done_at_start = self._done_at_last_line = done
         self._status = ""
@@ -67,11 +67,9 @@ class Progress:
     def _print_line(self) -> None:
         self._last_line, self._done_at_last_line = time.monotonic(), self._done
         rate = (self._done - self._done_at_start) / max(self._last_line - self._started, 1e-9)
-        left = tqdm.format_interval((self._total - self._done) / rate) if rate else "?"
-        facts = [
-            f"{self._done:,}/{self._total:,} {self._unit} ({self._done / self._total:.0%})",
-            f"{rate:,.1f} {self._unit}/s",
-            f"{left} left",
-            self._status,
-        ]
+        done, left = f"{self._done:,} {self._unit}", ""
+        if total := self._total:
+            done = f"{self._done:,}/{total:,} {self._unit} ({self._done / total:.0%})"
+            left = f"{tqdm.format_interval((total - self._done) / rate) if rate else '?'} left"
+        facts = [done, f"{rate:,.1f} {self._unit}/s", left, self._status]
         print(f"{self._title}: {', '.join(filter(None, facts))}", file=sys.stderr, flush=True)

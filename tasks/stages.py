@@ -17,7 +17,7 @@ from prefect.runtime import flow_run
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingestion import ingestion_of
 from kgeflow.data.options import IngestOptions
-from kgeflow.data.report import IngestReport, describe
+from kgeflow.data.report import IngestReport, describe, flaws
 from kgeflow.data.sources.credentials import holding
 from kgeflow.errors import DivergedError, InputError, InUseError
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
@@ -53,7 +53,7 @@ def ingest(source: str, options: IngestOptions, credentials: str | None) -> Inge
         report = ingestion.into(
             dataset_folder(ingestion.fingerprint), SECONDS_TO_WAIT_FOR_INGESTION
         )
-    text = describe(report)
+    text = "\n".join([describe(report), *flaws(report)])
     log.info("%s", text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))  # labels stay text
     create_markdown_artifact(f"{fence}\n{text}\n{fence}", key="ingestion-report")

@@ -32,11 +32,9 @@ def run(arguments: Namespace) -> Outcome:
 
 def ingest(arguments: Namespace) -> Outcome:
     """Turn files of triples into a dataset."""
-    from kgeflow.data.report import describe, flaws
+    from kgeflow.data.report import describe
 
     report = kgeflow.ingest(arguments.source, arguments.out, **_ingest_options(arguments))
-    for flaw in flaws(report) if arguments.json else ():
-        print(flaw)  # to standard error, for the person behind the script
     return report, describe(report)
 
 

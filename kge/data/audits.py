@@ -90,7 +90,7 @@ def check_reading(database: DuckDBPyConnection, loader: Loader) -> None:
 def _is_a_stranger(database: DuckDBPyConnection, loader: Loader) -> bool:
     """Whether the first triple reads like a header, in a graph where few relations are as rare."""
     head, relation, tail = loader.examples[0]
-    if loader.has_splits and len(set(loader.first_rows.values())) > 1:  # a header is in each
+    if loader.has_splits and len(set(loader.first_triples.values())) > 1:  # each has a header
         return False
     if loader.rows["train"] < FEWEST_TO_DOUBT or not all(
         map(COLUMN_NAME.fullmatch, (head, relation, tail))

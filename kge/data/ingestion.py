@@ -16,7 +16,7 @@ from kgeflow.data import audits, numbering, writing
 from kgeflow.data.dataset import DATASET, SPLITS, Dataset
 from kgeflow.data.loading import Loader
 from kgeflow.data.options import IngestOptions
-from kgeflow.data.report import IngestReport
+from kgeflow.data.report import IngestReport, flaws
 from kgeflow.data.sources.files import File
 from kgeflow.data.sources.layout import Layout
 from kgeflow.data.sources.locating import Source, locate
@@ -40,7 +40,10 @@ def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
     in the same way, it is left as it is.
     """
     with ingestion_of(source, IngestOptions.checked(**options)) as ingestion:
-        return ingestion.into(absolute(out))
+        report = ingestion.into(absolute(out))
+    for flaw in flaws(report):
+        log.warning("%s", flaw)
+    return report
 
 
 @contextmanager
@@ -102,14 +105,10 @@ class Ingestion:
             with ThreadPoolExecutor(1) as beside:  # each alone would leave a core idle
                 written = beside.submit(writing.write_labels, writing.labels_of(database), folder)
                 facts |= audits.findings(database) | written.result()
-        triples, rows = facts["triples"], loader.rows
-        duplicates = {
-            split: rows[split] - triples[split] if keeps_splits else 0 for split in SPLITS
-        }
-        if not keeps_splits:
-            duplicates["train"] = sum(rows.values()) - sum(triples.values())
-        more = {"duplicates": duplicates, "split": how}
-        return facts | more | loader.account
+        duplicates = {split: loader.rows[split] - facts["triples"][split] for split in SPLITS}
+        if not keeps_splits:  # they were dropped before the triples were dealt
+            duplicates = dict.fromkeys(SPLITS, 0) | {"train": sum(duplicates.values())}
+        return facts | {"duplicates": duplicates, "split": how} | loader.account
 
     def _given_splits(self, loader: Loader) -> str:
         if empty := [split for split in SPLITS if not loader.rows[split]]:

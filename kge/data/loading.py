@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from operator import itemgetter
 
 import pyarrow as pa
@@ -16,9 +17,10 @@ from kgeflow.data.readers.reading import BadRows, Batch, Reading
 from kgeflow.data.sources.files import File
 from kgeflow.data.sources.layout import Layout, split_named
 from kgeflow.errors import InputError
-from kgeflow.progress import log
+from kgeflow.progress import Progress
 from kgeflow.storage import Json
 
+EXAMPLES = 3
 Triple = tuple[str, str, str]
 
 
@@ -31,7 +33,7 @@ class Loader:
         self.readings: list[tuple[str, Reading]] = []  # with the split, or the dictionary's kind
         self.rows = dict.fromkeys(SPLITS, 0)
         self.examples: list[Triple] = []
-        self.first_rows: dict[int, str] = {}  # of each file
+        self.first_triples: dict[File, Triple] = {}
         self._dictionaries: dict[str, Dictionary] | None = None
 
     @property
@@ -55,26 +57,30 @@ class Loader:
         }
 
     def triples(self) -> Iterator[tuple[str, pa.Table]]:
-        for split, files in self._layout.splits.items():
-            for file in files:
-                reading = self._reading(split, file)
-                log.info("Reading %s", file)
-                for batch in formats.read(reading):
-                    table = sound_triples(batch, self._dictionaries_for(batch), reading)
+        with Progress("read", None, "triples") as progress:
+            for split, files in self._layout.splits.items():
+                for table in chain.from_iterable(self._read(split, file) for file in files):
                     self.rows[split] += len(table)
-                    for row in table[: 3 - len(self.examples)].select(TRIPLE_COLUMNS).to_pylist():
-                        self.examples.append(tuple(row.values()))
-                    if len(table):
-                        self.first_rows.setdefault(reading.number, str(table[:1].to_pylist()))
+                    progress.advance(len(table))
                     yield split, table
         self._check_agreement()
         self._check_not_empty()
 
+    def _read(self, split: str, file: File) -> Iterator[pa.Table]:
+        reading = self._reading(split, file)
+        for batch in formats.read(reading):
+            table = sound_triples(batch, self._dictionaries_for(batch), reading)
+            start = table[:EXAMPLES].select(TRIPLE_COLUMNS).to_pylist()
+            first = [tuple(row.values()) for row in start]
+            self.examples = [*self.examples, *first][:EXAMPLES]
+            if first:
+                self.first_triples.setdefault(file, first[0])
+            yield table
+
     def _reading(self, part: str, file: File) -> Reading:
-        self.readings.append(
-            (part, Reading(file, self._options, self.bad_rows, len(self.readings), self.has_splits))
-        )
-        return self.readings[-1][1]
+        reading = Reading(file, self._options, self.bad_rows, len(self.readings), self.has_splits)
+        self.readings.append((part, reading))
+        return reading
 
     def _by_table(self, layout: Layout) -> dict[str, list[File]]:
         """A lone workbook or database may have a table for each split."""
@@ -102,7 +108,7 @@ class Loader:
         return self._dictionaries
 
     def _check_agreement(self) -> None:
-        """As when one export was cut into three, and only the first part kept the header."""
+        """Files disagree when one export was cut in three, and only one part kept the header."""
         read = [reading for _, reading in self.readings if reading.places]
         by_quotes = {r.details["quotes"]: r.file for r in read if "quotes" in r.details}
         if len(by_quotes) > 1:

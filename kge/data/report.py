@@ -51,7 +51,7 @@ def describe(report: IngestReport) -> str:
     if report.literals:
         lines.append(f"Statements about literals, left out: {report.literals:,}")
     lines += [report.split] if report.split else []
-    return "\n".join([*lines, *flaws(report), f"Dataset: {report.path}"])
+    return "\n".join([*lines, f"Dataset: {report.path}"])
 
 
 def flaws(report: IngestReport) -> Iterator[str]:

@@ -28,10 +28,10 @@ def download(url: Url, target: Path) -> File:
         log.info("Downloading %s", url.public)
         with urlopen(request, timeout=SECONDS_OF_SILENCE) as response, target.open("wb") as file:
             expected = int(response.headers.get("Content-Length") or 0)
-            with Progress("download", expected, "bytes") as progress:
+            with Progress("download", expected or None, "bytes") as progress:
                 while block := response.read(BYTES_PER_READ):
                     file.write(block)
-                    progress.advance(len(block) if expected else 0)
+                    progress.advance(len(block))
             if file.tell() < expected:
                 raise HTTPException(f"it was cut off after {file.tell():,} of {expected:,} bytes")
     except HTTPError as error:

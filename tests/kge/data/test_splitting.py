@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import kgeflow
 from kgeflow.data import splitting
-from kgeflow.data.report import describe
 
 from support import random_splits, read_split, write_source
 
@@ -72,7 +71,7 @@ def test_a_graph_too_small_to_split_is_told_why(tmp_path, caplog):
     assert "too small to split: of its 200 triples" in caplog.text
 
 
-def test_the_report_names_leaks_overlap_and_unseen_entities(tmp_path):
+def test_the_report_names_leaks_overlap_and_unseen_entities(tmp_path, caplog):
     pairs = [(f"p{i}", f"c{i}") for i in range(20)]
     train = GRAPH + [(p, "parent", c) for p, c in pairs]
     test = [(c, "child\x1b", p) for p, c in pairs[:9]] + [("new", "child\x1b", "p0")]
@@ -87,4 +86,4 @@ def test_the_report_names_leaks_overlap_and_unseen_entities(tmp_path):
         1,
     )
     assert report.examples == list(map(list, GRAPH[:3]))
-    assert "'child\\x1b': 90% of 10, through 'parent'" in describe(report)
+    assert "'child\\x1b': 90% of 10, through 'parent'" in caplog.text
