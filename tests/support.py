@@ -273,7 +273,7 @@ class Running:
     """A kgeflow command in the background, caught in the middle of training."""
 
     def __init__(self, line, log, until=None):
-        self.log, self._until = log, until or (lambda: "train: " in self.output)
+        self.log, self._until = log, until or (lambda: "steps/s" in self.output)
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 line, stdin=subprocess.PIPE, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c

@@ -200,7 +200,8 @@ def with_a_small_file_system(folder, size, script):
 
 def test_tables_far_larger_than_dev_shm_are_shared(demo, model):
     wide = {"model.dim": 2**15, "negatives.count": 8, "train.batch_size": 50, "train.steps": 4}
-    line = command("train", demo, "--out", model, settings=wide | {"train.workers": 2})
+    wide |= {"train.workers": 2, "train.validate_every": 0}
+    line = command("train", demo, "--out", model, settings=wide)
     done = with_a_small_file_system("/dev/shm", "64m", shlex.join(line))
     assert done.returncode == 0, done.stderr
     assert (model / "entity.npy").stat().st_size > 64 * 2**20
