@@ -45,8 +45,7 @@ def test_the_constraints_pin_every_dependency_within_its_range():
     lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
     for requirement in map(Requirement, requires("kgeflow")):
-        if "storage" not in str(requirement.marker):  # its drivers are not installed for the tests
-            assert pins[requirement.name] in requirement.specifier
+        assert pins[requirement.name] in requirement.specifier
 
 
 def test_every_public_name_resolves():
