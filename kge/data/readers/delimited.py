@@ -32,10 +32,11 @@ def read(reading: Reading) -> Iterator[Batch]:
         if start.strip() in ("", "0"):  # OpenKE starts with a count
             return
         first_lines = start.split("\n")[:-1]
+        has_a_quote = any(b'"' in block for block in text.raw(reading.file))
         with closing(_lines_with_quotes(reading, encoding)) as with_quotes:
-            dialect = find_dialect(first_lines, with_quotes, reading)
+            dialect = find_dialect(first_lines, with_quotes if has_a_quote else iter(()), reading)
         reading.details |= {"delimiter": str(dialect), "encoding": encoding.removesuffix("-sig")}
-        if _has_a_quote(reading):
+        if has_a_quote:
             reading.details["quotes"] = "csv" if dialect.has_quotes else "literal"
         sample = dialect.sample(first_lines)[bool(EXCELS_HINT.fullmatch(first_lines[0])) :]
         grid = grids.understand(sample, reading) if sample else None
@@ -53,13 +54,7 @@ def read(reading: Reading) -> Iterator[Batch]:
                 )
 
 
-def _has_a_quote(reading: Reading) -> bool:
-    return any(b'"' in block for block in text.raw(reading.file))
-
-
 def _lines_with_quotes(reading: Reading, encoding: str) -> Generator[str, None, None]:
-    if not _has_a_quote(reading):
-        return
     with text.opened(reading.file, encoding) as file:
         for _, block in Lines(file, reading).blocks():
             if '"' in block:

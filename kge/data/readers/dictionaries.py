@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.data.readers import text
+from kgeflow.data.readers.dialects import QUOTED
 from kgeflow.data.readers.reading import Reading, shown
 from kgeflow.errors import InputError
 from kgeflow.progress import log
@@ -20,7 +21,6 @@ ORDERS = {
 HEADER_OR_COUNT = re.compile(r"(?i)\s*\d+\s*|.*\b(\w+_)?(id|idx|index)\b.*")
 ID_NAME = re.compile(r"(?i)(\w+_)?(id|idx|index)")
 LABEL_NAMES = ("name", "label", "entity", "relation")
-CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 Lines = list[tuple[int, str]]
 
 
@@ -48,8 +48,7 @@ def are_ids(column: pa.Array) -> pa.Array:
 
 
 def read_dictionary(reading: Reading) -> Dictionary | None:
-    with text.opened(reading.file, text.find_encoding(reading)) as file:
-        lines = [(number, line) for number, line in text.Lines(file, reading) if line.strip()]
+    lines = text.filled_lines(reading)
     order: str | None = reading.options.dictionaries
     if lines and HEADER_OR_COUNT.fullmatch(first := lines[0][1]) and not _is_entry(first):
         lines = lines[1:]
@@ -65,8 +64,8 @@ def read_dictionary(reading: Reading) -> Dictionary | None:
         entry = ORDERS[order].fullmatch(line)
         if not entry or text.fault_in(line):
             raise _fault(reading, number, f"{shown(line)} is not an entry, {order}")
-        quoted = "\t" not in line and CSV_QUOTED.fullmatch(entry["label"])
-        label = quoted[1].replace('""', '"') if quoted else entry["label"]
+        quoted = "\t" not in line and QUOTED.fullmatch(entry["label"])
+        label = quoted[0][1:-1].replace('""', '"') if quoted else entry["label"]
         if (earlier := by_id.setdefault(int(entry["id"]), number)) != number:
             raise _fault(reading, number, f"the id {entry['id']} is repeated from line {earlier}")
         if (earlier := by_label.setdefault(label, number)) != number:

@@ -47,7 +47,7 @@ def table_names(reading: Reading) -> list[str]:
 
 
 def _module_for(reading: Reading) -> ModuleType:
-    reading.format = reading.format or reading.options.format or _format_of(reading)
+    reading.format = reading.options.format or _format_of(reading)
     [name] = [name for name, formats in MODULES.items() if reading.format in formats]
     options = reading.options
     if (options.query and name != "databases") or (

@@ -50,9 +50,7 @@ def _in_array(file: TextIO, reading: Reading) -> Iterator[tuple[int, object]]:
 
 
 def _by_line(file: TextIO, reading: Reading) -> Iterator[tuple[int, object]]:
-    for number, line in text.Lines(file, reading):
-        if not line.strip():
-            continue
+    for number, line in text.Lines(file, reading).filled():
         try:
             yield number, DECODER.decode(line)
         except json.JSONDecodeError as error:

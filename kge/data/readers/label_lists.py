@@ -17,11 +17,7 @@ def read_labels(path: Path) -> list[str]:
         given = File(path, PurePosixPath(path.name), str(path))
         with given.reading():
             file, *_ = Unpacker(Path(scratch)).expand(Layout({"train": [given]})).files
-        reading = Reading(file, IngestOptions(), BadRows())
-        with text.opened(file, text.find_encoding(reading)) as content:
-            lines = [
-                (number, line) for number, line in text.Lines(content, reading) if line.strip()
-            ]
+        lines = text.filled_lines(Reading(file, IngestOptions(), BadRows()))
     for number, line in lines:
         if fault := text.fault_in(line) or ("\t" in line and "it holds a tab"):
             raise InputError(f"{path}:{number}: {fault}. Put one label on each line, in UTF-8.")

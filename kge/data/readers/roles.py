@@ -141,16 +141,14 @@ def _ends(words: dict[int, tuple[str, str]], filled: list[int]) -> list[tuple[in
                 is_pair = ENDS[first] == second and suffix == other_suffix
                 has_values = head in filled and tail in filled
                 by_merit[has_values, is_pair, first in CLEAR_ENDS, not suffix].append((head, tail))
-    best = max(by_merit, default=None)
-    if best is None:
+    if not by_merit:
         return []
-    found = by_merit[best]
     # Beside "from" and "target", a "source" may as well be where the fact came from.
     heads = [i for i in filled if words[i][0] in ENDS and not words[i][1]]
     tails = [i for i in filled if words[i][0] in ENDS.values() and not words[i][1]]
     if len(heads) > len(tails) == 1 and words[tails[0]][0] == "target":
         return [(head, tails[0]) for head in heads]
-    return found
+    return by_merit[max(by_merit)]
 
 
 def _may_be_relations(values: list[str]) -> bool:

@@ -107,9 +107,16 @@ class Lines:
                 return
             yield first, block
 
-    def __iter__(self) -> Iterator[tuple[int, str]]:
+    def filled(self) -> Iterator[tuple[int, str]]:
+        """Those that are not blank, with their numbers."""
         for first, block in self.blocks():
-            yield from enumerate(block.split("\n")[:-1], first)
+            yield from (each for each in enumerate(block.split("\n"), first) if each[1].strip())
+
+
+def filled_lines(reading: Reading) -> list[tuple[int, str]]:
+    """Of a file that is small enough to hold."""
+    with opened(reading.file, find_encoding(reading)) as file:
+        return list(Lines(file, reading).filled())
 
 
 def fault_in(text: str) -> str | None:

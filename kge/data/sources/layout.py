@@ -60,10 +60,11 @@ def arrange(files: Sequence[File], source: str, all_are_meant: bool = False) -> 
     others = [file for file in files if not _kind_of_dictionary(file)]
     found = _best_splits(others, source, fewest=2 if all_are_meant else 1)
     if not found:  # a relations.csv beside a nodes.csv may be the triples themselves
-        others = [file for file in files if file in others or not _is_surely_a_dictionary(file)]
+        others = [f for f in files if not (_kind_of_dictionary(f) and _is_surely_a_dictionary(f))]
         found = {"train": _one_graph(others, source, all_are_meant)}
-    files = [file for file in files if file not in found["train"]]
-    return Layout(found, _dictionaries(files, beside=found["train"][0]))
+    taken = set(found["train"])
+    rest = [file for file in files if file not in taken]
+    return Layout(found, _dictionaries(rest, beside=found["train"][0]))
 
 
 def _best_splits(files: list[File], source: str, fewest: int) -> dict[str, list[File]] | None:
