@@ -7,7 +7,6 @@ from pydantic.fields import FieldInfo
 
 from kgeflow.models.definitions import MODELS
 from kgeflow.settings.derived import GraphSize, resolve
-from kgeflow.settings.given import flattened
 from kgeflow.settings.schema import FIELDS
 
 EXAMPLE_GRAPHS = {
@@ -66,7 +65,7 @@ def derived_examples() -> str:
         for name, graph in EXAMPLE_GRAPHS.items()
     }
     columns = [
-        dict(flattened(resolve({"model.name": model} | ON_ONE_CORE, graph).model_dump()))
+        resolve({"model.name": model} | ON_ONE_CORE, graph).flat()
         for model, graph in cases.values()
     ]
     keys = [key for key, field in FIELDS.items() if field.is_required()]

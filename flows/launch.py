@@ -25,8 +25,8 @@ SECONDS_TO_RECORD = 15
 def launch(
     source: str, name: str, given: Given, shards: int | None, options: IngestOptions
 ) -> RunResult:
-    _check_prefect()
-    _check_mlflow()
+    check_prefect()
+    check_mlflow()
     try:
         with holding(source):  # Prefect stores a flow's parameters
             state = pipeline(public(source), name, given, shards, None, options, return_state=True)
@@ -39,7 +39,7 @@ def launch(
     return state.result()
 
 
-def _check_prefect() -> None:
+def check_prefect() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             message = f"Prefect at {get_current_settings().api.url} does not answer: {error}."
@@ -48,7 +48,7 @@ def _check_prefect() -> None:
             )
 
 
-def _check_mlflow() -> None:
+def check_mlflow() -> None:
     """A wrong URI should not wait for the end of training. A server that is down may come back."""
     try:
         with mlflow_client():
@@ -76,6 +76,6 @@ def _tell_the_whole_story(runs: list[TaskRun]) -> bool:
     """All have ended, and one of them ended the flow: the last stage, or one that failed."""
     states = [run.state for run in runs]
     return all(state and state.is_final() for state in states) and any(
-        run.task_key == stages.publish.task_key or not (run.state and run.state.is_completed())
+        run.task_key == stages.report.task_key or not (run.state and run.state.is_completed())
         for run in runs
     )

@@ -1,22 +1,36 @@
-"""The flow: ingest, partition, train, evaluate in shards, publish."""
+"""The flow: ingest, partition, train, evaluate in shards, publish, gate, report."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
+from prefect import Flow, State, flow
+from prefect.client.schemas.objects import FlowRun
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from kgeflow.data.dataset import Dataset
 from kgeflow.data.options import IngestOptions
+from kgeflow.data.report import IngestReport
+from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.shards import Evaluation
+from kgeflow.flows import runs
+from kgeflow.flows.form import FormSettings
 from kgeflow.machine import usable_cores
-from kgeflow.settings.given import layered
+from kgeflow.models.folder import MODEL
+from kgeflow.settings.derived import protocol_for
+from kgeflow.settings.given import Given, flattened, layered, section
 from kgeflow.settings.recipes import recipe_settings
-from kgeflow.tasks import stages
+from kgeflow.settings.schema import GateSettings, PublishSettings
+from kgeflow.tasks import attempts, leases, showing, stages
+from kgeflow.tasks.assignment import Assignment
+from kgeflow.tasks.gate import Decision, Gate
 from kgeflow.tasks.home import model_name
+from kgeflow.tasks.placement import Placement
 from kgeflow.tasks.registry import Release
-from kgeflow.training.plan import Plan
+from kgeflow.training.plan import size_of
 
 SHARD_RUNNER: Any = ThreadPoolTaskRunner(max_workers=usable_cores())
 
@@ -28,15 +42,34 @@ class RunResult:
     model_path: Path
     model_uri: str
     version: int
-    promoted: bool
+    promoted: bool  # by this run
     run_id: str  # in MLflow
+    gate: Decision | None  # as it was recorded, perhaps by an earlier run
+    warm_start: bool
+    report_path: Path
 
 
-@flow(name="kgeflow", task_runner=SHARD_RUNNER, persist_result=False)
+def close_mlflow_runs(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """It may be called in the serving process, after the run's own was killed."""
+    status = "FINISHED" if state.is_completed() else "FAILED" if state.is_failed() else "KILLED"
+    with suppress(InputError):  # the mistake that failed the flow
+        name = model_name(flow_run.parameters.get("source", ""), flow_run.parameters.get("name"))
+        attempts.close_runs(name, str(flow_run.id), status)
+
+
+@flow(
+    name="kgeflow",
+    task_runner=SHARD_RUNNER,
+    persist_result=False,
+    on_completion=[close_mlflow_runs],
+    on_failure=[close_mlflow_runs],
+    on_cancellation=[close_mlflow_runs],
+    on_crashed=[close_mlflow_runs],
+)
 def pipeline(
     source: str,
     name: str | None = None,
-    settings: dict[str, Any] | None = None,
+    settings: FormSettings | None = None,
     shards: int | None = None,
     recipe: str | None = None,
     ingestion: IngestOptions | None = None,
@@ -48,25 +81,79 @@ def pipeline(
         source: A file, a folder, an archive, a pattern, a URL, a benchmark's name or "demo".
             Prefect stores it, so leave a URL's credentials out.
         name: The model's name in the registry. By default, the source's.
-        settings: Dotted or nested keys, as in {"model.name": "RotatE"}.
+        settings: What is left empty is derived from the graph.
         shards: How many tasks share the evaluation. By default, one for each core.
         recipe: A name from `kgeflow recipes`, whose settings `settings` overrides.
         ingestion: How to read and split the source, where its content does not say.
         credentials: The name of a Secret block that holds the URL with its credentials.
     """
     name, given = model_name(source, name), layered(recipe_settings(recipe), settings)
-    dataset = stages.ingest(source, ingestion or IngestOptions(), credentials)
-    plan = stages.partition(dataset, given)
-    # Called, not submitted: a cancellation reaches only the main thread, and must stop the workers.
-    model = stages.train(plan, name)
-    metrics = _evaluate(model.path, plan, shards) if dataset.triples["test"] else None
-    published = stages.publish(Release(name, dataset, model.path, metrics, plan.settings.publish))
-    return RunResult(metrics, dataset.path, model.path, **vars(published))
+    with _on_this_worker() as trainer:
+        runs.skip_backlog_of_this_run()
+        job = stages.ingest(source, name, given, ingestion or IngestOptions(), credentials)
+        device = "auto"
+        if trainer and not job.is_registered:
+            job = runs.delegate_training(trainer, job, given)
+        elif not job.is_registered:
+            plan = stages.partition(job, given)
+            # Called, not submitted: a cancellation reaches only the main thread.
+            job, device = stages.train(plan, job), plan.settings.train.device
+        return _release(job, _evaluate(job, given, shards, device), given, device)
 
 
-def _evaluate(model: Path, plan: Plan, shards: int | None) -> EvaluationReport:
-    protocol, device = plan.settings.evaluation, plan.settings.train.device
-    with Evaluation(model, plan.dataset.path, "test", shards, protocol, device) as evaluation:
+@flow(name="kgeflow-train", persist_result=False)
+def training(assignment: dict[str, Any], given: dict[str, Any], for_flow_run: str) -> None:
+    """Train for a run of `kgeflow` in another work pool, which starts this itself."""
+    with _on_this_worker():
+        job = Assignment(**assignment)
+        stages.train(stages.partition(job, given), job)
+
+
+@contextmanager
+def _on_this_worker() -> Iterator[str | None]:
+    """Yields the deployment that does the training, if another does."""
+    showing.forward_logs()
+    runs.end_with_the_serving_process()
+    if placement := Placement.of_this_run():
+        placement.check()
+    with leases.leasing():
+        yield placement.trainer if placement else None
+
+
+def _evaluate(
+    job: Assignment, given: Given, shards: int | None, device: str
+) -> EvaluationReport | None:
+    dataset, trained_with = Dataset.open(job.dataset_path), MODEL.read_manifest(job.model_path)
+    if not dataset.sizes["test"]:
+        return None
+    protocol = protocol_for(dict(flattened(trained_with)), given, size_of(dataset))
+    with Evaluation(job.model_path, dataset.path, "test", shards, protocol, device) as evaluation:
         running = [stages.evaluate_shard.submit(evaluation, i) for i in range(evaluation.shards)]
         tallies = [shard.result() for shard in running]
     return stages.merge_shards(evaluation, tallies)
+
+
+def _release(
+    job: Assignment, metrics: EvaluationReport | None, given: Given, device: str
+) -> RunResult:
+    publishing, model = section(given, "publish", PublishSettings), job.model_path
+    patiently, dataset = (
+        stages.patience(publishing.retry_seconds),
+        IngestReport.of(job.dataset_path),
+    )
+    release = Release(job.name, job.request, dataset, model, metrics, publishing.known_triples)
+    published = stages.publish.with_options(**patiently)(release)
+    entry = Gate(published, dataset.path, section(given, "gate", GateSettings), device)
+    decision, promoted = stages.gate.with_options(**patiently)(entry, model)
+    return RunResult(
+        metrics=metrics,
+        dataset_path=dataset.path,
+        model_path=model,
+        model_uri=published.uri,
+        version=published.version,
+        promoted=promoted,
+        run_id=published.run_id,
+        gate=decision,
+        warm_start="lineage" in MODEL.read_manifest(model),
+        report_path=stages.report.with_options(**patiently)(release, published, decision),
+    )

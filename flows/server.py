@@ -1,4 +1,4 @@
-"""The embedded Prefect server: `python -m kgeflow.flows.server SOCKET_DESCRIPTOR`.
+"""An embedded server: `python -m kgeflow.flows.server FACTORY SOCKET_DESCRIPTOR`.
 
 Unlike Prefect's own temporary server, it cannot outlive its parent, and Ctrl-C does not stop it
 before the interrupted run is recorded. It lives until its standard input closes.
@@ -15,7 +15,7 @@ SECONDS_TO_SHUT_DOWN = 2
 
 def main() -> None:
     config = uvicorn.Config(
-        "prefect.server.api.server:create_app",
+        sys.argv[1],
         factory=True,
         log_level="error",
         timeout_graceful_shutdown=SECONDS_TO_SHUT_DOWN,
@@ -27,7 +27,7 @@ def main() -> None:
         server.should_exit = True
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    server.run([socket.socket(fileno=int(sys.argv[1]))])
+    server.run([socket.socket(fileno=int(sys.argv[2]))])
 
 
 if __name__ == "__main__":

@@ -43,7 +43,27 @@ def drafting(form: FolderFormat, target: Path) -> Iterator[Path]:
 
 def discard(folder: Path) -> None:
     """It is whole until it is gone."""
-    shutil.rmtree(folder.rename(_beside(folder, "draft")), ignore_errors=True)
+    shutil.rmtree(set_aside(folder), ignore_errors=True)
+
+
+def set_aside(folder: Path) -> Path:
+    """As a draft, which a sweep will remove if nobody else does."""
+    return folder.rename(_beside(folder, "draft"))
+
+
+def drafts_in(parent: Path) -> list[tuple[Path, Path]]:
+    """Each after its target."""
+    drafts = _left_in(parent, "*", "draft")
+    return [(parent / draft.name[1:].partition(".")[0], draft) for draft in drafts]
+
+
+def replace_file(target: Path, text: str) -> None:
+    draft = _beside(target, "draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def sweep(parent: Path, targets: str = "*") -> None:

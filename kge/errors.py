@@ -30,5 +30,6 @@ class WriteError(KgeflowError):
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the choice nearest to `word`, or nothing if none is near."""
-    nearest = get_close_matches(word, list(choices), n=1, cutoff=cutoff)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

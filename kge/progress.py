@@ -5,6 +5,9 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
 
 from tqdm import tqdm
@@ -13,11 +16,22 @@ SECONDS_BETWEEN_LINES = 5.0
 SECONDS_BEFORE_BAR = 0.3
 
 log = logging.getLogger("kgeflow")
+_watcher: ContextVar[Callable[["Progress"], None] | None] = ContextVar("watcher", default=None)
 
 
 def in_bytes(size: float) -> str:
     """As in 1.25 GB."""
     return re.sub("(?=[A-Za-z]?$)", " ", tqdm.format_sizeof(size), count=1) + "B"
+
+
+@contextmanager
+def watching(hear: Callable[["Progress"], None]) -> Iterator[None]:
+    """`hear` is given each `Progress` that begins inside the block."""
+    token = _watcher.set(hear)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 class Progress:
@@ -55,7 +69,23 @@ class Progress:
     def reach(self, done: int, status: str = "") -> None:
         self.advance(done - self._done, status)
 
+    @property
+    def share(self) -> float:
+        return self._done / self._total if self._total else 0.0
+
+    @property
+    def summary(self) -> str:
+        rate = (self._done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
+        done, left = f"{self._done:,} {self._unit}", ""
+        if total := self._total:
+            done = f"{self._done:,}/{total:,} {self._unit} ({self.share:.0%})"
+            left = f"{tqdm.format_interval((total - self._done) / rate) if rate else '?'} left"
+        facts = [done, f"{rate:,.1f} {self._unit}/s", left, self._status]
+        return f"{self._title}: {', '.join(filter(None, facts))}"
+
     def __enter__(self) -> Self:
+        if hear := _watcher.get():
+            hear(self)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -66,10 +96,4 @@ class Progress:
 
     def _print_line(self) -> None:
         self._last_line, self._done_at_last_line = time.monotonic(), self._done
-        rate = (self._done - self._done_at_start) / max(self._last_line - self._started, 1e-9)
-        done, left = f"{self._done:,} {self._unit}", ""
-        if total := self._total:
-            done = f"{self._done:,}/{total:,} {self._unit} ({self._done / total:.0%})"
-            left = f"{tqdm.format_interval((total - self._done) / rate) if rate else '?'} left"
-        facts = [done, f"{rate:,.1f} {self._unit}/s", left, self._status]
-        print(f"{self._title}: {', '.join(filter(None, facts))}", file=sys.stderr, flush=True)
+        print(self.summary, file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 import kgeflow
-from kgeflow.models.folder import KNOWN_TRIPLES, MODEL
+from kgeflow.models.folder import KNOWN_TRIPLES, MODEL, REPORT
 
 ENGINE_FILES = ("arrays.py", "errors.py", "storage.py", "models/*.py", "inference/*.py")
 ENTRY_POINT = Path(__file__).with_name("registered_model.py")
@@ -45,7 +45,7 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
         engine, view = Path(scratch, "engine"), Path(scratch, FOLDER_IN_PACKAGE.name)
         _copy_engine(engine)
         view.mkdir()
-        for name in MODEL.files - (set() if known_triples else {KNOWN_TRIPLES}):
+        for name in MODEL.files - ({REPORT} if known_triples else {REPORT, KNOWN_TRIPLES}):
             if (model / name).exists():  # only some models have a further table
                 _link_or_copy(model / name, view / name)
         mlflow.pyfunc.save_model(

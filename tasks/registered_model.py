@@ -3,7 +3,7 @@
 It must not import kgeflow: the code that scores is the copy that was packaged with the tables.
 """
 
-import math
+import os
 import sys
 import types
 import uuid
@@ -16,8 +16,14 @@ from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
 Row = dict[str, str]  # the columns that have a value
-Answer = dict[str, Any]
 TRIPLE = ("head", "relation", "tail")
+OUTPUTS = {
+    "score": ["score"],
+    "complete": ["labels", "scores"],
+    "similar": ["labels", "scores"],
+    "embed": ["embedding"],
+}
+SERVED_MODEL = "__pyfunc_model_path__"  # set by `mlflow models serve`
 
 
 class Embeddings(PythonModel):
@@ -26,9 +32,11 @@ class Embeddings(PythonModel):
         engine = types.ModuleType(f"kgeflow_engine_{uuid.uuid4().hex}")
         engine.__path__ = [context.artifacts["engine"]]
         sys.modules[engine.__name__] = engine
-        inference = import_module(".inference.model", engine.__name__)
-        self._mistake: type[Exception] = inference.InputError
-        self._model = inference.Model(inference.StoredModel.open(context.artifacts["model"]))
+        self._engine = import_module(".inference.lookups", engine.__name__)
+        stored = self._engine.StoredModel.open(context.artifacts["model"])
+        self._lookups, self._is_served = self._engine.Lookups(stored), SERVED_MODEL in os.environ
+        if self._is_served:
+            _read_csv_as_text()
 
     def predict(
         self,
@@ -37,62 +45,67 @@ class Embeddings(PythonModel):
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
         """One row for each row given. A row that cannot be answered says why in `error`."""
-        options = {"task": "score", "top_k": 10} | (params or {})
-        tasks: dict[object, tuple[Callable[[Row, Any], Answer], Answer]] = {
-            "score": (self._score, {"score": math.nan}),
-            "complete": (self._complete, {"labels": None, "scores": None}),
-            "similar": (self._similar, {"labels": None, "scores": None}),
-            "embed": (self._embed, {"embedding": None}),
-        }
-        if options["task"] not in tasks:
-            raise ValueError(f"There is no task {options['task']!r}. Use one of {list(tasks)}.")
-        answer, no_answer = tasks[options["task"]]
-
+        task, top = (params or {}).get("task", "score"), (params or {}).get("top_k", 10)
+        if task not in OUTPUTS:
+            raise ValueError(f"There is no task {task!r}. Use one of {list(OUTPUTS)}.")
         if model_input.columns.empty:  # MLflow has dropped those that the signature lacks
             raise ValueError(
                 "Give a DataFrame with some of the columns head, relation, tail, entity."
             )
+        rows = [_row(model_input.columns, values) for values in model_input.to_numpy(object)]
+        found = iter(self._answers(task, top, [row for row in rows if isinstance(row, dict)]))
+        answers = [next(found) if isinstance(row, dict) else row for row in rows]
 
-        answers: list[Answer] = []
-        errors: list[str | None] = []
-        for values in model_input.to_numpy(object):
-            try:
-                answers.append(answer(self._row(model_input.columns, values), options["top_k"]))
-                errors.append(None)
-            except self._mistake as mistake:
-                answers.append(no_answer)
-                errors.append(str(mistake))
-        result = pd.DataFrame(answers, index=model_input.index, columns=list(no_answer))
-        return result.assign(error=pd.Series(errors, index=model_input.index, dtype=object))
+        blank = [None] * len(OUTPUTS[task])
+        cells = [[*blank, str(a)] if isinstance(a, Exception) else [*a, None] for a in answers]
+        result = pd.DataFrame(cells, model_input.index, [*OUTPUTS[task], "error"], dtype=object)
+        # JSON has no NaN, so over HTTP a missing score stays null.
+        return (
+            result.astype({"score": float}) if task == "score" and not self._is_served else result
+        )
 
-    def _row(self, columns: Iterable[str], values: Iterable[object]) -> Row:
-        row = {}
-        for column, value in zip(columns, values, strict=True):
-            if isinstance(value, str):
-                row[column] = value
-            elif pd.isna(value) is not True:
-                raise self._mistake(f"{column} holds {value!r}. Give a DataFrame of text labels.")
-        return {column: label for column, label in row.items() if label}
+    def _answers(self, task: str, top: int, rows: list[Row]) -> list[Any]:
+        """For each row an error, or else its cells."""
+        lookups, options = self._lookups, self._engine.Options(top)
+        triples = [tuple(map(row.get, TRIPLE)) for row in rows]
+        pairs = [(row.get("entity"), row.get("relation")) for row in rows]
+        ways: dict[str, tuple[Callable[[], list[Any]], Callable[[Any], list[Any]]]] = {
+            "score": (lambda: lookups.scores(triples), lambda score: [score]),
+            "complete": (lambda: lookups.completions(triples, options), _labels_and_scores),
+            "similar": (
+                lambda: lookups.neighbours([e for e, _ in pairs], options),
+                _labels_and_scores,
+            ),
+            "embed": (lambda: lookups.embeddings(pairs), lambda row: [row.tolist()]),
+        }
+        ask, as_cells = ways[task]
+        try:
+            return [found if isinstance(found, Exception) else as_cells(found) for found in ask()]
+        except self._engine.InputError as mistake:  # in the params
+            return [mistake] * len(rows)
 
-    def _score(self, row: Row, _: int) -> Answer:
-        return {"score": float(self._model.score([self._needs(row, *TRIPLE)])[0])}
 
-    def _complete(self, row: Row, top: int) -> Answer:
-        found = self._model.predict(*map(row.get, TRIPLE), top=top)
-        [missing] = (part for part in TRIPLE if part not in row)
-        return {"labels": [getattr(p, missing) for p in found], "scores": [p.score for p in found]}
+def _row(columns: Iterable[str], values: Iterable[object]) -> Row | ValueError:
+    row = {}
+    for column, value in zip(columns, values, strict=True):
+        if isinstance(value, str):
+            row[column] = value
+        elif pd.isna(value) is not True:
+            return ValueError(f"{column} holds {value!r}. Give a DataFrame of text labels.")
+    return {column: label for column, label in row.items() if label}
 
-    def _similar(self, row: Row, top: int) -> Answer:
-        found = self._model.similar(*self._needs(row, "entity"), top=top)
-        return {"labels": [n.entity for n in found], "scores": [n.score for n in found]}
 
-    def _embed(self, row: Row, _: int) -> Answer:
-        return {"embedding": self._model.embed(row.get("entity"), row.get("relation")).tolist()}
+def _labels_and_scores(ranking: list[tuple[str, float]]) -> list[Any]:
+    return [[label for label, _ in ranking], [score for _, score in ranking]]
 
-    def _needs(self, row: Row, *columns: str) -> list[str]:
-        if missing := [column for column in columns if column not in row]:
-            raise self._mistake(f"This task needs a value in {' and '.join(missing)}.")
-        return [row[column] for column in columns]
+
+def _read_csv_as_text() -> None:
+    """MLflow's server would take the labels NA and null for missing values, and has no option."""
+
+    def parse_csv_input(csv_input: Any, schema: object = None) -> pd.DataFrame:
+        return pd.read_csv(csv_input, dtype="string", keep_default_na=False)
+
+    vars(import_module("mlflow.pyfunc.scoring_server"))["parse_csv_input"] = parse_csv_input
 
 
 set_model(Embeddings())

@@ -12,8 +12,13 @@ from mlflow.exceptions import MlflowException
 
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.home import home
+from kgeflow.progress import log
 
 SECONDS_TO_WAIT_FOR_LOCK = 600
+
+
+class MlflowDownError(KgeflowError):
+    """The store did not answer, or failed. It may come back."""
 
 
 def is_embedded() -> bool:
@@ -46,10 +51,35 @@ def mlflow_client() -> Iterator[MlflowClient]:
 
 
 @contextmanager
+def unless_down() -> Iterator[None]:
+    """For work that can go on without MLflow. A mistake is still an error."""
+    try:
+        yield
+    except MlflowDownError as error:
+        log.debug("Going on without MLflow: %s", error)
+
+
+def is_absent(error: MlflowException) -> bool:
+    """A missing alias counts as an invalid parameter."""
+    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+
+
+def server_app() -> object:
+    """MLflow's server and UI, on the embedded store. `mlflow server` cannot be given a socket."""
+    from mlflow.server import constants
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = tracking_uri()
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = (home() / "artifacts").as_uri()
+    with mlflow_client():  # creates the tables
+        from mlflow.server.fastapi_app import app
+    return app
+
+
+@contextmanager
 def _explained(uri: str, advice: str) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        mistaken = error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
         message = f"MLflow at {uri} failed: {error.message.rstrip('.')}. {advice}."
-        raise (InputError if mistaken else KgeflowError)(without_credentials(message)) from error
+        kind = InputError if is_absent(error) else MlflowDownError
+        raise kind(without_credentials(message)) from error

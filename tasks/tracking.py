@@ -20,17 +20,23 @@ from kgeflow.settings.schema import FIELDS
 from kgeflow.tasks.store import is_embedded
 
 LONGEST_DIGEST = 32  # MLflow's field is too short for a SHA-256, so a tag has the whole of it
+# Or its UI opens on the pages for language models.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 SCORES = [field.name for field in fields(Metrics) if field.name != "queries"]
 
 
+def experiment_title(name: str) -> str:
+    return f"kgeflow/{name}"  # apart from other teams' experiments, and from MLflow's "Default"
+
+
 def experiment_id(client: MlflowClient, name: str) -> str:
-    title = f"kgeflow/{name}"  # apart from other teams' experiments, and from MLflow's "Default"
+    title = experiment_title(name)
     experiment = client.get_experiment_by_name(title)
     if experiment is None:
         # Left to itself, an embedded store would put artifacts under the working directory.
         location = (home() / "artifacts" / name).as_uri() if is_embedded() else None
         try:
-            return str(client.create_experiment(title, artifact_location=location))
+            return str(client.create_experiment(title, location, EXPERIMENT_TAGS))
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
@@ -62,6 +68,7 @@ def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
         for key, value in flattened(model.manifest)
         if key in FIELDS and value is not None
     ]
+    client.set_tag(run_id, "start", "warm" if model.lineage else "cold")
     client.log_artifact(run_id, str(model.path / MODEL.manifest))
     client.log_batch(run_id, metrics=_stamped(_training_metrics(model)))
     client.log_batch(run_id, params=settings)  # last, since they mark this as done

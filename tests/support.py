@@ -4,6 +4,8 @@ import base64
 import csv
 import io
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,11 +14,14 @@ from collections import namedtuple
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from kgeflow.data.demo import write_demo
 
 KGEFLOW = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
 REPOSITORY = Path(__file__).parents[1]
@@ -60,6 +65,31 @@ class _Answer(BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(content) + self.server.missing_bytes * bool(content))
         self.end_headers()
         self.wfile.write(content)
+
+
+def with_scripts(environment=os.environ):
+    """So that a shell finds kgeflow, prefect and mlflow."""
+    return {**environment, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def examples(page, heading, language=r"\w+"):
+    """The blocks of code from a heading of the manual on."""
+    section = (REPOSITORY / "docs" / page).read_text().partition(f"## {heading}\n")[2]
+    return re.findall(rf"```{language}\n(.*?)```", section, re.S)
+
+
+def demo_triples():
+    with TemporaryDirectory() as scratch:
+        write_demo(Path(scratch))
+        texts = [file.read_text() for file in sorted(Path(scratch).iterdir())]
+    return [tuple(line.split("\t")) for line in "".join(texts).splitlines()]
+
+
+def write_triples(file, triples, without=None):
+    """`without` is a part of the entities to leave out."""
+    kept = [(h, r, t) for h, r, t in triples if not (without and without in f"{h} {t}")]
+    file.write_text(delimited(kept, "\t" if file.suffix == ".tsv" else ","), encoding="utf-8")
+    return file
 
 
 def texts_under(folder):
@@ -248,12 +278,12 @@ def cli_json(*arguments, **options):
     return json.loads(done.stdout)
 
 
-def eventually(find, seconds=120):
+def eventually(find, seconds=120, pause=0.05):
     """The first true value that `find` gives."""
     deadline = time.monotonic() + seconds
     while not (found := find()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -264,7 +294,7 @@ def is_alive(process):
         return False
 
 
-def _heed_ctrl_c():
+def heed_ctrl_c():
     """A shell's background job inherits an ignored SIGINT, and the tests may be one."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -276,7 +306,7 @@ class Running:
         self.log, self._until = log, until or (lambda: "steps/s" in self.output)
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                line, stdin=subprocess.PIPE, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c
+                line, stdin=subprocess.PIPE, stdout=output, stderr=output, preexec_fn=heed_ctrl_c
             )
         self.children = []
 

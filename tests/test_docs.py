@@ -1,23 +1,19 @@
-import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, examples, with_scripts
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def example(page, heading, language=r"\w+"):
-    """The first block of code under a heading."""
-    section = (REPOSITORY / "docs" / page).read_text().partition(f"## {heading}\n")[2]
-    return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
+    return examples(page, heading, language)[0]
 
 
 def test_the_settings_page_is_current():
@@ -34,8 +30,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_manuals_examples_run(tmp_path):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
+    options = {"cwd": tmp_path, "env": with_scripts(), "text": True}
     shell = subprocess.check_output(
         ["sh", "-ec", example("usage.md", "The stages alone")], **options
     )
@@ -65,8 +60,7 @@ def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):
     entry = example(page, "2. The definition")
     definitions.write_text(definitions.read_text().replace(start, f"{start}{entry},"))
 
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "PYTHONPATH": str(package.parent)}
+    environment = with_scripts() | {"PYTHONPATH": str(package.parent)}
     options = {"cwd": tmp_path, "env": environment, "text": True}
     script = example(page, "2. The definition", "sh")
     assert "located_in\tcountry/7" in subprocess.check_output(["sh", "-ec", script], **options)

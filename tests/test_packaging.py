@@ -43,9 +43,9 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_p
 
 def test_the_constraints_pin_every_dependency_within_its_range():
     lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = dict(line.lower().split("==") for line in lines if not line.startswith("#"))
     for requirement in map(Requirement, requires("kgeflow")):
-        assert pins[requirement.name] in requirement.specifier
+        assert pins[requirement.name.lower()] in requirement.specifier
 
 
 def test_every_public_name_resolves():

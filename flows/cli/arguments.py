@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kgeflow.data.options import IngestOptions, flag
-from kgeflow.flows.cli import commands
+from kgeflow.flows.cli import commands, lookups, operations
 
 SOURCE = (
     "a file, a folder, an archive, a pattern, a URL, a benchmark's name, 'demo', or - for stdin"
@@ -25,10 +25,11 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"kgeflow {version('kgeflow')}")
     subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add(command: Callable[[Namespace], commands.Outcome], **positional: str) -> ArgumentParser:
+    def add(command: Callable[[Namespace], object], **positional: str) -> ArgumentParser:
         summary = command.__doc__
         sub = subcommands.add_parser(command.__name__, help=summary, description=summary)
-        sub.set_defaults(command=command)
+        # Prefect would print a traceback for every mistake. Its server still gets the whole log.
+        sub.set_defaults(command=command, prefect_level="CRITICAL")
         for name, meaning in positional.items():
             sub.add_argument(name, metavar=name.upper(), help=meaning)
         sub.add_argument("--json", action="store_true", help="print the result as one JSON value")
@@ -54,6 +55,7 @@ def build_parser() -> ArgumentParser:
     train.add_argument(
         "--resume", action="store_true", help="go on from the last checkpoint, if there is one"
     )
+    train.add_argument("--warm-start", metavar="MODEL", help=f"begin from {MODEL}")
     _add_settings(train)
 
     evaluate = add(commands.evaluate, model=MODEL, dataset=DATASET)
@@ -63,16 +65,73 @@ def build_parser() -> ArgumentParser:
     _add_device(evaluate, "auto")
     _add_protocol(evaluate)
 
-    predict = add(commands.predict, model=MODEL)
-    for part in ("head", "relation", "tail"):
-        predict.add_argument(f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label")
-    for search in (predict, add(commands.similar, model=MODEL, entity="an entity's label")):
-        _add_top(search)
-        _add_device(search, "cpu")  # one search does not repay copying the table
+    _add_lookups(add)
+    _add_operations(add)
 
     recipes = add(commands.recipes)
     recipes.add_argument("name", nargs="?", metavar="NAME", help="print this one's settings")
     return parser
+
+
+def _add_lookups(add: Callable[..., ArgumentParser]) -> None:
+    predict, similar = add(lookups.predict, model=MODEL), add(lookups.similar, model=MODEL)
+    for part in lookups.TRIPLE:
+        predict.add_argument(f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label")
+    predict.add_argument(
+        "--exclude-known", action="store_true", help="leave out triples that the graph has"
+    )
+    _add_optional(similar, "entity", "an entity's label, unless there are --queries")
+    queries = {predict: "head, relation and tail, with ? for one of them", similar: "an entity"}
+    for search, line in queries.items():
+        file: dict[str, Any] = {"type": Path, "metavar": "FILE"}
+        search.add_argument("--queries", **file, help=f"a query on each line: {line}")
+        search.add_argument("--candidates", **file, help="choose among these, one on each line")
+        search.add_argument(
+            "--top", type=_count, default=10, metavar="K", help="how many (default: 10)"
+        )
+        _add_device(search, "cpu")  # one search does not repay copying the table
+
+    export = add(lookups.export, model=MODEL)
+    export.add_argument(
+        "--format", required=True, help="parquet, or projector (also: tensorboard) for TensorBoard"
+    )
+    export.add_argument("--out", required=True, metavar="FOLDER", help="the folder to write")
+    for parser in (predict, similar, export):
+        meaning = "a label and its readable name on each line; repeat it for more files"
+        parser.add_argument("--names", **file, action="append", default=[], help=meaning)
+
+
+def _add_operations(add: Callable[..., ArgumentParser]) -> None:
+    serve, deploy = add(operations.serve), add(operations.deploy)
+    serve.set_defaults(prefect_level="INFO")  # its output is the log of the runs
+    for parser in (serve, deploy):
+        meaning = "the pipelines, in TOML (default: one deployment, to trigger by hand)"
+        parser.add_argument("--config", type=Path, metavar="FILE", help=meaning)
+    for server, port in {"prefect": 4200, "mlflow": 5000}.items():
+        meaning = f"on loopback; 0 takes a free one (default: {port})"
+        serve.add_argument(f"--{server}-port", type=_port, default=port, metavar="P", help=meaning)
+    deploy.add_argument("--pool", required=True, help="the work pool that runs the pipelines")
+    deploy.add_argument("--training-pool", metavar="POOL", help="another one for training alone")
+    deploy.add_argument(
+        "--store", metavar="FOLDER", help="one that every worker mounts (default: KGEFLOW_STORE)"
+    )
+
+    promote = add(operations.promote, model="a version, as in models:/NAME/3; or its name")
+    _add_optional(promote, "version", "its number, if MODEL is only a name")
+    add(operations.rollback, name="the model's name in the registry")
+
+    prune = add(operations.prune)
+    prune.add_argument(
+        "--keep-days",
+        type=_days,
+        default=7.0,
+        metavar="N",
+        help="how long a run that was stopped or not published can still go on (default: 7)",
+    )
+    prune.add_argument(
+        "--models", action="store_true", help="also free model folders that the registry has whole"
+    )
+    prune.add_argument("--dry-run", action="store_true", help="only list what would be freed")
 
 
 def _add_ingest_options(parser: ArgumentParser) -> None:
@@ -123,13 +182,24 @@ def _add_protocol(parser: ArgumentParser) -> None:
     )
 
 
-def _add_top(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--top", type=_count, default=10, metavar="K", help="how many (default: 10)"
-    )
+def _add_optional(parser: ArgumentParser, name: str, meaning: str) -> None:
+    """With nargs="?", it could not come after a flag."""
+    parser.add_argument(name, metavar=f"[{name.upper()}]", help=meaning).required = False
 
 
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
     return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65_535:
+        raise ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def _days(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise ArgumentTypeError(f"expected a number of days, not {text!r}")
+    return float(text)

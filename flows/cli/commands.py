@@ -1,15 +1,16 @@
-"""What each command does. Its docstring is its line in the help."""
+"""The commands that make a model. Each one's docstring is its line in the help."""
 
 from argparse import Namespace
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import kgeflow
 from kgeflow.data.options import IngestOptions
 from kgeflow.flows.cli import text
-
-Outcome = tuple[object, str]  # the result, and how a person reads it
+from kgeflow.flows.cli.lookups import model_folder
+from kgeflow.flows.cli.outcome import Outcome
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -47,7 +48,10 @@ def plan(arguments: Namespace) -> Outcome:
 def train(arguments: Namespace) -> Outcome:
     """Train a model on a dataset."""
     given = _given_settings(arguments)
-    report = kgeflow.train(arguments.dataset, arguments.out, given, resume=arguments.resume)
+    with _parent_folder(arguments.warm_start) as parent:
+        report = kgeflow.train(
+            arguments.dataset, arguments.out, given, resume=arguments.resume, warm_start=parent
+        )
     return report, text.describe_training(report)
 
 
@@ -56,7 +60,7 @@ def evaluate(arguments: Namespace) -> Outcome:
     from kgeflow.data.readers.label_lists import read_labels
 
     tails = read_labels(arguments.auc_pr) if arguments.auc_pr else None
-    with _model_folder(arguments.model) as model:
+    with model_folder(arguments.model) as model:
         report = kgeflow.evaluate(
             model,
             arguments.dataset,
@@ -69,22 +73,6 @@ def evaluate(arguments: Namespace) -> Outcome:
             device=arguments.device,
         )
     return report, text.describe_evaluation(report, arguments.by_relation)
-
-
-def predict(arguments: Namespace) -> Outcome:
-    """Complete a triple: give two of head, relation and tail."""
-    with _model_folder(arguments.model) as folder:
-        model = kgeflow.load_model(folder, arguments.device)
-        found = model.predict(arguments.head, arguments.relation, arguments.tail, arguments.top)
-    return found, "\n".join(f"{p.head}\t{p.relation}\t{p.tail}\t{p.score:.4f}" for p in found)
-
-
-def similar(arguments: Namespace) -> Outcome:
-    """List the entities whose embeddings are nearest, by cosine."""
-    with _model_folder(arguments.model) as folder:
-        model = kgeflow.load_model(folder, arguments.device)
-        found = model.similar(arguments.entity, arguments.top)
-    return found, "\n".join(f"{neighbour.entity}\t{neighbour.score:.4f}" for neighbour in found)
 
 
 def recipes(arguments: Namespace) -> Outcome:
@@ -116,9 +104,16 @@ def _given_settings(arguments: Namespace) -> dict[str, Any]:
     return given
 
 
-def _model_folder(model: str) -> AbstractContextManager[Path]:
-    if not model.startswith("models:"):
-        return nullcontext(Path(model))
-    from kgeflow.tasks.registry import fetched_model
+@contextmanager
+def _parent_folder(model: str | None) -> Iterator[Path | str | None]:
+    """A registered one stays in the store, where a resumed run finds it again."""
+    if not (model and model.startswith("models:")):
+        yield model
+        return
+    from kgeflow.tasks import leases, versions
+    from kgeflow.tasks.store import mlflow_client
 
-    return fetched_model(model)
+    with leases.leasing():
+        with mlflow_client() as client:
+            folder = versions.folder_of(client, versions.version_at(client, model))
+        yield folder

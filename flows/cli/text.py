@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kgeflow import EvaluationReport, Metrics, PlanReport, TrainReport
     from kgeflow.flows.pipeline import RunResult
+    from kgeflow.flows.serving import Serving
     from kgeflow.settings.recipes import Recipe
+    from kgeflow.tasks.champions import Succession
+    from kgeflow.tasks.gate import Decision
 
 STOP_REASONS = {
     "length": "ran its full length",
@@ -42,6 +45,10 @@ def describe_training(report: TrainReport) -> str:
         f"{report.steps:,} steps in {report.seconds:.1f} s "
         f"({report.triples_per_second:,.0f} triples/s); {STOP_REASONS[report.stopped_by]}"
     ]
+    if report.warm_start:
+        lines.append(f"Started warm from {report.warm_start}")
+    if report.contaminated:
+        lines.append("Its metrics are contaminated: an ancestor may have seen held-out triples")
     if report.resumed_from_step:
         lines.append(f"Resumed from step {report.resumed_from_step:,}")
     if report.validation_mrr is not None:
@@ -72,27 +79,35 @@ def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> 
 
 def describe_run(result: RunResult, tracking_uri: str) -> str:
     metrics = describe_evaluation(result.metrics) if result.metrics else "The test split is empty."
-    uri, store = shlex.quote(result.model_uri), shlex.quote(tracking_uri)
-    is_server = tracking_uri.startswith("http")
-    browse = (
-        tracking_uri
-        if is_server
-        else f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {store}"
-    )
+    uri = shlex.quote(result.model_uri)
+    browse = tracking_uri if tracking_uri.startswith("http") else "kgeflow serve"
     lines = [
         metrics,
         "",
         f"Registered: {result.model_uri}{', now the champion' if result.promoted else ''}",
+        *([f"Gate:       {_describe_gate(result.gate)}"] if result.gate else []),
+        f"Report:     {result.report_path}",
         f"Model:      {result.model_path}",
         f"Dataset:    {result.dataset_path}",
         "",
         "Next:",
         f"  Complete a triple:  kgeflow predict {uri} --head HEAD --relation RELATION",
-        f"  See the curves:     {browse}",
+        f"  Browse the runs:    {browse}",
         f"  Load it in Python:  mlflow.set_tracking_uri({tracking_uri!r})",
         f"                      mlflow.pyfunc.load_model({result.model_uri!r})",
     ]
     return "\n".join(lines)
+
+
+def describe_serving(served: Serving) -> str:
+    lines = [f"Prefect: {served.prefect_url}", f"MLflow:  {served.mlflow_url}"]
+    return "\n".join([*lines, f"Serving {', '.join(served.deployments)}. Ctrl-C stops everything."])
+
+
+def describe_succession(done: Succession) -> str:
+    changed = done.previous_version not in (None, done.version)
+    before = f", in place of version {done.previous_version}" if changed else ""
+    return f"{done.model_uri} is the champion{before}"
 
 
 def describe_recipes(recipes: list[Recipe]) -> str:
@@ -117,6 +132,10 @@ def describe_recipe(recipe: Recipe) -> str:
     """As a file for --config."""
     settings = (f"{key} = {json.dumps(value)}" for key, value in sorted(recipe.settings.items()))
     return "\n".join([f"# {recipe.name}: {recipe.about}", *settings])
+
+
+def _describe_gate(decision: Decision) -> str:
+    return f"{'passed' if decision.promoted else 'not passed'}. {decision.reason}"
 
 
 def _describe_protocol(report: EvaluationReport) -> str:

@@ -14,13 +14,14 @@ from kgeflow.storage import FolderFormat, Json, PathLike, absolute
 SPLITS = ("train", "valid", "test")
 SPLIT_FILES = {split: f"{split}/part-0.parquet" for split in SPLITS}
 TRIPLES_PER_READ = 2**18
+RETIRED = "retired.parquet"  # triples that a predecessor trained on, and that train now lacks
 WEIGHT = "weight"  # a column that train may have
 
 DATASET = FolderFormat(
     "dataset",
     version=1,
     made_by="kgeflow ingest",
-    contents=frozenset({ENTITIES, RELATIONS, *SPLIT_FILES.values()}),
+    contents=frozenset({ENTITIES, RELATIONS, RETIRED, *SPLIT_FILES.values()}),
 )
 
 
@@ -68,6 +69,11 @@ class Dataset:
                     if split == "train" and self.is_weighted and not is_sound:
                         raise ValueError("it lacks a positive weight for each triple")
                     yield triples, weights
+
+    def stream_retired(self) -> Iterator[Ints]:
+        if "changes" in self.manifest:  # it has a predecessor
+            with DATASET.reading(self.path / RETIRED):
+                yield from (triples for triples, _ in read_triples(self.path / RETIRED))
 
     def stream_known(self) -> Iterator[Ints]:
         """The triples of every split."""

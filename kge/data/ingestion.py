@@ -22,6 +22,7 @@ from kgeflow.data.sources.layout import Layout
 from kgeflow.data.sources.locating import Source, locate
 from kgeflow.data.sources.unpacking import Unpacker
 from kgeflow.data.splitting import USUAL_SHARE, Split
+from kgeflow.data.succession import Predecessor
 from kgeflow.drafts import drafting, owning
 from kgeflow.errors import InputError, InUseError
 from kgeflow.progress import log
@@ -49,7 +50,7 @@ def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
 @contextmanager
 def ingestion_of(source: Source, options: IngestOptions) -> Iterator["Ingestion"]:
     """The source is fetched once, and may be gone after the block."""
-    previous = Dataset.open(options.previous) if options.previous else None
+    previous = Predecessor.open(options.previous) if options.previous else None
     with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
         yield Ingestion(locate(source, Path(scratch)), options, previous)
 
@@ -58,7 +59,7 @@ def ingestion_of(source: Source, options: IngestOptions) -> Iterator["Ingestion"
 class Ingestion:
     layout: Layout
     options: IngestOptions
-    previous: Dataset | None
+    previous: Predecessor | None
 
     @cached_property
     def sources(self) -> list[Json]:
@@ -68,7 +69,7 @@ class Ingestion:
     def fingerprint(self) -> str:
         """It changes when the dataset would."""
         options = self.options.model_dump(exclude_defaults=True, exclude={"previous"})
-        previous = self.previous and self.previous.digest
+        previous = self.previous and self.previous.digests
         return fingerprint_of([DATASET.version, READERS, self.sources, options, previous])
 
     def into(self, target: Path, patience: float = 0) -> IngestReport:
@@ -100,8 +101,12 @@ class Ingestion:
         with numbering.database_in(scratch) as database:
             numbering.number(database, loader.triples(), keeps_splits)
             audits.check_reading(database, loader)
+            if self.previous:
+                self.previous.hand_down(database)
             how = self._given_splits(loader) if keeps_splits else self._split(database)
             facts = writing.write_triples(database, folder)
+            if self.previous:
+                facts |= self.previous.write_history(database, folder)
             with ThreadPoolExecutor(1) as beside:  # each alone would leave a core idle
                 written = beside.submit(writing.write_labels, writing.labels_of(database), folder)
                 facts |= audits.findings(database) | written.result()
@@ -122,7 +127,7 @@ class Ingestion:
         if not share:
             return "Nothing was held out, so there will be no metrics."
         seed = self.options.split_seed
-        if problem := Split(share, seed, self.previous).apply(database):
+        if problem := Split(share, seed, bool(self.previous)).apply(database):
             log.warning("%s", problem)
             return "The graph is too small to split, so there will be no metrics."
         return f"The triples were split by a hash of their labels, with seed {seed}."

@@ -55,7 +55,9 @@ class IngestOptions(BaseModel):
     )
     split_seed: int = Field(0, ge=0, description="another seed gives another split")
     previous: str | None = Field(
-        None, description="an earlier dataset, whose training triples stay in train"
+        None,
+        description="an earlier dataset or model, whose labels keep their ids and whose training "
+        "triples stay in train",
     )
 
     @classmethod

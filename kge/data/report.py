@@ -33,6 +33,8 @@ class IngestReport:
     in_valid_and_test: int = 0
     unseen_entities: int = 0  # held out, and absent from train
     inverse_leaks: list[Json] = field(default_factory=list)
+    changes: dict[str, Json] = field(default_factory=dict)  # labels that are new, and inactive
+    trained_before: int = 0  # held-out triples that a predecessor trained on
 
     @classmethod
     def of(cls, dataset: Path) -> Self:
@@ -42,6 +44,8 @@ class IngestReport:
 
 def describe(report: IngestReport) -> str:
     lines = [*_understood(report), f"{report.entities:,} entities, {report.relations:,} relations"]
+    for kind, change in report.changes.items():
+        lines.append(f"  {kind}: {change['new']:,} are new, {change['inactive']:,} have left")
     for split, count in report.triples.items():
         dropped = report.duplicates[split]
         note = f" ({dropped:,} duplicates dropped)" if dropped else ""
@@ -62,6 +66,8 @@ def flaws(report: IngestReport) -> Iterator[str]:
     for split, count in report.also_in_train.items():
         if count:
             yield f"{count:,} of the {split} triples are in train too, and flatter it"
+    if report.trained_before:
+        yield f"Held-out triples that an earlier version trained on: {report.trained_before:,}"
     if report.in_valid_and_test:
         yield f"Triples in both valid and test: {report.in_valid_and_test:,}"
     if report.unseen_entities:

@@ -6,13 +6,9 @@ changes whether it is a nominee, or for which split.
 
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import TRIPLE_COLUMNS
-from kgeflow.data.dataset import Dataset
-from kgeflow.data.numbering import count, with_arrow
+from kgeflow.data.numbering import count
 
 USUAL_SHARE = 0.05  # for valid, and again for test
 USEFUL_SIZE = 20_000  # of either: more would cost training triples, and settle no further digit
@@ -44,16 +40,6 @@ SPARE_THE_TRAINED = """
     WHERE (nominees.head, nominees.relation, nominees.tail)
         = (trained.head, trained.relation, trained.tail)
 """
-RENUMBER = """
-    INSERT INTO trained
-    SELECT head, relation, tail FROM (
-        SELECT heads.id AS head, relations.id AS relation, tails.id AS tail
-        FROM arrived AS earlier
-        JOIN new_entities AS heads ON heads.old = earlier.head
-        JOIN new_relations AS relations ON relations.old = earlier.relation
-        JOIN new_entities AS tails ON tails.old = earlier.tail
-    ) SEMI JOIN nominees USING (head, relation, tail)
-"""
 CAP = """
     CREATE OR REPLACE TABLE nominees AS
     FROM nominees
@@ -81,14 +67,14 @@ HOLD_OUT = """
 class Split(NamedTuple):
     share: float
     seed: int
-    previous: Dataset | None
+    has_history: bool  # whether there is a table `trained`
 
     def apply(self, database: DuckDBPyConnection) -> str | None:
         """Every triple starts in train. If they all stay there, it returns the reason."""
         database.execute(NOMINATE, {"seed": self.seed, "highest": int(2 * self.share * PRIME)})
         nominated = count(database, "SELECT count(*) FROM nominees")
-        if self.previous:
-            _spare_the_trained(database, self.previous)
+        if self.has_history:
+            database.execute(SPARE_THE_TRAINED)
         database.execute(CAP, {"size": USEFUL_SIZE})
         for columns in (("head", "tail"), ("relation",)):
             uses = " UNION ALL ".join(f"SELECT {column} AS id FROM triples" for column in columns)
@@ -97,23 +83,10 @@ class Split(NamedTuple):
             database.execute(HOLD_OUT)
             return None
         total = count(database, "SELECT count(*) FROM triples")
-        trained = ", or were trained on before" if self.previous else ""
+        trained = ", or were trained on before" if self.has_history else ""
         return (
             f"The graph is too small to split: of its {total:,} triples, {nominated:,} were drawn "
             f"to be held out, and too few are left without those that are a label's only ones"
             f"{trained}. All go to train, so there will be no metrics. Add triples, or raise "
             "--held-out."
         )
-
-
-def _spare_the_trained(database: DuckDBPyConnection, previous: Dataset) -> None:
-    for kind in ("entities", "relations"):
-        labels = getattr(previous, kind).texts
-        renumber = (
-            f"CREATE TABLE new_{kind} AS SELECT old, id FROM arrived JOIN {kind} USING (label)"
-        )
-        with_arrow(database, renumber, pa.table({"old": np.arange(len(labels)), "label": labels}))
-    database.execute("CREATE TABLE trained (head INTEGER, relation INTEGER, tail INTEGER)")
-    for triples in previous.stream("train", 2**22):
-        with_arrow(database, RENUMBER, pa.table(list(triples.T), names=TRIPLE_COLUMNS))
-    database.execute(SPARE_THE_TRAINED)

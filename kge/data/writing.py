@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, blocks
+from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, blocks
 from kgeflow.data.dataset import SPLIT_FILES, read_triples
 from kgeflow.data.numbering import count
 from kgeflow.models.labels import ENTITIES, RELATIONS
@@ -52,13 +52,20 @@ def write_labels(labels: dict[str, pa.Table], folder: Path) -> Json:
                 for kind, column in ((ENTITIES, HEAD), (RELATIONS, RELATION), (ENTITIES, TAIL)):
                     np.add.at(degrees[kind], triples[:, column], 1)
 
+    active = {name: _are_active(table) for name, table in labels.items()}
     for name, table in labels.items():
-        more = {"active": np.ones(len(table), bool), "train_degree": degrees[name]}
+        more = {"active": active[name], "train_degree": degrees[name]}
         with (folder / name).open("wb") as file:
             pq.write_table(pa.table({"id": table["id"], "label": table["label"], **more}), file)
     return {
         "entities": len(labels[ENTITIES]),
         "relations": len(labels[RELATIONS]),
-        "unseen_entities": int((degrees[ENTITIES] == 0).sum()),
+        "unseen_entities": int((active[ENTITIES] & (degrees[ENTITIES] == 0)).sum()),
         "digest": digest.hexdigest(),
     }
+
+
+def _are_active(labels: pa.Table) -> Bools:
+    """Only a predecessor can leave labels that no triple has."""
+    is_marked = "active" in labels.column_names
+    return np.array(labels["active"]) if is_marked else np.ones(len(labels), bool)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kgeflow.arrays import blocks
+from kgeflow.arrays import blocks, row_blocks
 from kgeflow.devices.names import floats_at_once, has_triton
 from kgeflow.models.comparators import Comparator
 
@@ -37,6 +37,13 @@ class Device:
         staged = self.staging(*array.shape, dtype=torch_type(array.dtype))
         staged.numpy()[...] = array
         return staged.to(self.where, non_blocking=True)
+
+    def put_table(self, table: NDArray[Any]) -> Tensor:
+        """A block at a time, so that little host memory is pinned."""
+        whole = self.zeros(*table.shape)
+        for rows in row_blocks(table):
+            whole[rows] = self.put(table[rows])
+        return whole
 
     def fetch(self, tensor: Tensor) -> NDArray[Any]:
         """A copy, which is whole once a later `mark` has been waited for."""

@@ -36,6 +36,7 @@ class EvaluationReport(Metrics):
     candidates: int | None = None  # how many were sampled; None is all entities
     share: float = 1.0  # of the split's triples
     auc_pr: float | None = None  # over a list of tails, if one was given
+    contaminated: bool = False  # the model or an ancestor may have trained on the split
 
     @property
     def caveats(self) -> list[str]:
@@ -44,6 +45,7 @@ class EvaluationReport(Metrics):
             "unfiltered": not self.filtered,
             "sampled": self.candidates is not None,
             "partial": self.share < 1,
+            "contaminated": self.contaminated,
         }
         return [word for word in applies if applies[word]]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kgeflow.arrays import Bools, Ints
+from kgeflow.data.dataset import Dataset
 from kgeflow.kernels.shuffling import key_for, permute
 
 TRIPLES_PER_DRAW = 256
@@ -14,6 +15,15 @@ def is_in_sample(positions: Ints, size: int, total: int) -> Bools:
     """Whether each position in a split of `total` triples is among the `size` that are chosen."""
     chosen: Bools = permute(positions, total, key_for("validation")) < size
     return chosen
+
+
+def sample_of(dataset: Dataset, split: str, size: int) -> Ints:
+    """Of a split that is not empty."""
+    total, position, chosen = dataset.sizes[split], 0, []
+    for triples in dataset.stream(split):
+        chosen.append(triples[is_in_sample(position + np.arange(len(triples)), size, total)])
+        position += len(triples)
+    return np.concatenate(chosen)
 
 
 def candidate_draws(positions: Ints, entities: Ints, count: int) -> Iterator[tuple[Ints, Ints]]:

@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints, blocks
+from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks
+from kgeflow.data.alignment import Alignment, is_matched
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.devices.names import CPU, Wanted, find
 from kgeflow.errors import InputError
@@ -23,7 +24,6 @@ from kgeflow.evaluation.sieves import sieve_for
 from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
-from kgeflow.models.labels import UNKNOWN
 from kgeflow.progress import Progress, log
 from kgeflow.settings.given import layered, nested
 from kgeflow.settings.schema import EvaluationSettings
@@ -78,8 +78,7 @@ class Evaluation:
         self._model, self._dataset = StoredModel.open(model), Dataset.open(dataset)
         self._split, self.shards = split, usable_cores() if shards is None else shards
         self._check_request()
-        self._entity_ids = self._model.entities.ids_of(self._dataset.entities)
-        self._relation_ids = self._model.relations.ids_of(self._dataset.relations)
+        self._alignment = Alignment(self._model, self._dataset)
         self._active = np.flatnonzero(self._model.entities.active)
         if settings.candidates and settings.candidates >= len(self._active):
             settings = settings.model_copy(update={"candidates": None})  # nothing is left out
@@ -104,7 +103,7 @@ class Evaluation:
         tally, ranker = Tally(), self._rankers[shard % len(self._rankers)]
         start, stop = (self._total * edge // self.shards for edge in (shard, shard + 1))
         for triples, positions in self._chosen_triples(start, stop):
-            matched = _is_matched(triples)
+            matched = is_matched(triples)
             skipped = len(triples) - int(matched.sum())
             tally.skipped_triples += skipped
             self._progress.advance(2 * skipped)
@@ -125,11 +124,22 @@ class Evaluation:
         report = total.report(self._split, time.perf_counter() - self._started)
         filtered, candidates = self._settings.filtered, self._settings.candidates
         share = self._chosen / self._total
-        return replace(report, filtered=filtered, candidates=candidates, share=share)
+        report = replace(report, filtered=filtered, candidates=candidates, share=share)
+        return replace(report, contaminated=self._is_contaminated())
 
     def auc_pr(self, tails: Sequence[str]) -> float:
         triples = np.concatenate([found for found, _ in self._chosen_triples(0, self._total)])
-        return auc_pr(self._model, _matched(triples), tail_ids(self._model, tails))
+        return auc_pr(self._model, triples[is_matched(triples)], tail_ids(self._model, tails))
+
+    def _is_contaminated(self) -> bool:
+        lineage = self._model.lineage
+        if self._split == "train":
+            return False
+        if lineage and not lineage["has_whole_history"]:
+            return True
+        if self._model.manifest.get("dataset_digest") == self._dataset.digest:
+            return bool(lineage and lineage["leaks"][self._split])  # counted before it trained
+        return self._alignment.leaks(self._split) > 0
 
     def _ranker_on(self, device: str) -> Ranker:
         scorer, tables = self._model.scorer, self._model.tables
@@ -152,19 +162,14 @@ class Evaluation:
         for batch in self._dataset.stream(self._split, TRIPLES_PER_FILTER):
             positions = np.arange(max(start, first), min(stop, first + len(batch)))
             positions = positions[is_in_sample(positions, self._chosen, self._total)]
-            chosen = np.column_stack([self._in_model_ids(batch[positions - first]), positions])
+            translated = self._alignment.translated(batch[positions - first])
+            chosen = np.column_stack([translated, positions])
             first, gathered = first + len(batch), np.vstack([gathered, chosen])
             if len(gathered) >= TRIPLES_PER_FILTER or first >= stop:
                 yield gathered[:, :3], gathered[:, 3]
                 gathered = gathered[:0]
             if first >= stop:
                 return
-
-    def _in_model_ids(self, triples: Ints) -> Ints:
-        """With UNKNOWN for a label that the model lacks."""
-        heads, tails = self._entity_ids[triples[:, HEAD]], self._entity_ids[triples[:, TAIL]]
-        relations = self._relation_ids[triples[:, RELATION]]
-        return np.stack([heads, relations, tails], axis=1, dtype=np.int64)
 
     def _rank(self, ranker: Ranker, triples: Ints, positions: Ints, tally: Tally) -> None:
         unseen = self._model.entities.train_degree[triples[:, [HEAD, TAIL]]] == 0
@@ -176,9 +181,9 @@ class Evaluation:
             self._progress.advance(ranks.size)
 
     def _known(self) -> Iterator[Ints]:
-        for triples in self._dataset.stream_known():
+        for triples in self._alignment.matched(self._dataset.stream_known()):
             self._give_up_if_left()
-            yield _matched(self._in_model_ids(triples))
+            yield triples
 
     def _give_up_if_left(self) -> None:
         if self._left.is_set():
@@ -188,13 +193,3 @@ class Evaluation:
         if self._settings.candidates:
             return candidate_draws(positions, self._active, self._settings.candidates)
         return ((rows, self._active) for rows in blocks(len(positions), QUERIES_PER_BLOCK))
-
-
-def _is_matched(triples: Ints) -> Bools:
-    heads, relations, tails = triples.T
-    is_matched: Bools = (heads != UNKNOWN) & (relations != UNKNOWN) & (tails != UNKNOWN)
-    return is_matched
-
-
-def _matched(triples: Ints) -> Ints:
-    return triples.compress(_is_matched(triples), 0)

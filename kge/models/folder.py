@@ -7,12 +7,12 @@ import numpy as np
 
 from ..arrays import Floats, first_non_finite_row
 from ..errors import InputError
-from ..storage import FolderFormat, Json, PathLike, absolute
+from ..storage import FolderFormat, Json, PathLike, absolute, file_digest
 from .definitions import MODELS
 from .labels import ENTITIES, RELATIONS, Labels
 from .scorer import Scorer
 
-KNOWN_TRIPLES, HISTORY = "known.parquet", "history.json"
+KNOWN_TRIPLES, HISTORY, REPORT = "known.parquet", "history.json", "report.html"
 TABLES = {"entity", "relation", *(model.lens.table for model in MODELS.values() if model.lens)}
 
 MODEL = FolderFormat(
@@ -20,7 +20,7 @@ MODEL = FolderFormat(
     version=1,
     made_by="kgeflow train",
     contents=frozenset(
-        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY}
+        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY, REPORT}
     ),
 )
 
@@ -51,6 +51,14 @@ class StoredModel:
             for name, shape in scorer.table_shapes(len(entities)).items()
         }
         return cls(path, manifest, scorer, tables, entities, relations)
+
+    @property
+    def lineage(self) -> Json:
+        """Empty unless it was warm-started."""
+        return self.manifest.get("lineage") or {}
+
+    def table_digests(self) -> list[str]:
+        return [file_digest(self.path / f"{table}.npy") for table in self.tables]
 
 
 def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:

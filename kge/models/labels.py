@@ -37,6 +37,9 @@ class Labels:
     def __getitem__(self, index: int) -> str:
         return str(self.texts[index].as_py())
 
+    def at(self, ids: Ints) -> list[str]:
+        return list(self.texts.take(ids).to_pylist())
+
     def id_of(self, label: str) -> int:
         return self._ids.get(label, UNKNOWN)
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 from kgeflow.errors import InputError
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.execution import check_devices, derive_execution
-from kgeflow.settings.given import LENGTHS, Given, nested
-from kgeflow.settings.schema import FIELDS, Settings, steps_per_epoch
+from kgeflow.settings.given import LENGTHS, Given, nested, section
+from kgeflow.settings.schema import FIELDS, EvaluationSettings, Settings, steps_per_epoch
 from kgeflow.settings.tunings import Tuning, tuning_of
 
 Number = TypeVar("Number", int, float)
@@ -77,6 +77,15 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     derive_execution(values, graph.train_triples)
     _derive_evaluation(values, graph)
     return Settings.model_validate(nested(values))
+
+
+def protocol_for(trained_with: Given, given: Given, graph: GraphSize) -> EvaluationSettings:
+    """How to evaluate a model that is trained already."""
+    values = {key: FIELDS[key].default for key in ("evaluation.candidates", "evaluation.filtered")}
+    values |= {key: value for key, value in given.items() if key.startswith("evaluation.")}
+    values |= {key: trained_with[key] for key in (*LENGTHS, "train.batch_size", "negatives.count")}
+    _derive_evaluation(values, graph)
+    return section(values, "evaluation", EvaluationSettings)
 
 
 def trial_settings(settings: Settings, graph: GraphSize) -> Given:

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +11,7 @@ from kgeflow.errors import InputError, did_you_mean
 from kgeflow.settings.schema import FIELDS, Section
 
 Given = dict[str, Any]
+AnySection = TypeVar("AnySection", bound=Section)
 LENGTHS = ("train.steps", "train.epochs")
 
 
@@ -30,16 +31,20 @@ def layered(*layers: Mapping[str, Any] | None) -> Given:
 
 
 def read_config(path: Path) -> Given:
+    content = read_toml(path, 'Write lines such as model.name = "RotatE"')
     try:
-        return layered(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return layered(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_toml(path: Path, advice: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(
-            f'{path} is not TOML in UTF-8: {error}. Write lines such as model.name = "RotatE".'
-        ) from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{path} is not TOML in UTF-8: {error}. {advice}.") from error
 
 
 def parse_assignment(text: str) -> Given:
@@ -68,6 +73,11 @@ def nested(given: Given) -> dict[str, dict[str, Any]]:
         section, key = dotted.split(".")
         sections.setdefault(section, {})[key] = value
     return sections
+
+
+def section(given: Given, name: str, kind: type[AnySection]) -> AnySection:
+    """One that has no derived setting."""
+    return kind.model_validate(nested(given).get(name, {}))
 
 
 def _check_key(key: str) -> None:

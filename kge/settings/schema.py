@@ -262,9 +262,33 @@ class EvaluationSettings(Section):
     )
 
 
+class RetrainSettings(Section):
+    warm_start: bool = Field(
+        True, description="Whether `kgeflow run` begins from the champion's embeddings."
+    )
+
+
+class GateSettings(Section):
+    enabled: bool = Field(
+        True, description="Whether a version must match the champion to replace it."
+    )
+    tolerance: float = Field(
+        0.005,
+        ge=0,
+        le=1,
+        description="How much validation MRR may be lost, in total, over successive champions.",
+    )
+    floor: float = Field(
+        0.0, ge=0, le=1, description="The validation MRR that a challenger needs in any case."
+    )
+
+
 class PublishSettings(Section):
     known_triples: bool = Field(
         True, description="Whether the registered model carries the graph's triples."
+    )
+    retry_seconds: float = Field(
+        120.0, ge=0, le=86_400, description="How long to keep trying while MLflow is down."
     )
 
 
@@ -276,6 +300,8 @@ class Settings(Section):
     train: TrainSettings
     partition: PartitionSettings
     evaluation: EvaluationSettings
+    retrain: RetrainSettings
+    gate: GateSettings
     publish: PublishSettings
 
     @property
@@ -286,9 +312,14 @@ class Settings(Section):
     def touches_every_row(self) -> bool:
         return self.train.optimizer == "dense_adam" or self.regularizer.is_dense
 
+    def flat(self) -> dict[str, Any]:
+        """By dotted key."""
+        sections = self.model_dump().items()
+        return {f"{name}.{key}": value for name, own in sections for key, value in own.items()}
+
     def for_training(self) -> dict[str, Any]:
         """The sections that shape a model, nested."""
-        return self.model_dump(exclude={"evaluation", "publish"})
+        return self.model_dump(exclude={"evaluation", "retrain", "gate", "publish"})
 
     def deciding(self) -> dict[str, Any]:
         """The same, without the settings that cannot change a result."""

@@ -35,6 +35,7 @@ class Record:
     accounts: list[list[float]] = field(default_factory=list)  # the ledger's
     standing: Json = field(default_factory=dict)
     is_finished: bool = False
+    lineage: Json | None = None  # of a warm start
 
     @property
     def steps(self) -> list[int]:

@@ -141,6 +141,9 @@ class Ledger:
         for row, account in zip(self._rows, accounts, strict=False):
             row[: len(account)] = account
 
+    def forget_work(self) -> None:
+        self._rows[:, :PHASE] = 0
+
     def expect_new_workers(self) -> None:
         self._rows[:, PHASE:] = 0
         self._rows[:, PHASE] = PHASES.index("start-up")

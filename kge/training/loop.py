@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 
 from kgeflow.progress import Progress
+from kgeflow.training import priming
 from kgeflow.training.messages import steps_per_point
 from kgeflow.training.pool import WorkerPool
 from kgeflow.training.report import StopReason
@@ -25,6 +26,7 @@ class Loop:
 
     def run(self) -> StopReason:
         state = self._state
+        state.prime_if_warm(self._measure)
         while True:
             self._drop_if_due()
             if is_validation_due(state.step, self._settings):
@@ -56,6 +58,10 @@ class Loop:
         finally:
             spent = state.standing.training_seconds + time.monotonic() - started
             state.standing = replace(state.standing, training_seconds=spent)
+
+    def _measure(self) -> None:
+        busy = [worker for worker, steps in enumerate(self._workspace.steps) if steps]
+        self._pool.call("train", dict.fromkeys(busy, (priming.STEPS, None, 0.0)))
 
     def _observe(self) -> None:
         state, work = self._state, self._workspace.ledger.total

@@ -13,7 +13,7 @@ from kgeflow.devices.names import gpu_memory
 from kgeflow.errors import InputError
 from kgeflow.machine import free_disk, usable_memory
 from kgeflow.progress import in_bytes, log
-from kgeflow.settings.given import Given, as_assignments, flattened, layered, nested
+from kgeflow.settings.given import Given, as_assignments, layered, nested
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json, PathLike, absolute
@@ -101,7 +101,7 @@ def _widest(plan: Plan) -> Settings:
 
 
 def _changed(settings: Settings, change: Given) -> Settings:
-    return Settings.model_validate(nested(dict(flattened(settings.model_dump())) | change))
+    return Settings.model_validate(nested(settings.flat() | change))
 
 
 def _memory(footprint: Footprint) -> dict[str, int]:

@@ -9,8 +9,9 @@ from kgeflow.models.folder import MODEL
 from kgeflow.settings.derived import GraphSize, resolve, wider_dim
 from kgeflow.settings.given import LENGTHS, Given, layered
 from kgeflow.settings.schema import Settings
-from kgeflow.storage import fingerprint_of
+from kgeflow.storage import Json, fingerprint_of
 from kgeflow.training.footprint import SAFE_SHARE, Footprint
+from kgeflow.training.parent import Parent
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class Plan:
     given: Given
     settings: Settings
     partition: Partition
-    fingerprint: str  # of the dataset's triples and the settings
+    fingerprint: str  # of the dataset's triples and the settings, and of any parent
+    parent: Parent | None = None  # of a warm start
+    lineage: Json | None = None  # what the model will record of it
 
     @property
     def has_derived_length(self) -> bool:
@@ -35,7 +38,7 @@ class Plan:
 
 def plan_training(dataset: Dataset, *layers: Given) -> Plan:
     given = layered(*layers)
-    size = GraphSize(int(dataset.entities.active.sum()), *(dataset.sizes[s] for s in SPLITS))
+    size = size_of(dataset)
     settings = resolve(given, size)
     if given.get("train.tables", "auto") == "auto" and _crowds_the_gpu(settings, dataset):
         settings = resolve(given | {"train.tables": "host"}, size)
@@ -49,6 +52,10 @@ def plan_training(dataset: Dataset, *layers: Given) -> Plan:
     )
     fingerprint = fingerprint_of([MODEL.version, dataset.digest, settings.deciding(), *fixed])
     return Plan(dataset, size, given, settings, parts, fingerprint)
+
+
+def size_of(dataset: Dataset) -> GraphSize:
+    return GraphSize(int(dataset.entities.active.sum()), *(dataset.sizes[s] for s in SPLITS))
 
 
 def _crowds_the_gpu(settings: Settings, dataset: Dataset) -> bool:

@@ -27,3 +27,5 @@ class TrainReport:
     best_step: int  # whose tables were kept
     validation_mrr: float | None  # at that step, on the sample
     workers: list[WorkerReport] = field(default_factory=list)
+    warm_start: str | None = None  # the model that it began from
+    contaminated: bool = False  # an ancestor may have trained on held-out triples

@@ -1,5 +1,6 @@
 """Which checkpoint a run goes on from, and with what settings."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from kgeflow.devices.names import find
@@ -9,6 +10,7 @@ from kgeflow.settings.given import LENGTHS, Given, flattened, layered
 from kgeflow.settings.schema import OPERATIONAL
 from kgeflow.storage import fingerprint_of
 from kgeflow.training.checkpoint import Checkpoint, Record
+from kgeflow.training.parent import Parent
 from kgeflow.training.plan import Plan, plan_training
 from kgeflow.training.schedule import steps_by_worker
 from kgeflow.training.shelf import Shelf
@@ -76,6 +78,7 @@ def resumed_plan(record: Record, asked: Plan) -> Plan:
     if changes.get("train.max_seconds"):
         changes["train.trials"] = 0
     plan = plan_training(asked.dataset, saved, changes)
+    plan = replace(plan, parent=asked.parent, lineage=record.lineage)
 
     length = sum(steps_by_worker(plan.settings.train, plan.partition.sizes))
     if record.trial is None and length < sum(record.steps):
@@ -90,12 +93,28 @@ def resumed_plan(record: Record, asked: Plan) -> Plan:
     return replace(plan, fingerprint=fingerprint_of(lineage))
 
 
+def with_parent(plan: Plan) -> Plan:
+    """A resumed warm start still needs its parent, for the triples that it was trained on."""
+    if plan.parent or not plan.lineage:
+        return plan
+    with suppress(InputError):
+        parent = Parent.open(plan.lineage["parent"], plan.dataset)
+        if parent.digest == plan.lineage["parent_digest"]:
+            return replace(plan, parent=parent)
+    raise InputError(
+        f"Cannot resume: the model that the run started from is no longer at "
+        f"{plan.lineage['parent']}. Give that model as --warm-start, or {START_ANEW}."
+    )
+
+
 def _differences(record: Record, asked: Plan) -> list[str]:
     if record.dataset_digest != asked.dataset.digest:
         return [
             f"it was trained on another dataset, whose digest starts {record.dataset_digest[:12]}, "
             f"and that of {asked.dataset.path} starts {asked.dataset.digest[:12]}"
         ]
+    if asked.parent and asked.parent.digest != (record.lineage or {}).get("parent_digest"):
+        return [f"it did not start from the model that is at {asked.parent.model.path}"]
     saved = _saved_settings(record)
     return [
         f"its {key} is {saved.get(key)}, not {value}"

@@ -45,7 +45,7 @@ class Runner:
         title = f"trial {len(self.trials) + 1}" if trial else "train"
         with SharedArrays(self.folder, on_disk=plan.settings.train.tables == "disk") as shared:
             workspace = prepare(plan, shared, done)
-            state = State(workspace, plan.settings, heading, self.shelf, self.folder)
+            state = State(workspace, plan, heading, self.shelf, self.folder)
             try:
                 state.rewind()
                 stopped_by = _supervise(state, title)
@@ -70,6 +70,7 @@ class Runner:
             settings=main.settings.for_training(),
             trials=list(self.trials),
             trial=trial.fingerprint if trial else None,
+            lineage=main.lineage,
         )
 
 
@@ -89,7 +90,7 @@ def _supervise(state: State, title: str) -> StopReason:
                     f"{train.recoveries}. Remove the cause, then resume."
                 ) from error
             log.warning("%s", error)
-            if workspace.ledger.is_torn:
+            if not state.is_whole:
                 state.rewind()
             step = f"{state.step:,}"
             log.warning("Recovering from step %s (%d of %d)", step, failure, train.recoveries)

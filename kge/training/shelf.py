@@ -13,11 +13,15 @@ from kgeflow.training.checkpoint import Checkpoint, Record
 NAME = re.compile(r"(\d+)-step-\d+")
 
 
+def checkpoints_of(model: Path) -> Path:
+    return model.with_name(f"{model.name}.checkpoints")
+
+
 class Shelf:
     """It keeps this run's last two checkpoints. Only the model folder's owner may change it."""
 
     def __init__(self, model: Path) -> None:
-        self.path = model.with_name(f"{model.name}.checkpoints")
+        self.path = checkpoints_of(model)
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, where the checkpoints should go. Move it.")
         self.found: list[Checkpoint] = []  # the newest first

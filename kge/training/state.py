@@ -3,12 +3,16 @@
 import math
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
+
 from kgeflow.arrays import Floats
-from kgeflow.settings.schema import Settings
 from kgeflow.training.checkpoint import Checkpoint, Record
+from kgeflow.training.plan import Plan
+from kgeflow.training.priming import prime
 from kgeflow.training.saving import check_finite, save_tables
 from kgeflow.training.shelf import Shelf
 from kgeflow.training.standing import Standing
@@ -26,10 +30,10 @@ class State:
     """The best tables so far are files in `folder`. A trial has no use for them."""
 
     def __init__(
-        self, workspace: Workspace, settings: Settings, heading: Record, shelf: Shelf, folder: Path
+        self, workspace: Workspace, plan: Plan, heading: Record, shelf: Shelf, folder: Path
     ) -> None:
-        self.workspace, self.settings, self.standing = workspace, settings, Standing()
-        self._heading, self._shelf, self._folder = heading, shelf, folder
+        self.workspace, self.settings, self.standing = workspace, plan.settings, Standing()
+        self._plan, self._heading, self._shelf, self._folder = plan, heading, shelf, folder
         self._is_loaded = False
 
     @property
@@ -37,10 +41,14 @@ class State:
         return sum(self.workspace.ledger.steps)
 
     @property
+    def is_whole(self) -> bool:
+        return self._is_loaded and not self.workspace.ledger.is_torn
+
+    @property
     def is_worth_saving(self) -> bool:
         saved = last_checkpoint(self._shelf, self._heading)
         is_new = self.step > sum(saved.record.steps) if saved else self.step or self._heading.trials
-        return self._is_loaded and not self.workspace.ledger.is_torn and bool(is_new)
+        return self.is_whole and bool(is_new)
 
     def rewind(self) -> None:
         """To the last checkpoint, or else to the start."""
@@ -50,9 +58,17 @@ class State:
         else:
             self.workspace.ledger.restore([])
             self.standing = Standing()
-            initialise(self.workspace.tables, self.workspace.scorer, self.settings)
-            empty_state(self.workspace.tables)
+            self._start()
         self._is_loaded = True
+
+    def prime_if_warm(self, measure: Callable[[], None]) -> None:
+        """`measure` takes steps that move no row. They don't count, and cannot be resumed from."""
+        if self._plan.parent and not self.step and sum(self.workspace.steps):
+            self._is_loaded, ledger = False, self.workspace.ledger
+            measure()
+            prime(self.workspace.tables, self._plan.parent, self.settings, ledger.total.triples)
+            ledger.forget_work()
+            self._is_loaded = True
 
     def keep_if_best(self) -> None:
         if self._heading.trial is None and self.standing.best_step in (None, self.step):
@@ -72,6 +88,16 @@ class State:
             self._heading, accounts=accounts, standing=standing, is_finished=is_finished
         )
         self._shelf.add(record, arrays)
+
+    def _start(self) -> None:
+        tables, dataset = self.workspace.tables, self._plan.dataset
+        initialise(tables, self.workspace.scorer, self.settings)
+        # No step will reach these rows. As zeros, they are known to mean nothing.
+        tables["entity"].rows[~dataset.entities.active] = 0
+        tables["relation"].rows[np.flatnonzero(~dataset.relations.active)] = 0
+        if self._plan.parent:
+            self._plan.parent.hand_down(tables)
+        empty_state(tables)
 
     def _restore(self, saved: Checkpoint) -> None:
         self.workspace.ledger.restore(saved.record.accounts)

@@ -14,17 +14,19 @@ from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.progress import log
 from kgeflow.settings.given import layered
 from kgeflow.settings.recipes import recipe_settings
-from kgeflow.settings.schema import TrainSettings
 from kgeflow.signals import unwinding_on_sigterm
 from kgeflow.storage import Json, PathLike, absolute, write_json
 from kgeflow.training import resuming
+from kgeflow.training.known import save_graph
 from kgeflow.training.needs import check_fit
+from kgeflow.training.parent import Parent
 from kgeflow.training.plan import Plan, plan_training
 from kgeflow.training.report import TrainReport, WorkerReport
 from kgeflow.training.run import Outcome, Runner
-from kgeflow.training.saving import describe_tables, save_graph
+from kgeflow.training.saving import describe_tables
 from kgeflow.training.shelf import Shelf
 from kgeflow.training.trials import Trials
+from kgeflow.training.warm_start import plan_warm_start, shaped_like
 
 
 def train(
@@ -34,6 +36,7 @@ def train(
     *,
     recipe: str | None = None,
     resume: bool = False,
+    warm_start: PathLike | None = None,
 ) -> TrainReport:
     """Train on a dataset folder, and write the best model to the folder `out`.
 
@@ -43,9 +46,15 @@ def train(
 
     With `resume`, training goes on from the last checkpoint of `out`, if there is one, and the
     settings that are not given are the checkpoint's. A greater length trains a model further.
+
+    With `warm_start`, training begins from that model's rows, matched by label, and is shorter.
     """
-    given = layered(recipe_settings(recipe), settings)
-    return carry_out(plan_training(Dataset.open(dataset), given), absolute(out), resume)
+    given, graph = layered(recipe_settings(recipe), settings), Dataset.open(dataset)
+    if warm_start is None:
+        return carry_out(plan_training(graph, given), absolute(out), resume)
+    parent = Parent.open(warm_start, graph)
+    plan = plan_warm_start(graph, shaped_like(parent, given), parent, stays_clean=False)
+    return carry_out(plan, absolute(out), resume)
 
 
 def carry_out(
@@ -67,6 +76,7 @@ def carry_out(
             log.warning("Starting anew. With --resume, %s would go on", shelf.furthest.path)
         if _is_done(plan, target):
             return _as_it_is(target, resume)
+        plan = resuming.with_parent(plan)
         check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
         with around(), drafting(MODEL, target) as draft:
             _train_into(draft, plan, shelf)
@@ -127,7 +137,7 @@ def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
         settings.train.workers,
         settings.train.device,
     )
-    save_graph(folder, dataset)
+    save_graph(folder, dataset, plan.parent)
     outcome = runner.run(plan)
     if outcome.stopped_by == "max_seconds" and outcome.work.steps == outcome.first_step:
         log.warning("No step was added: train.max_seconds counts the earlier training too")
@@ -139,17 +149,18 @@ def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
         **describe_tables(settings, dataset),
         "dataset_digest": dataset.digest,
         "fingerprint": plan.fingerprint,
-        "report": _report(outcome, settings.train, time.monotonic() - started),
+        **({"lineage": plan.lineage} if plan.lineage else {}),
+        "report": _report(outcome, plan, time.monotonic() - started),
     }
     MODEL.write_manifest(folder, manifest)
 
 
-def _report(outcome: Outcome, train: TrainSettings, wall_seconds: float) -> Json:
+def _report(outcome: Outcome, plan: Plan, wall_seconds: float) -> Json:
     standing, work, by_worker, first_step, stopped_by = outcome
     seconds = standing.training_seconds
     workers = [
         WorkerReport(
-            device=train.device_of(index),
+            device=plan.settings.train.device_of(index),
             triples_per_second=own.triples / seconds if own.triples else 0.0,
             waiting_seconds=max(0.0, seconds - sum(own.phase_seconds.values())),
         )
@@ -167,4 +178,6 @@ def _report(outcome: Outcome, train: TrainSettings, wall_seconds: float) -> Json
         "best_step": work.steps if standing.best_step is None else standing.best_step,
         "validation_mrr": standing.best_mrr,
         "workers": workers,
+        "warm_start": plan.parent and str(plan.parent.model.path),
+        "contaminated": bool(plan.parent and plan.parent.contamination),
     }

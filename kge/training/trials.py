@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from kgeflow.progress import log
 from kgeflow.settings.derived import rounded, trial_settings
 from kgeflow.settings.given import Given, as_assignments
+from kgeflow.training.parent import DIM, WEIGHT
 from kgeflow.training.plan import Plan, plan_training
 from kgeflow.training.run import Runner
 
-WEIGHT, DIM, EPOCHS = "regularizer.weight", "model.dim", "train.epochs"
+EPOCHS = "train.epochs"
 KEPT = ("trials", "patience", "precision")  # which a choice would otherwise derive anew
 
 RATIO = 3  # between neighbouring weights

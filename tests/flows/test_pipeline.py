@@ -110,7 +110,8 @@ def test_one_mlflow_run_holds_the_whole_story(result, store):
 
 def test_prefect_records_every_stage_and_shard(result, store, home):
     flow_run_id = store.get_run(result["run_id"]).data.tags["prefect_flow_run_id"]
-    stages = ["ingest", "partition", "train", *["evaluate-shard"] * 3, "merge_shards", "publish"]
+    stages = ["ingest", "partition", "train", *["evaluate-shard"] * 3, "merge_shards"]
+    stages += ["publish", "gate", "report"]
     expected = [(stage, "COMPLETED") for stage in sorted(stages)]
     assert prefect_record(home, flow_run_id) == ("COMPLETED", expected)
 
@@ -231,7 +232,7 @@ def test_a_named_server_that_is_down_is_explained(tmp_path, monkeypatch, variabl
         monkeypatch.setenv(variable, f"http://me:secret@{address}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-        done = cli("run", "demo", settings=TINY | {"train.steps": 2})
+        done = cli("run", "demo", settings=TINY | {"train.steps": 2, "publish.retry_seconds": 1})
     assert done.returncode == 1
     assert address in done.stderr
     assert variable in done.stderr
@@ -259,42 +260,3 @@ def test_telemetry_is_off(tmp_path):
         [sys.executable, "-P", "-c", script], env=bare, capture_output=True, text=True
     )
     assert done.stdout.split() == ["True", "False"], done.stderr
-
-
-SERVE_AND_CANCEL = """
-import sys, threading
-from kgeflow.flows.embedded import embedded_prefect
-
-def cancel_when_told(flow_run_id):
-    sys.stdin.readline()
-    with get_client(sync_client=True) as client:
-        client.set_flow_run_state(flow_run_id, Cancelling())
-
-with embedded_prefect():
-    import asyncio
-    from prefect import get_client
-    from prefect.deployments import run_deployment
-    from prefect.runner import Runner
-    from prefect.states import Cancelling
-    from prefect.types.entrypoint import EntrypointType
-    from kgeflow.flows.pipeline import pipeline
-
-    runner = Runner(query_seconds=1)
-    deployment = runner.add_flow(pipeline, "test", entrypoint_type=EntrypointType.MODULE_PATH)
-    settings = {"train.steps": 10**9, "train.checkpoint_seconds": 0}
-    asked = {"source": "demo", "name": "cancelled", "settings": settings}
-    flow_run = run_deployment(deployment, parameters=asked, timeout=0)
-    threading.Thread(target=cancel_when_told, args=[flow_run.id], daemon=True).start()
-    asyncio.run(runner.start(run_once=True))
-"""
-
-
-def test_a_cancellation_in_prefect_leaves_a_checkpoint_and_no_process(home, store, tmp_path):
-    line = [sys.executable, "-P", "-c", SERVE_AND_CANCEL]
-    with Running(line, tmp_path / "log") as running:
-        running.process.stdin.close()
-        assert running.finish() == 0, running.output
-    assert prefect_record(home)[0] == "CANCELLED"
-    assert [run.info.status for run in mlflow_runs(store, "cancelled")] == ["KILLED"]
-    [checkpoint] = (home / "models" / "cancelled").glob("*.checkpoints/*")
-    assert step_of(checkpoint) > 0

@@ -1,7 +1,4 @@
 import io
-import json
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,25 +9,16 @@ from numpy.testing import assert_allclose
 
 import kgeflow
 from kgeflow import InputError
-from kgeflow.settings.schema import PublishSettings
+from kgeflow.tasks import champions
 from kgeflow.tasks.home import model_name as registry_name
 from kgeflow.tasks.packaging import package
-from kgeflow.tasks.registry import Release, fetched_model, publish
+from kgeflow.tasks.registry import Release, publish
 from kgeflow.tasks.store import mlflow_client
+from kgeflow.tasks.versions import fetched_model
 
 from support import TINY, Oracle, write_source
 
 PERSON, TOWN = "person/0042", "town/07"
-
-CONSUMER = """
-import json, sys
-for name in ("kgeflow", "torch", "numba", "duckdb", "prefect"):
-    sys.modules[name] = None  # importing it now fails
-import mlflow.pyfunc, pandas
-model = mlflow.pyfunc.load_model(sys.argv[1])
-triples = pandas.DataFrame({"head": ["007", "7"], "relation": ["NA"] * 2, "tail": ["1.10"] * 2})
-print(json.dumps(model.predict(triples)["score"].tolist()))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +28,7 @@ def release(tmp_path_factory):
     source = write_source(folder / "source", triples, triples[:1], triples[1:])
     dataset = kgeflow.ingest(source, folder / "dataset")
     model = kgeflow.train(dataset.path, folder / "model", TINY | {"train.steps": 20}).path
-    return Release("my graph", dataset, model, None, PublishSettings())
+    return Release("my graph", "request", dataset, model, None)
 
 
 @pytest.fixture(scope="module")
@@ -95,20 +83,6 @@ def test_the_other_tasks_answer_as_the_engine_does(served, trained):
         ask("rank", {"entity": TOWN})
 
 
-def test_a_consumer_needs_neither_kgeflow_nor_torch_nor_pickle(release, home, monkeypatch):
-    uri = publish(release, {}).model_uri
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", CONSUMER, uri], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    expected = [Oracle(release.model_path).score(head, "NA", "1.10") for head in ("007", "7")]
-    assert_allclose(json.loads(done.stdout), expected)
-    assert not list(home.rglob("*.pkl"))
-    [requirements] = home.rglob("requirements.txt")
-    assert "torch" not in requirements.read_text()
-
-
 def test_sampled_metrics_are_logged_under_names_of_their_own(release):
     report = kgeflow.evaluate(
         release.model_path, release.dataset.path, candidates=2, filtered=False
@@ -127,12 +101,12 @@ def test_sampled_metrics_are_logged_under_names_of_their_own(release):
 
 def test_publishing_again_makes_no_second_version_and_moves_no_alias(release):
     first = publish(release, {})
-    assert (first.version, first.promoted) == (1, True)
-    assert publish(release, {}) == replace(first, promoted=False)
+    assert champions.promote(first.uri).version == 1
+    assert publish(release, {}) == publish(replace(release, request="other"), {}) == first
     assert publish(replace(release, name="other"), {}).run_id != first.run_id
 
-    private = publish(replace(release, settings=PublishSettings(known_triples=False)), {})
-    assert (private.version, private.promoted) == (2, False)
+    private = publish(replace(release, request="private", known_triples=False), {})
+    assert private.version == 2
     for suffix, has_triples in {
         "@champion": True,
         "/1": True,

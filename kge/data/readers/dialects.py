@@ -71,6 +71,12 @@ def find_dialect(lines: Sequence[str], with_quotes: Iterator[str], reading: Read
     """From a file's first `lines`. `with_quotes` has those of all its lines that hold a quote."""
     hint = EXCELS_HINT.fullmatch(lines[0])
     delimiter = reading.options.delimiter or (hint and hint[1]) or _delimiter(lines, reading)
+    return dialect_with(delimiter, lines, with_quotes, reading)
+
+
+def dialect_with(
+    delimiter: str, lines: Sequence[str], with_quotes: Iterator[str], reading: Reading
+) -> Dialect:
     dialect = _usual(delimiter, lines)
     if reading.options.quotes:
         return replace(dialect, has_quotes=reading.options.quotes == "csv")

@@ -1,0 +1,61 @@
+"""The commands that keep models fresh: serve, deploy, promote, rollback and prune."""
+
+import os
+from argparse import Namespace
+
+from kgeflow.errors import InputError
+from kgeflow.flows.cli import text
+from kgeflow.flows.cli.outcome import Outcome
+from kgeflow.storage import absolute
+
+
+def serve(arguments: Namespace) -> None:
+    """Serve Prefect's and MLflow's UIs and run the pipelines, until Ctrl-C."""
+    from kgeflow.flows import serving
+
+    def announce(served: serving.Serving) -> None:
+        arguments.print((served, text.describe_serving(served)))
+
+    serving.serve(arguments.config, arguments.prefect_port, arguments.mlflow_port, announce)
+
+
+def deploy(arguments: Namespace) -> Outcome:
+    """Deploy the pipelines to Prefect's work pools."""
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError("Set PREFECT_API_URL to the server that has the work pools.")
+    if not (store := arguments.store or os.environ.get("KGEFLOW_STORE")):
+        raise InputError("Name a folder that every worker mounts, with --store or KGEFLOW_STORE.")
+    from kgeflow.flows import deploying
+    from kgeflow.flows.pipelines import read_pipelines
+
+    pipelines = read_pipelines(arguments.config)
+    done = deploying.deploy(pipelines, arguments.pool, arguments.training_pool, absolute(store))
+    return done, "\n".join([*(f"Deployed {n}" for n in done.deployments), f"Store: {done.store}"])
+
+
+def promote(arguments: Namespace) -> Outcome:
+    """Make a version the champion, whatever the gate decided."""
+    from kgeflow.tasks import champions
+
+    uri = f"models:/{arguments.model}/{arguments.version}" if arguments.version else arguments.model
+    succession = champions.promote(uri)
+    return succession, text.describe_succession(succession)
+
+
+def rollback(arguments: Namespace) -> Outcome:
+    """Give the alias champion back to the version that had it before."""
+    from kgeflow.tasks import champions
+
+    name = arguments.name.removeprefix("models:/").removesuffix("@champion")
+    succession = champions.rollback(name)
+    return succession, text.describe_succession(succession)
+
+
+def prune(arguments: Namespace) -> Outcome:
+    """Free the datasets and checkpoints that no alias and no running flow needs."""
+    from kgeflow.progress import in_bytes
+    from kgeflow.tasks import pruning
+
+    done = pruning.prune(arguments.keep_days, arguments.models, arguments.dry_run)
+    total = f"{'Would free' if arguments.dry_run else 'Freed'} {in_bytes(done.freed_bytes)}"
+    return done, "\n".join([*map(str, done.removed), total if done.removed else "Nothing to free"])

@@ -1,0 +1,59 @@
+"""`kgeflow serve`: both servers, and a runner for each deployment, until it is told to stop."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kgeflow.claims import claimed
+from kgeflow.errors import InUseError
+from kgeflow.flows import embedded
+from kgeflow.flows.embedded import Server
+from kgeflow.home import home
+
+
+@dataclass(frozen=True)
+class Serving:
+    prefect_url: str | None
+    mlflow_url: str
+    deployments: list[str]
+
+
+def serve(
+    config: Path | None, prefect_port: int, mlflow_port: int, announce: Callable[[Serving], None]
+) -> None:
+    """Prefect reads its environment when it is imported, so that comes after the ports are had."""
+    with suppress(KeyboardInterrupt, SystemExit), ExitStack() as stack:
+        servers: list[Server] = []
+        if is_own_prefect := embedded.is_embedded():
+            servers.append(stack.enter_context(embedded.prefect_server(prefect_port, has_ui=True)))
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            servers.append(stack.enter_context(embedded.mlflow_server(mlflow_port)))
+        _be_the_only_one(stack)
+
+        from kgeflow.flows import launch, runners
+        from kgeflow.flows.pipelines import read_pipelines
+        from kgeflow.tasks import showing
+
+        pipelines = read_pipelines(config)
+        embedded.start(servers)
+        launch.check_prefect()
+        launch.check_mlflow()
+        with runners.running(pipelines, is_own_prefect) as served:
+            names = [each.name for each in served]
+            announce(Serving(showing.prefect_url(), showing.mlflow_url(), names))
+            while True:
+                for check in [s.check_alive for s in servers] + [s.check_alive for s in served]:
+                    check()
+                time.sleep(1)
+
+
+def _be_the_only_one(stack: ExitStack) -> None:
+    try:
+        stack.enter_context(claimed(home() / "serve"))
+    except InUseError as error:
+        raise InUseError(
+            f"Another `kgeflow serve` is using {home()}. Stop it, or set another KGEFLOW_HOME."
+        ) from error

@@ -1,0 +1,60 @@
+"""An optimiser's state for inherited rows.
+
+From empty state, Adagrad and Adam move every float by the whole rate, however small its gradient.
+Models don't store their state, which would double their size. So a few steps at a rate of zero
+measure the gradients, and each row gets what it would have gathered in its earlier uses.
+"""
+
+import numpy as np
+
+from kgeflow.arrays import Bools, Floats, row_blocks
+from kgeflow.kernels.rows import BETA_2
+from kgeflow.models.labels import UNKNOWN
+from kgeflow.models.scorer import Side
+from kgeflow.settings.schema import Settings
+from kgeflow.training.parent import Parent
+from kgeflow.training.tables import Table, Tables
+
+STEPS = 16  # for each worker
+FEWEST_EPOCHS, MOST_EPOCHS = 0.1, 12  # or a long line of retrainings would come to a standstill
+# These two were chosen on FB15k-237's validation split, where neither matters much.
+FOR_EARLIER_GRADIENTS = 3  # which were larger than those that are measured now
+FOR_A_NEW_ROW = 0.005  # of a usual row's state, so that being a negative does not throw it about
+ADAMS_MEMORY = 1000  # updates, after which it hardly corrects for bias
+
+
+def prime(tables: Tables, parent: Parent, settings: Settings, triples_measured: int) -> None:
+    """Replace the state that the measuring steps left. New rows get little, and learn quickly."""
+    epochs = MOST_EPOCHS if parent.epochs is None else parent.epochs
+    epochs = max(FEWEST_EPOCHS, min(epochs, MOST_EPOCHS))
+    presented = (
+        FOR_EARLIER_GRADIENTS * epochs * len(Side) * parent.model.relations.train_degree.sum()
+    )
+    for name, table in tables.items():
+        if settings.train.optimizer in ("adam", "dense_adam"):
+            _prime_adam(table, parent.rows_for(name) != UNKNOWN)
+        else:
+            measured = table.state.sum(dtype=np.float64) / table.state.shape[1]
+            whole = measured * presented / triples_measured
+            table.state[:] = _shares_of_use(parent, name)[:, None] * whole
+
+
+def _shares_of_use(parent: Parent, table: str) -> Floats:
+    """For each of the child's rows. One that was never in a triple was still a negative."""
+    labels = parent.model.entities if table == "entity" else parent.model.relations
+    uses = np.resize(labels.train_degree + 1, len(parent.model.tables[table]))
+    sources = parent.rows_for(table)
+    is_new = sources == UNKNOWN
+    shares: Floats = np.where(is_new, FOR_A_NEW_ROW * np.median(uses), uses[sources]) / uses.sum()
+    return shares
+
+
+def _prime_adam(table: Table, is_inherited: Bools) -> None:
+    """It keeps a mean of squares and not a sum, so one value serves every row."""
+    width, total = table.rows.shape[1], 0.0
+    for rows in row_blocks(table.state):
+        touched = table.state[rows][table.state[rows, -1] > 0]
+        total += (touched[:, width:-1].mean(axis=1) / (1 - BETA_2 ** touched[:, -1])).sum()
+    mean = total / max(1, int(np.count_nonzero(table.state[:, -1])))
+    table.state.fill(0)
+    table.state[is_inherited, width:-1], table.state[is_inherited, -1] = mean, ADAMS_MEMORY

@@ -1,0 +1,121 @@
+"""Freeing what the store holds and nothing needs. It never changes the registry."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from kgeflow.claims import claimed
+from kgeflow.data.dataset import DATASET
+from kgeflow.drafts import drafts_in, set_aside
+from kgeflow.errors import InputError, InUseError
+from kgeflow.models.folder import MODEL, StoredModel
+from kgeflow.tasks import leases
+from kgeflow.tasks.attempts import FINGERPRINT_TAG, TRAINING_TAG
+from kgeflow.tasks.home import DATASETS, MODELS, all_datasets, all_models, copy_folder, model_folder
+from kgeflow.tasks.placement import store_root
+from kgeflow.tasks.store import is_absent, mlflow_client
+from kgeflow.tasks.versions import fingerprints_of
+from kgeflow.training.shelf import Shelf, checkpoints_of
+
+SECONDS_IN_A_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Pruned:
+    removed: list[Path]
+    freed_bytes: int
+
+
+@dataclass
+class Needs:
+    folders: set[Path] = field(default_factory=set)  # a model's stands for its checkpoints too
+    dataset_digests: set[str | None] = field(default_factory=set)
+    registered: dict[Path, set[str]] = field(default_factory=dict)  # the versions' fingerprints
+
+
+def prune(keep_days: float, models: bool, dry_run: bool) -> Pruned:
+    """Work that is not registered yet is kept for `keep_days`, and such a model for good."""
+    needs = Needs()
+    with leases.standstill():  # first, so that a flow that ends meanwhile is seen in the registry
+        needs.folders |= leases.in_use()
+    with mlflow_client() as client:
+        for name in all_models():
+            _read_registry(client, name, needs)
+    for folders in all_models().values():
+        for folder in set(folders) - needs.registered.keys():
+            _keep_if_recent(folder, time.time() - keep_days * SECONDS_IN_A_DAY, needs)
+    unneeded = list(_unneeded(needs, models))
+
+    sizes, doomed = {}, []
+    with leases.standstill():
+        in_use = leases.in_use()
+        for owner, folder in unneeded:
+            with suppress(InUseError), claimed(owner):
+                if owner not in in_use and folder.exists():
+                    sizes[folder] = sum(
+                        file.stat().st_size for file in folder.rglob("*") if file.is_file()
+                    )
+                    doomed += [] if dry_run else [set_aside(folder)]
+    for folder in doomed:
+        shutil.rmtree(folder, ignore_errors=True)
+    return Pruned(sorted(sizes), sum(sizes.values()))
+
+
+def _read_registry(client: MlflowClient, name: str, needs: Needs) -> None:
+    try:
+        aliased = set(map(str, client.get_registered_model(name).aliases.values()))
+    except MlflowException as error:
+        if is_absent(error):
+            return
+        raise
+    for version in client.search_model_versions(f"name = '{name}'"):
+        if not version.run_id:
+            continue
+        tags = client.get_run(version.run_id).data.tags
+        trained = [model_folder(name, tags[TRAINING_TAG])] if TRAINING_TAG in tags else []
+        for folder in (*trained, copy_folder(name, version.run_id)):
+            needs.registered.setdefault(folder, set()).add(version.tags.get(FINGERPRINT_TAG, ""))
+            if str(version.version) in aliased:
+                needs.folders.add(folder)
+                needs.dataset_digests.add(tags.get("dataset_digest"))
+
+
+def _keep_if_recent(model: Path, since: float, needs: Needs) -> None:
+    """With the dataset and the parent that it would go on with."""
+    if not any(p.exists() and p.stat().st_mtime > since for p in (model, checkpoints_of(model))):
+        return
+    needs.folders.add(model)
+    records = [vars(checkpoint.record) for checkpoint in Shelf(model).found]
+    with suppress(InputError):
+        records.append(MODEL.read_manifest(model))
+    for record in records:
+        needs.dataset_digests.add(record.get("dataset_digest"))
+        if lineage := record.get("lineage"):
+            needs.folders.add(model.with_name(Path(lineage["parent"]).name))
+
+
+def _unneeded(needs: Needs, models: bool) -> Iterator[tuple[Path, Path]]:
+    """Each folder, after the output that it belongs to."""
+    yield from drafts_in(store_root() / DATASETS)
+    for dataset in set(all_datasets()) - needs.folders:
+        with suppress(InputError):  # what is not ours stays
+            if DATASET.read_manifest(dataset).get("digest") not in needs.dataset_digests:
+                yield dataset, dataset
+    for name, folders in all_models().items():
+        yield from drafts_in(store_root() / MODELS / name)
+        for model in set(folders) - needs.folders:
+            yield model, checkpoints_of(model)
+            if models and _is_whole_in_the_registry(model, needs):
+                yield model, model
+
+
+def _is_whole_in_the_registry(model: Path, needs: Needs) -> bool:
+    with suppress(InputError):
+        return fingerprints_of(StoredModel.open(model))[True] in needs.registered.get(model, ())
+    return False

@@ -1,0 +1,131 @@
+"""Servers that the tests start, and a Prefect server as its API shows it."""
+
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+
+import httpx
+import psutil
+import pytest
+from playwright.sync_api import sync_playwright
+
+from support import eventually, heed_ctrl_c, is_alive
+
+FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+
+
+def program(name, path=None):
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Service:
+    """A command in the background. It and its descendants end with the block."""
+
+    def __init__(self, line, log, **options):
+        self.log, self._seen = log, set()
+        with log.open("w") as output:
+            options = {"stdout": output, "stderr": output, "preexec_fn": heed_ctrl_c} | options
+            self.process = psutil.Popen(line, stdin=subprocess.DEVNULL, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in filter(is_alive, [self.process, *self.descendants()]):
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def descendants(self):
+        with suppress(psutil.Error):
+            self._seen |= set(self.process.children(recursive=True))
+        return self._seen
+
+    def until(self, find):
+        found = eventually(lambda: self.process.poll() is not None or find(), 240, pause=0.5)
+        assert self.process.poll() is None, self.output
+        return found
+
+    def until_listening(self, port):
+        """By its own sockets, so that nothing is sent to a port that is not yet its."""
+
+        def is_listening():
+            with suppress(psutil.Error):
+                processes = filter(is_alive, [self.process, *self.descendants()])
+                sockets = [each for p in processes for each in p.net_connections()]
+                return any(s.status == "LISTEN" and s.laddr.port == port for s in sockets)
+
+        self.until(is_listening)
+
+    def stop(self, number=signal.SIGTERM):
+        """The exit status, once no descendant is left either."""
+        descendants = self.descendants()
+        self.process.send_signal(number)
+        status = self.process.wait(120)
+        eventually(lambda: not any(map(is_alive, descendants)), 60)
+        return status
+
+
+class Prefect:
+    def __init__(self, url):
+        self._client = httpx.Client(base_url=f"{url}/api", trust_env=False, timeout=60)
+
+    def get(self, path):
+        return self._client.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self._client.post(path, json=body).raise_for_status().json()
+
+    def deployment(self, name):
+        return self.get(f"/deployments/name/kgeflow/{name}")
+
+    def trigger(self, deployment, **parameters):
+        path = f"/deployments/{self.deployment(deployment)['id']}/create_flow_run"
+        return self.post(path, parameters=parameters)["id"]
+
+    def ended(self, run):
+        def look():
+            found = self.get(f"/flow_runs/{run}")
+            return found["state_type"] in FINAL and found
+
+        return eventually(look, 240, pause=0.5)
+
+    def artifacts(self, run):
+        return self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
+
+    def progress(self, run):
+        shown = [a["description"] for a in self.artifacts(run) if a["type"] == "progress"]
+        return next((text for text in shown if "steps/s" in text), None)
+
+    def cancel(self, run):
+        self.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+
+
+@contextmanager
+def browser_page():
+    """With a list of what pages asked of other hosts, none of which can be resolved."""
+    arguments = [
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+        "--disable-gpu",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=arguments)
+        page, foreign = browser.new_page(viewport={"width": 1100, "height": 900}), []
+        own = ("http://127.0.0.1:", "file:", "data:", "blob:")
+        page.on("request", lambda r: r.url.startswith(own) or foreign.append(r.url))
+        page.set_default_timeout(90_000)
+        yield page, foreign
+        browser.close()

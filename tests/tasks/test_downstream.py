@@ -1,0 +1,130 @@
+"""Another team's environment: mlflow, numpy, pandas and pyarrow, and only what those require."""
+
+import json
+import shlex
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
+
+import httpx
+import pytest
+from numpy.testing import assert_allclose
+from packaging.requirements import Requirement
+
+import kgeflow
+from kgeflow.models.definitions import MODELS
+from kgeflow.tasks import champions
+from kgeflow.tasks.packaging import package
+from kgeflow.tasks.registry import Release, publish
+from kgeflow.tasks.store import tracking_uri
+
+from services import Service, free_port, program
+from support import TINY, Oracle, demo_triples, examples, write_source
+
+AWKWARD = [("007", "NA", "NA"), ("7", "NA", "null")]
+EVERY_TASK = """
+import importlib.util, json, sys
+assert not any(map(importlib.util.find_spec, ["kgeflow", "torch", "numba", "duckdb", "prefect"]))
+import mlflow.pyfunc, pandas
+for folder in sys.argv[1:]:
+    def ask(task, **row):
+        return model.predict(pandas.DataFrame([row]), params={"task": task}).to_dict("records")[0]
+    model = mlflow.pyfunc.load_model(folder)
+    score = ask("score", head="007", relation="NA", tail="NA")["score"]
+    heads = ask("complete", relation="NA", tail="null")["labels"]
+    similar = ask("similar", entity="7")["labels"]
+    print(json.dumps([score, heads, similar, ask("embed", entity="NA")]))
+"""
+
+
+def link_with_requirements(name, extras, site, linked):
+    for extra in {"", *extras} - linked.setdefault(name.lower(), set()):
+        linked[name.lower()].add(extra)
+        installed = distribution(name)
+        for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(installed.locate_file(top))
+        for needed in map(Requirement, installed.requires or ()):
+            if not needed.marker or needed.marker.evaluate({"extra": extra}):
+                link_with_requirements(needed.name, needed.extras, site, linked)
+
+
+@pytest.fixture(scope="module")
+def theirs(tmp_path_factory):
+    """The options that run a command in it. Its packages are links, so nothing is downloaded."""
+    folder, linked = tmp_path_factory.mktemp("theirs"), {}
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    for name in ("mlflow", "numpy", "pandas", "pyarrow"):
+        link_with_requirements(name, (), site, linked)
+    for script in ("mlflow", "uvicorn"):
+        code = Path(sys.executable).with_name(script).read_text().partition("\n")[2]
+        (folder / "bin" / script).write_text(f"#!{folder}/bin/python\n{code}")
+        (folder / "bin" / script).chmod(0o755)
+    environment = {
+        "PATH": f"{folder}/bin:/usr/bin:/bin",
+        "HOME": str(folder),
+        "DO_NOT_TRACK": "true",
+    }
+    return {"cwd": folder, "env": environment}
+
+
+def test_every_model_answers_every_task(theirs, tmp_path):
+    dataset = kgeflow.ingest(write_source(tmp_path / "source", AWKWARD), tmp_path / "dataset").path
+    for name in MODELS:
+        kgeflow.train(dataset, tmp_path / name, TINY | {"model.name": name, "train.steps": 0})
+        package(tmp_path / name, tmp_path / f"packaged {name}", known_triples=False)
+    line = ["python", "-c", EVERY_TASK, *(tmp_path / f"packaged {name}" for name in MODELS)]
+    printed = subprocess.check_output(line, text=True, **theirs).splitlines()
+    for name, (score, heads, similar, embedded) in zip(
+        MODELS, map(json.loads, printed), strict=True
+    ):
+        oracle = Oracle(tmp_path / name)
+        assert_allclose(score, oracle.score("007", "NA", "NA"))
+        assert heads == [oracle.entities[i] for i in (-oracle.heads("NA", "null")).argsort()]
+        assert sorted(similar) == ["007", "NA", "null"]
+        assert embedded == {"embedding": oracle.entity[2].tolist(), "error": None}
+    assert not list(tmp_path.rglob("*.pkl"))
+    assert "torch" not in (tmp_path / "packaged RotatE/requirements.txt").read_text()
+
+
+def test_the_guide_and_labels_over_http(theirs, tmp_path):
+    source = write_source(tmp_path / "source", demo_triples() + AWKWARD)
+    dataset = kgeflow.ingest(source, tmp_path / "dataset")
+    model = kgeflow.train(dataset.path, tmp_path / "model", TINY | {"train.epochs": 15}).path
+    champions.promote(publish(Release("demo", "request", dataset, model, None), {}).uri)
+    theirs = theirs | {"env": theirs["env"] | {"MLFLOW_TRACKING_URI": tracking_uri()}}
+
+    script, port = examples("downstream.md", "In Python")[0], free_port()
+    serve, curl = (s.replace("5001", str(port)) for s in examples("downstream.md", "Over HTTP"))
+    with Service(shlex.split(serve), tmp_path / "log", **theirs) as served:
+        printed = subprocess.check_output(["python", "-c", script], text=True, **theirs)
+        assert "no entity 'twon/07'. Did you mean 'town/07'?" in printed
+        served.until_listening(port)
+
+        def post(**body):
+            answer = httpx.post(
+                f"http://127.0.0.1:{port}/invocations", trust_env=False, timeout=60, **body
+            )
+            return json.loads(answer.text, parse_constant=pytest.fail)["predictions"]
+
+        rows = [AWKWARD[0], ("07", "NA", "NA"), AWKWARD[1], ("7", "NA", None)]
+        columns, oracle = ["head", "relation", "tail"], Oracle(model)
+        expected = [oracle.score(*AWKWARD[0]), None, oracle.score(*AWKWARD[1]), None]
+        csv = "\n".join(",".join(cell or "" for cell in row) for row in [columns, *rows])
+        for found in (
+            post(json={"dataframe_split": {"columns": columns, "data": rows}}),
+            post(json={"dataframe_records": [dict(zip(columns, r, strict=True)) for r in rows]}),
+            post(content=csv, headers={"Content-Type": "text/csv"}),
+        ):
+            assert [row["score"] for row in found] == pytest.approx(expected)
+            assert ["'07'" in found[1]["error"], "value in tail" in found[3]["error"]] == [True] * 2
+
+        program("curl")
+        [answer] = json.loads(subprocess.check_output(["sh", "-c", curl], **theirs))["predictions"]
+        assert (
+            answer["labels"][0] == oracle.entities[oracle.tails("person/0042", "lives_in").argmax()]
+        )
