@@ -4,6 +4,7 @@ Prefect's own concurrency limit is a lease, which a killed server would leave ta
 """
 
 import asyncio
+import logging
 import os
 import threading
 import time
@@ -70,6 +71,7 @@ class Served:
 
 @contextmanager
 def running(pipelines: Sequence[Pipeline | None], is_own_server: bool) -> Iterator[list[Served]]:
+    logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it reports every wait
     os.environ[runs.SERVED_BY] = str(os.getpid())
     served = [Served(entry) for entry in pipelines]
     if is_own_server:

@@ -64,16 +64,21 @@ def statuses(served, name):
 
 
 def let_days_pass(home, days):
-    """For the runs that are scheduled."""
-    earlier = [
-        f"{column} = datetime({column}, '-{days} days') || '.000000'"
-        for column in ("expected_start_time", "next_scheduled_start_time")
-    ]
+    """For the runs that are scheduled, which it returns."""
+    runs = """
+        UPDATE flow_run SET
+            expected_start_time = datetime(expected_start_time, :shift) || '.000000',
+            next_scheduled_start_time = datetime(next_scheduled_start_time, :shift) || '.000000'
+        WHERE state_type = 'SCHEDULED' RETURNING id
+    """
+    states = """
+        UPDATE flow_run_state SET state_details = json_set(
+            state_details, '$.scheduled_time', strftime('%Y-%m-%dT%H:%M:%SZ', 'now', :shift)
+        ) WHERE type = 'SCHEDULED'
+    """
     with closing(sqlite3.connect(home / "prefect/prefect.db", timeout=60)) as database, database:
-        query = (
-            f"UPDATE flow_run SET {', '.join(earlier)} WHERE state_type = 'SCHEDULED' RETURNING id"
-        )
-        return [run for [run] in database.execute(query).fetchall()]
+        database.execute(states, shift := {"shift": f"-{days} days"})
+        return [run for [run] in database.execute(runs, shift).fetchall()]
 
 
 def upcoming(served):
@@ -159,7 +164,7 @@ def test_the_nightly_guide_and_a_restart(folder, home):
         runs = list(map(served.prefect.ended, [*nights, served.prefect.trigger("products")]))
         names = sorted(run["state_name"] for run in runs)
         assert names == ["Completed", "Completed", "Skipped", "Skipped"], served.output
-        first, second = sorted((r["start_time"], r["end_time"]) for r in runs if r["start_time"])
+        first, second = sorted((r["start_time"], r["end_time"]) for r in runs if r["run_count"])
         assert first[1] <= second[0]
         assert len(served.mlflow.search_model_versions("name = 'products'")) == 2
         printed = shell(step_in)
