@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.data.dataset import SPLITS, Dataset
+from kgeflow.models.folder import MODEL
 from kgeflow.models.labels import Labels
 
 from harness import graph, kgeflow, note, print_table
@@ -35,6 +36,7 @@ class Trained(NamedTuple):
     model: Path
     seconds: float  # of the whole command
     step_seconds: float
+    dim: int  # which trials may have doubled
 
 
 def labelled_splits(source: Path) -> dict[str, list[Triple]]:
@@ -81,7 +83,8 @@ def train(
         "train", dataset, "--out", model, *(["--warm-start", parent.model] if parent else [])
     )
     note(f"{folder.name}: {len(unborn)} labels absent, {report['steps']:,} steps")
-    return Trained(dataset, model, time.perf_counter() - started, report["seconds"])
+    seconds, dim = time.perf_counter() - started, MODEL.read_manifest(model)["model"]["dim"]
+    return Trained(dataset, model, seconds, report["seconds"], dim)
 
 
 def main() -> int:
@@ -115,9 +118,9 @@ def main() -> int:
         mrr, ranked, skipped = (found[run.model][k] for k in ("mrr", "queries", "skipped_triples"))
         figures = (f"{mrr * ranked / (ranked + 2 * skipped):.4f}", f"{mrr:.4f}", skipped)
         shares = (run.seconds / cold.seconds, run.step_seconds / cold.step_seconds)
-        rows.append([name, *figures, f"{run.seconds:.0f}", *(f"{s:.2f}" for s in shares)])
+        rows.append([name, run.dim, *figures, f"{run.seconds:.0f}", *(f"{s:.2f}" for s in shares)])
     header = ["MRR", "MRR of those it can rank", "triples it cannot", "s", "of cold", "steps alone"]
-    print_table(["", *header], rows)
+    print_table(["", "floats", *header], rows)
     lost = max(found[cold.model]["mrr"] - found[run.model]["mrr"] for run in (warm, latest))
     return 0 if lost <= TOLERANCE and warm.seconds <= TIME_SHARE * cold.seconds else 1
 

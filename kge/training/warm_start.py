@@ -13,7 +13,7 @@ from kgeflow.training.tables import scorer_for
 
 SHAPE = ("model.name", DIM, "model.gamma", "model.reciprocal")
 WEIGHT_DEPENDS_ON = ("loss.name", "regularizer.name", "regularizer.over", "regularizer.power")
-LEAST_SHARE = 1 / 6  # of a cold run's length
+LEAST_SHARE = 1 / 8  # of a cold run's length
 SHARE_FOR_UNSEEN = 2  # so a graph that is half new is trained in full
 
 
@@ -62,4 +62,7 @@ def _length(parent: Parent, cold: Plan) -> Given:
         return {}
     owed = 0 if parent.epochs is None else 1 - parent.epochs / train.epochs
     share = min(1, max(LEAST_SHARE, SHARE_FOR_UNSEEN * parent.unseen_share, owed))
-    return {"train.steps": math.ceil(share * train.length_for(cold.graph.train_triples))}
+    steps = math.ceil(share * train.length_for(cold.graph.train_triples))
+    if share == LEAST_SHARE and train.validate_every:  # too short to overfit, so only at its end
+        return {"train.steps": steps, "train.validate_every": steps}
+    return {"train.steps": steps}
