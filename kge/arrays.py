@@ -21,6 +21,11 @@ def blocks(stop: int, size: int, start: int = 0) -> Iterator[slice]:
         yield slice(first, min(first + size, stop))
 
 
+def stretch(total: int, index: int, count: int) -> slice:
+    """One of `count` nearly equal slices of range(total)."""
+    return slice(total * index // count, total * (index + 1) // count)
+
+
 def row_blocks(table: Floats, count: int | None = None) -> Iterator[slice]:
     """Slices that walk a table, or `count` rows as wide as its own, a few megabytes at a time."""
     return blocks(len(table) if count is None else count, max(1, 2**20 // table.shape[1]))

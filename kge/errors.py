@@ -28,6 +28,24 @@ class WriteError(KgeflowError):
     """An output could not be written, and what was there before is whole."""
 
 
+_KINDS = {
+    kind.__name__: kind
+    for kind in (InputError, DivergedError, InUseError, WriteError, TrainingError)
+}
+
+
+def described(error: BaseException) -> dict[str, str]:
+    """For another process, as JSON. An error that is not kgeflow's counts as one of training."""
+    if _KINDS.get(type(error).__name__) is type(error):
+        return {"kind": type(error).__name__, "text": str(error)}
+    text = str(error) if isinstance(error, KgeflowError) else repr(error)
+    return {"kind": TrainingError.__name__, "text": text}
+
+
+def revived(description: dict[str, str]) -> KgeflowError:
+    return _KINDS[description["kind"]](description["text"])
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the choice nearest to `word`, or nothing if none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -37,14 +37,16 @@ def watching(hear: Callable[["Progress"], None]) -> Iterator[None]:
 class Progress:
     """Counts work done, from any thread, and shows its rate and, given a total, the time left."""
 
-    def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
+    def __init__(
+        self, title: str, total: int | None, unit: str, done: int = 0, is_shown: bool = True
+    ) -> None:
         self._title, self._total, self._unit = title, total, unit
         self._done = self._done_at_start = self._done_at_last_line = done
-        self._status = ""
+        self._status, self._is_shown = "", is_shown
         self._started = self._last_line = time.monotonic()
         self._lock = threading.Lock()
         self._bar = None
-        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        if is_shown and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             self._bar = tqdm(
                 desc=title,
                 total=total,
@@ -96,4 +98,5 @@ class Progress:
 
     def _print_line(self) -> None:
         self._last_line, self._done_at_last_line = time.monotonic(), self._done
-        print(self.summary, file=sys.stderr, flush=True)
+        if self._is_shown:
+            print(self.summary, file=sys.stderr, flush=True)

@@ -36,7 +36,13 @@ from kgeflow.training.warm_start import plan_warm_start
 
 SECONDS_TO_WAIT_FOR_INGESTION = 6 * 3600
 # These settings change how a version is made or judged, and not what it is.
-INCIDENTAL = ("evaluation.", "gate.", "publish.retry", *(f"train.{key}" for key in OPERATIONAL))
+INCIDENTAL = (
+    "evaluation.",
+    "gate.",
+    "publish.retry",
+    "cluster.port",
+    *(f"train.{key}" for key in OPERATIONAL),
+)
 LAST_CHAMPION = "champion"
 
 

@@ -18,6 +18,7 @@ import kgeflow.tasks  # noqa: E402 - turns telemetry off
 from kgeflow.devices import names  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
 
+from hosts import Hosts, can_make_hosts  # noqa: E402
 from support import Ingested, Web, read_split  # noqa: E402
 
 HAS_GPU = names.gpu_count() > 0
@@ -89,6 +90,14 @@ def web(monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def hosts():
+    if not can_make_hosts():
+        pytest.skip("network namespaces cannot be made here")
+    with Hosts(2) as made:
+        yield made
 
 
 @pytest.fixture

@@ -52,8 +52,8 @@ class Service:
             self._seen |= set(self.process.children(recursive=True))
         return self._seen
 
-    def until(self, find):
-        found = eventually(lambda: self.process.poll() is not None or find(), 240, pause=0.5)
+    def until(self, find, pause=0.5):
+        found = eventually(lambda: self.process.poll() is not None or find(), 240, pause)
         assert self.process.poll() is None, self.output
         return found
 

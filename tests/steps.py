@@ -6,7 +6,6 @@ import torch
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kgeflow.devices.device import Device
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.twins import is_fused
 from kgeflow.models.definitions import MODELS, Numbers
@@ -14,10 +13,10 @@ from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training.backend import Gradients
 from kgeflow.training.ledger import WIDTH, Ledger, Stopwatch
 from kgeflow.training.numba_backend import NumbaBackend
-from kgeflow.training.placement import residents
+from kgeflow.training.placement import Placement, residents
 from kgeflow.training.sampler import Part, Sampler
-from kgeflow.training.tables import embeddings, initialise, lay_out, scorer_for
-from kgeflow.training.torch_backend import Placement, TorchBackend
+from kgeflow.training.tables import embeddings, initialise, lay_out, scorer_for, whole
+from kgeflow.training.torch_backend import TorchBackend
 
 from support import paper_scores
 
@@ -74,7 +73,7 @@ class Setup:
         )
         scorer = scorer_for(settings, RELATIONS)
         self.tables = lay_out(scorer, entities, settings, lambda _, shape: np.zeros(shape, "f4"))
-        initialise(self.tables, scorer, settings)
+        initialise(self.tables, whole(self.tables), scorer, settings)
         generator = np.random.default_rng(0)
         self.triples = generator.integers(0, (entities, RELATIONS, entities), (30, 3))
         weights = generator.uniform(0.5, 2, 30).astype("f4") if weighted else None
@@ -82,10 +81,12 @@ class Setup:
         part = Part(self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:])
         self.sampler = Sampler(part, scorer, settings, worker=0)
         rows = np.zeros((settings.train.workers, WIDTH))
-        self.ledger, operands = Ledger(rows), (self.tables, scorer, settings, Stopwatch(rows[0]))
+        self.ledger, operands = (
+            Ledger(rows),
+            (self.tables, entities, scorer, settings, Stopwatch(rows[0])),
+        )
         if backend != "numba":
-            self.device = Device(backend)
-            placement = Placement(self.device, residents(scorer, settings, entities, [1]), 30)
+            placement = Placement(backend, residents(scorer, settings, entities, [1]), 30)
             self.backend = TorchBackend(*operands, placement)
         elif is_fused(scorer.definition):
             self.backend = NumbaBackend(*operands)

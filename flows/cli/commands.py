@@ -45,17 +45,22 @@ def plan(arguments: Namespace) -> Outcome:
     return report, text.describe_plan(report)
 
 
-def train(arguments: Namespace) -> Outcome:
+def train(arguments: Namespace) -> Outcome | None:
     """Train a model on a dataset."""
     given = _given_settings(arguments)
     with _parent_folder(arguments.warm_start) as parent:
         report = kgeflow.train(
-            arguments.dataset, arguments.out, given, resume=arguments.resume, warm_start=parent
+            arguments.dataset,
+            arguments.out,
+            given,
+            resume=arguments.resume,
+            warm_start=parent,
+            distributed=True,
         )
-    return report, text.describe_training(report)
+    return _once(report, text.describe_training(report))
 
 
-def evaluate(arguments: Namespace) -> Outcome:
+def evaluate(arguments: Namespace) -> Outcome | None:
     """Rank a split's triples against all entities, filtered."""
     from kgeflow.data.readers.label_lists import read_labels
 
@@ -71,8 +76,9 @@ def evaluate(arguments: Namespace) -> Outcome:
             share=arguments.share,
             auc_pr_tails=tails,
             device=arguments.device,
+            distributed=True,
         )
-    return report, text.describe_evaluation(report, arguments.by_relation)
+    return _once(report, text.describe_evaluation(report, arguments.by_relation))
 
 
 def recipes(arguments: Namespace) -> Outcome:
@@ -84,6 +90,14 @@ def recipes(arguments: Namespace) -> Outcome:
         return recipe, text.describe_recipe(recipe)
     listed = list(all_recipes().values())
     return listed, text.describe_recipes(listed)
+
+
+def _once(result: object, description: str) -> Outcome | None:
+    """Under torchrun, every rank has the result, and the first prints it."""
+    from kgeflow.cluster.seat import Seat
+
+    seat = Seat.find()
+    return None if seat and seat.rank else (result, description)
 
 
 def _ingest_options(arguments: Namespace) -> dict[str, Any]:

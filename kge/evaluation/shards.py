@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks
+from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks, stretch
+from kgeflow.cluster.seat import Seat
 from kgeflow.data.alignment import Alignment, is_matched
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.devices.names import CPU, Wanted, find
@@ -21,13 +22,17 @@ from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker
 from kgeflow.evaluation.sampling import candidate_draws, is_in_sample
 from kgeflow.evaluation.sieves import sieve_for
+from kgeflow.evaluation.spread import SpreadRanker
 from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
 from kgeflow.progress import Progress, log
 from kgeflow.settings.given import layered, nested
 from kgeflow.settings.schema import EvaluationSettings
-from kgeflow.storage import PathLike
+from kgeflow.storage import PathLike, fingerprint_of
+
+if TYPE_CHECKING:
+    from kgeflow.cluster.team import Team
 
 TRIPLES_PER_FILTER = 2**18  # each such batch costs one pass over the known triples
 
@@ -43,23 +48,35 @@ def evaluate(
     share: float = 1.0,
     auc_pr_tails: Sequence[str] | None = None,
     device: Wanted = "auto",
+    distributed: bool = False,
 ) -> EvaluationReport:
     """Rank each triple of a dataset's split, on both sides, against all of a model's entities.
 
     The two are matched by label. `shards` defaults to the number of cores. Neither it nor the
     `device`, which is named as in `train.device`, changes the result. For less work, sample the
     `candidates` or a `share` of the triples. With `auc_pr_tails`, the report also has the AUC-PR
-    of telling each triple's tail from those.
+    of telling each triple's tail from those. With `distributed`, the processes that torchrun has
+    started are the shards, and each reads only its share of the entity table.
     """
     given = layered(
         {"evaluation": {"candidates": candidates, "filtered": filtered, "share": share}}
     )
     settings = EvaluationSettings.model_validate(nested(given)["evaluation"])
-    evaluation = Evaluation(model, dataset, split, shards, settings, device)
-    precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
-    with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
-        tallies = list(pool.map(evaluation.rank_shard, range(evaluation.shards)))
+    with _team(distributed) as team:
+        evaluation = Evaluation(model, dataset, split, shards, settings, device, team)
+        precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
+        with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
+            each = map if team else pool.map  # the other ranks watch this thread
+            tallies = list(each(evaluation.rank_shard, range(evaluation.shards)))
     return replace(evaluation.merge(tallies), auc_pr=precision)
+
+
+def _team(is_wanted: bool) -> AbstractContextManager["Team | None"]:
+    if not (is_wanted and (seat := Seat.find())):
+        return nullcontext()
+    from kgeflow.cluster.team import joining  # torch is slow to import
+
+    return joining(seat)
 
 
 class Evaluation:
@@ -73,9 +90,11 @@ class Evaluation:
         shards: int | None,
         settings: EvaluationSettings,
         device: Wanted,
+        team: "Team | None" = None,
     ) -> None:
         self._started = time.perf_counter()
-        self._model, self._dataset = StoredModel.open(model), Dataset.open(dataset)
+        self._team, share = team, (team.rank, team.size) if team else (0, 1)
+        self._model, self._dataset = StoredModel.open(model, share), Dataset.open(dataset)
         self._split, self.shards = split, usable_cores() if shards is None else shards
         self._check_request()
         self._alignment = Alignment(self._model, self._dataset)
@@ -84,8 +103,12 @@ class Evaluation:
             settings = settings.model_copy(update={"candidates": None})  # nothing is left out
         self._settings, self._total = settings, self._dataset.sizes[split]
         self._chosen = max(1, round(settings.share * self._total))
-        self._rankers = [self._ranker_on(name) for name in find(device)]
-        self._progress = Progress("evaluate", 2 * self._chosen, "queries")
+        devices = find(device)
+        if team:
+            self._check_same_work(team)
+            self.shards, devices = 1, [devices[team.seat.local_rank % len(devices)]]
+        self._rankers = [self._ranker_on(name) for name in devices]
+        self._progress = Progress("evaluate", 2 * self._chosen, "queries", is_shown=not share[0])
         self._left = threading.Event()
         self._on_exit = ExitStack()
 
@@ -101,8 +124,8 @@ class Evaluation:
 
     def rank_shard(self, shard: int) -> Tally:
         tally, ranker = Tally(), self._rankers[shard % len(self._rankers)]
-        start, stop = (self._total * edge // self.shards for edge in (shard, shard + 1))
-        for triples, positions in self._chosen_triples(start, stop):
+        own = stretch(self._total, shard, self.shards)
+        for triples, positions in self._chosen_triples(own.start, own.stop):
             matched = is_matched(triples)
             skipped = len(triples) - int(matched.sum())
             tally.skipped_triples += skipped
@@ -144,7 +167,14 @@ class Evaluation:
     def _ranker_on(self, device: str) -> Ranker:
         scorer, tables = self._model.scorer, self._model.tables
         sieve = sieve_for(scorer.comparator, "numba" if device == CPU else "torch", device)
+        if self._team:
+            return SpreadRanker(scorer, tables, sieve, self._team, len(self._model.entities))
         return Ranker(scorer, tables, sieve, self._give_up_if_left)
+
+    def _check_same_work(self, team: "Team") -> None:
+        team.check_same("model", fingerprint_of(self._model.manifest)[:12])
+        team.check_same("dataset", self._dataset.digest[:12])
+        team.check_same("request", [self._split, self._settings.model_dump()])
 
     def _check_request(self) -> None:
         if self._split not in SPLITS:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Floats, first_non_finite_row
+from ..arrays import Floats, first_non_finite_row, stretch
 from ..errors import InputError
 from ..storage import FolderFormat, Json, PathLike, absolute, file_digest
 from .definitions import MODELS
@@ -35,7 +35,8 @@ class StoredModel:
     relations: Labels
 
     @classmethod
-    def open(cls, folder: PathLike) -> "StoredModel":
+    def open(cls, folder: PathLike, share: tuple[int, int] = (0, 1)) -> "StoredModel":
+        """Processes that work together each check a `share` of the rows: an index and a count."""
         if str(folder).startswith("models:"):
             raise InputError(
                 f"{folder} is a registered model, not a folder. Load it with "
@@ -47,7 +48,7 @@ class StoredModel:
         relations = Labels.read(path / RELATIONS, MODEL)
         scorer = _read_scorer(path / MODEL.manifest, manifest, len(relations))
         tables = {
-            name: _read_table(path / f"{name}.npy", shape)
+            name: _read_table(path / f"{name}.npy", shape, stretch(shape[0], *share))
             for name, shape in scorer.table_shapes(len(entities)).items()
         }
         return cls(path, manifest, scorer, tables, entities, relations)
@@ -79,11 +80,11 @@ def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:
         )
 
 
-def _read_table(path: Path, shape: tuple[int, int]) -> Floats:
+def _read_table(path: Path, shape: tuple[int, int], checked: slice) -> Floats:
     with MODEL.reading(path):
         table = np.ascontiguousarray(np.load(path, mmap_mode="r"), np.float32)
         if table.shape != shape:
             raise ValueError(f"its shape is {table.shape}, but the labels and dim call for {shape}")
-        if (row := first_non_finite_row(table)) is not None:
-            raise ValueError(f"row {row} holds a value that is not finite")
+        if (row := first_non_finite_row(table[checked])) is not None:
+            raise ValueError(f"row {checked.start + row} holds a value that is not finite")
     return table

@@ -76,7 +76,13 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
     _derive_trials(values, given, tuning, graph)
     derive_execution(values, graph.train_triples)
     _derive_evaluation(values, graph)
-    return Settings.model_validate(nested(values))
+    settings = Settings.model_validate(nested(values))
+    if settings.train.is_sharded and settings.touches_every_row:
+        raise InputError(
+            "Under torchrun, a step cannot touch every row, as train.optimizer=dense_adam and "
+            "regularizer.over=tables do. Use train.optimizer=adam and regularizer.over=triples."
+        )
+    return settings
 
 
 def protocol_for(trained_with: Given, given: Given, graph: GraphSize) -> EvaluationSettings:

@@ -5,10 +5,34 @@ from kgeflow.errors import InputError
 from kgeflow.machine import usable_cores
 from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import MODELS
-from kgeflow.settings.given import Given
+from kgeflow.progress import log
+from kgeflow.settings.given import Given, section
+from kgeflow.settings.schema import ClusterSettings
 
 TRIPLES_PER_WORKER = 20_000  # below this a further process costs more to start than it saves
 WORKERS_PER_GPU = 2  # with host tables: one gathers and updates rows while the other has the GPU
+
+
+def on_the_hosts(given: Given) -> Given:
+    cluster = section(given, "cluster", ClusterSettings)
+    ranks = len(cluster.host_names) * cluster.ranks_per_host
+    if ranks == 1:
+        raise InputError(
+            "Setting cluster.hosts gives only one rank. Name more hosts, raise "
+            "cluster.ranks_per_host, or run kgeflow on that host itself."
+        )
+    return sharded_over(ranks, given) if ranks else given
+
+
+def sharded_over(ranks: int, given: Given) -> Given:
+    if given.get("train.tables") in ("device", "disk"):
+        raise InputError(
+            f"Setting train.tables cannot be {given['train.tables']!r} under torchrun, which "
+            "splits the tables over the ranks' memory. Leave it unset."
+        )
+    if given.get("train.workers", 1) not in (1, ranks):
+        log.warning("Each rank is one worker, whatever train.workers: see --nproc-per-node")
+    return given | {"train.tables": "sharded", "train.workers": ranks}
 
 
 def check_devices(given: Given) -> None:
@@ -30,6 +54,9 @@ def derive_execution(values: Given, triples: int) -> None:
     wanted = values["train.device"]
     devices = find(CPU if wanted == "auto" and suits_the_cpu else wanted)
     values["train.device"] = ",".join(devices)
+    if values["train.tables"] == "sharded":
+        values.setdefault("train.staleness", 2)  # a step for the rows, and one for the gradients
+        values.setdefault("train.sync_interval", 0)  # the ranks keep in step anyway
     if CPU in devices:
         _derive_for_the_cpu(values, triples, len(devices))
     else:

@@ -1,6 +1,7 @@
 """Every setting, declared once. One that has no default here gets it in `derived`."""
 
 import math
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -22,6 +23,14 @@ def _model_name(name: str) -> str:
         if known.lower() == name.lower():
             return known
     raise ValueError(f"the models are {', '.join(MODELS)}")
+
+
+def _host_names(hosts: object) -> str | None:
+    """None may start with a dash, which ssh would take for an option."""
+    names = re.findall(r"""[^\s,\[\]"']+""", str(hosts or ""))
+    if not all(re.fullmatch(r"(\w[\w.-]*@)?\w[\w.:-]*", name) for name in names):
+        raise ValueError("it should be a list such as node1,node2 or me@10.0.0.1,me@10.0.0.2")
+    return ",".join(names) or None
 
 
 class Section(BaseModel):
@@ -178,7 +187,7 @@ class TrainSettings(Section):
         "an unset `model.dim` on the validation split. It is 0 for a model with no regulariser, "
         "and when that weight, a length or a time limit is given. One trial alone is not run.",
     )
-    workers: int = Field(ge=1, description="Worker processes.")
+    workers: int = Field(ge=1, description="Worker processes. Under torchrun, each rank is one.")
     threads: int = Field(1, ge=1, description="Threads for each worker's matrix products.")
     sync_interval: int = Field(
         ge=0,
@@ -197,16 +206,18 @@ class TrainSettings(Section):
     recoveries: int = Field(
         5, ge=0, description="How many failures of workers a run recovers from before it gives up."
     )
-    tables: Literal["auto", "device", "host", "disk"] = Field(
+    tables: Literal["auto", "device", "host", "disk", "sharded"] = Field(
         "auto",
         description="Where the entity table lives. `auto` is `device` for a lone worker on a GPU "
         "that has room, and else `host`. `disk` maps the tables from files beside the output, for "
-        "those that do not fit in memory; it can be a hundred times slower.",
+        "those that do not fit in memory; it can be a hundred times slower. Under torchrun, it is "
+        "always `sharded`: split over the ranks.",
     )
     staleness: int = Field(
         ge=0,
-        description="How many further steps the torch back end may start before a step's update "
-        "reaches the rows in host memory. It is 1 for a GPU with host tables, and else 0.",
+        description="How many further steps a worker may start before a step's update reaches the "
+        "rows in host memory, or on another rank. It is 2 under torchrun, 1 for a GPU with host "
+        "tables, and else 0. On one machine, `numba` has no use for it.",
     )
     backend: Literal["auto", "numba", "torch"] = Field(
         "auto",
@@ -232,6 +243,10 @@ class TrainSettings(Section):
     @property
     def uses_gpus(self) -> bool:
         return CPU not in self.devices
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.tables == "sharded"
 
     def device_of(self, worker: int) -> str:
         return self.devices[worker % len(self.devices)]
@@ -260,6 +275,22 @@ class EvaluationSettings(Section):
         description="The share of the triples to rank. It is 1, except on graphs so large that "
         "ranking them all would take longer than training.",
     )
+
+
+class ClusterSettings(Section):
+    hosts: Annotated[str | None, BeforeValidator(_host_names)] = Field(
+        None,
+        description="Train on these machines, by starting torchrun on each through ssh: names or "
+        "addresses, with commas between them. The others must reach the first by its name.",
+    )
+    ranks_per_host: int = Field(1, ge=1, description="One for each core or GPU to use there.")
+    port: int = Field(
+        29500, ge=1, le=65_535, description="Where the ranks meet, on the first host."
+    )
+
+    @property
+    def host_names(self) -> list[str]:
+        return self.hosts.split(",") if self.hosts else []
 
 
 class RetrainSettings(Section):
@@ -300,6 +331,7 @@ class Settings(Section):
     train: TrainSettings
     partition: PartitionSettings
     evaluation: EvaluationSettings
+    cluster: ClusterSettings
     retrain: RetrainSettings
     gate: GateSettings
     publish: PublishSettings
@@ -319,7 +351,7 @@ class Settings(Section):
 
     def for_training(self) -> dict[str, Any]:
         """The sections that shape a model, nested."""
-        return self.model_dump(exclude={"evaluation", "retrain", "gate", "publish"})
+        return self.model_dump(exclude={"evaluation", "cluster", "retrain", "gate", "publish"})
 
     def deciding(self) -> dict[str, Any]:
         """The same, without the settings that cannot change a result."""

@@ -11,6 +11,7 @@ from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
+from kgeflow.training.touched import Touched
 
 OPTIMIZERS = {
     "adagrad": rows.adagrad,
@@ -33,7 +34,7 @@ class Gradients(NamedTuple):
 
 
 class Backend(Protocol):
-    def gradients(self, batch: Batch) -> Gradients:
+    def gradients(self, batch: Batch, touched: Touched | None = None) -> Gradients:
         """The result is valid until the next call."""
 
     def step(self, batch: Batch, rate: float) -> None:

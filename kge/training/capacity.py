@@ -3,10 +3,11 @@
 import math
 
 from kgeflow.models.scorer import Scorer
-from kgeflow.settings.schema import Settings
+from kgeflow.settings.schema import Settings, TrainSettings
 
 FLOATS_PER_SLICE = 2**20  # of scores, or of queries
 MOST_FLOATS_SEEN = 2**25  # of entities through a lens
+MOST_STEPS_AT_ONCE, IDS_AT_ONCE = 64, 2**20
 
 
 def positives_per_slice(scorer: Scorer, settings: Settings, entities: int) -> int:
@@ -43,6 +44,18 @@ def most_touched(scorer: Scorer, settings: Settings, entities: int, triples: int
         else:
             most[name] = min(rows, uses.get(name, batch))
     return most
+
+
+def steps_at_once(settings: Settings) -> int:
+    """In a rank's round, whose batches are all drawn first."""
+    batch, negatives = settings.train.batch_size, settings.negatives
+    ids = 3 * batch + math.ceil(batch / negatives.chunk) * negatives.total
+    return max(1, min(MOST_STEPS_AT_ONCE, IDS_AT_ONCE // ids))
+
+
+def steps_ahead(train: TrainSettings) -> int:
+    """How early a rank asks for rows. The rest of the staleness is for the gradients' way back."""
+    return math.ceil(train.staleness / 2)
 
 
 def _rivals(scorer: Scorer, settings: Settings) -> int:

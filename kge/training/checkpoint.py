@@ -1,9 +1,8 @@
 """A checkpoint folder: all that a run needs to go on, with a checksum for each file."""
 
 import json
-import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -15,11 +14,12 @@ from kgeflow.drafts import drafting
 from kgeflow.errors import InputError
 from kgeflow.settings.given import Given
 from kgeflow.storage import FolderFormat, Json, write_json
-from kgeflow.training.saving import save_array
 
 CHECKPOINT = FolderFormat("checkpoint", version=1, made_by="kgeflow train", contents=frozenset())
 RECORD = "run.json"
 BYTES_PER_READ = 2**22
+
+Filler = Callable[[Path], dict[str, int]]  # writes the arrays, and returns their files' checksums
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,10 @@ class Checkpoint:
     checksums: dict[str, int]  # by file
 
     @classmethod
-    def write(cls, path: Path, record: Record, arrays: Mapping[str, Floats | Path]) -> Self:
-        """Each of `arrays` is saved under its name, or copied if it is a file already."""
+    def write(cls, path: Path, record: Record, fill: Filler) -> Self:
         with drafting(CHECKPOINT, path) as draft:
             write_json(draft / RECORD, asdict(record))
-            for name, source in arrays.items():
-                if isinstance(source, Path):
-                    shutil.copyfile(source, draft / f"{name}.npy")
-                else:
-                    save_array(draft / f"{name}.npy", source)
-            checksums = {file.name: _checksum(file) for file in sorted(draft.iterdir())}
+            checksums = dict(sorted((fill(draft) | checksums_of([draft / RECORD])).items()))
             CHECKPOINT.write_manifest(draft, {"crc32": checksums})
         return cls(path, record, checksums)
 
@@ -86,16 +80,17 @@ class Checkpoint:
         for name, expected in self.checksums.items():
             _verify(self.path / name, expected)
 
-    def file(self, name: str) -> Path:
-        return self.path / f"{name}.npy"
-
     def read_into(self, name: str, array: Floats) -> None:
         """With no second copy in memory."""
-        with CHECKPOINT.reading(self.file(name)), self.file(name).open("rb") as file:
+        with CHECKPOINT.reading(self.path / name), (self.path / name).open("rb") as file:
             np.lib.format.read_magic(file)
             shape, *_ = np.lib.format.read_array_header_1_0(file)
             if shape != array.shape or file.readinto(array.data) != array.nbytes:
                 raise ValueError(f"it does not hold {array.shape} floats")
+
+
+def checksums_of(files: Iterable[Path]) -> dict[str, int]:
+    return {file.name: _checksum(file) for file in files}
 
 
 def _verify(file: Path, expected: int) -> None:

@@ -12,7 +12,13 @@ from kgeflow.devices.names import floats_at_once, has_triton
 from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
-from kgeflow.training.capacity import floats_per_positive, most_touched, positives_per_slice
+from kgeflow.training.capacity import (
+    floats_per_positive,
+    most_touched,
+    positives_per_slice,
+    steps_ahead,
+    steps_at_once,
+)
 from kgeflow.training.on_demand import MOST_AT_ONCE
 from kgeflow.training.tables import scorer_for, state_width
 
@@ -60,6 +66,8 @@ class Footprint:
     def processes(self) -> int:
         train, labels = self.settings.train, self.dataset.entities
         parent = PARENT + labels.texts.nbytes + FOR_AN_ENTITY * len(labels)
+        if train.is_sharded:  # a rank is a parent and a worker in one process
+            return int(parent + TORCH_IN_A_WORKER + CUDA_IN_A_WORKER * train.uses_gpus)
         if train.uses_gpus:
             return int(parent + CUDA_IN_A_WORKER // 2 + train.workers * (WORKER + CUDA_IN_A_WORKER))
         if train.backend == "torch" or train.precision == "bf16":
@@ -79,6 +87,9 @@ class Footprint:
             scratch = FLOAT * (self._gradients(batch, drawn) + self._slice(batch))
         else:
             scratch = self._in_transit() if train.uses_gpus else self._on_a_device()
+        if train.is_sharded:  # rows and gradients, each on their way in and out
+            scratch += FLOAT * self._touched_floats() * 4 * (steps_ahead(train) + 1)
+            ids *= steps_at_once(self.settings)
         return train.workers * int(ids + scratch)
 
     @property

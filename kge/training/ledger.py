@@ -148,6 +148,10 @@ class Ledger:
         self._rows[:, PHASE:] = 0
         self._rows[:, PHASE] = PHASES.index("start-up")
 
+    def tear(self) -> None:
+        """For workers that have taken their rows away with them."""
+        self._rows[:, HOLDING] = ROWS_TOO
+
     def halt(self) -> None:
         self._rows[:, HALT] = 1
 

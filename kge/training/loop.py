@@ -10,18 +10,16 @@ from dataclasses import replace
 from kgeflow.progress import Progress
 from kgeflow.training import priming
 from kgeflow.training.messages import steps_per_point
-from kgeflow.training.pool import WorkerPool
 from kgeflow.training.report import StopReason
-from kgeflow.training.saving import check_finite, diverged
+from kgeflow.training.saving import diverged
 from kgeflow.training.schedule import drops_by, is_validation_due, next_round
 from kgeflow.training.state import State
-from kgeflow.training.tables import empty_state
-from kgeflow.training.validation import validate
+from kgeflow.training.workspace import Workers
 
 
 class Loop:
-    def __init__(self, state: State, pool: WorkerPool, progress: Progress) -> None:
-        self._state, self._pool, self._progress = state, pool, progress
+    def __init__(self, state: State, workers: Workers, progress: Progress) -> None:
+        self._state, self._workers, self._progress = state, workers, progress
         self._workspace, self._settings = state.workspace, state.settings.train
 
     def run(self) -> StopReason:
@@ -52,16 +50,15 @@ class Loop:
         shares = next_round(self._workspace.ledger.steps, self._workspace.steps, self._settings)
         seconds = min(self._seconds_left(), state.seconds_to_checkpoint())
         limit, rate_factor = seconds if seconds < math.inf else None, 1 / 10**state.standing.drops
-        orders = {worker: (share, limit, rate_factor) for worker, share in enumerate(shares)}
         try:
-            self._pool.call("train", orders, self._observe)
+            self._workers.train(shares, limit, rate_factor, self._observe)
         finally:
             spent = state.standing.training_seconds + time.monotonic() - started
             state.standing = replace(state.standing, training_seconds=spent)
 
     def _measure(self) -> None:
-        busy = [worker for worker, steps in enumerate(self._workspace.steps) if steps]
-        self._pool.call("train", dict.fromkeys(busy, (priming.STEPS, None, 0.0)))
+        shares = [priming.STEPS if steps else 0 for steps in self._workspace.steps]
+        self._workers.train(shares, None, 0.0, lambda: None)
 
     def _observe(self) -> None:
         state, work = self._state, self._workspace.ledger.total
@@ -74,7 +71,7 @@ class Loop:
     def _drop_if_due(self) -> None:
         state, due = self._state, drops_by(self._state.step, self._settings)
         if state.standing.drops < due:
-            empty_state(self._workspace.tables)
+            self._workspace.keeper.empty_state()
             state.standing = replace(state.standing, drops=due)
 
     def _judge(self) -> None:
@@ -82,10 +79,9 @@ class Loop:
         state, step, started = self._state, self._state.step, time.monotonic()
         if state.standing.judged_step == step:
             return
-        check_finite(self._workspace.tables, step)
-        if self._workspace.validation_triples:
-            metrics = validate(self._pool, self._workspace.validation_triples)
-            state.standing = state.standing.with_validation(step, metrics)
+        self._workspace.keeper.check_finite(step)
+        if self._settings.validate_every:
+            state.standing = state.standing.with_validation(step, self._workers.validate())
             state.keep_if_best()
             spent = state.standing.validation_seconds + time.monotonic() - started
             state.standing = replace(state.standing, validation_seconds=spent)

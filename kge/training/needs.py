@@ -8,6 +8,7 @@ from typing import Any
 
 import psutil
 
+from kgeflow.cluster.seat import Seat
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.names import gpu_memory
 from kgeflow.errors import InputError
@@ -23,9 +24,11 @@ from kgeflow.training.plan import Plan, plan_training
 LEAST_SAVING = 0.1  # of the need, for a setting to be worth suggesting
 SAVINGS: list[Given] = [
     {"train.optimizer": "row_adagrad"},
-    {"train.workers": 1},
     {"negatives.mask_known": False, "loss.subsampling": False},
     {"train.checkpoint_seconds": 0},
+]
+SAVINGS_ON_ONE_MACHINE: list[Given] = [
+    {"train.workers": 1},
     {"train.tables": "host"},
     {"train.tables": "disk"},
 ]
@@ -33,7 +36,7 @@ SAVINGS: list[Given] = [
 
 @dataclass(frozen=True)
 class PlanReport:
-    memory_bytes: int  # at the peak, over all the processes
+    memory_bytes: int  # at the peak, over all the processes on this machine
     memory_parts: dict[str, int]
     disk_bytes: int  # at the end: the model and its last checkpoint
     peak_disk_bytes: int  # if the run is long enough to replace one checkpoint by the next
@@ -107,6 +110,11 @@ def _changed(settings: Settings, change: Given) -> Settings:
 def _memory(footprint: Footprint) -> dict[str, int]:
     shared = {name: getattr(footprint, name) for name in ("tables", "optimizer", "triples")}
     private = {"steps": footprint.steps, "processes": footprint.processes}
+    if (train := footprint.settings.train).is_sharded:  # for the ranks on this host, or for one
+        here = seat.local_size if (seat := Seat.find()) else 1
+        split = shared | {"steps": footprint.steps}
+        parts = {name: size // train.workers for name, size in split.items()}
+        return {name: here * size for name, size in (private | parts).items()}
     return private if footprint.settings.train.tables == "disk" else shared | private
 
 
@@ -120,7 +128,8 @@ def _peak_disk(footprint: Footprint) -> int:
     train, state = footprint.settings.train, footprint.tables + footprint.optimizer
     checkpoint = state + (footprint.tables if train.validate_every else 0)  # with the best
     mapped = state + footprint.triples if train.tables == "disk" else 0
-    return _model(footprint) + (2 if train.checkpoint_seconds else 1) * checkpoint + mapped
+    shards = footprint.tables if train.is_sharded else 0  # while they are being joined
+    return _model(footprint) + (2 if train.checkpoint_seconds else 1) * checkpoint + mapped + shards
 
 
 def _advice(now: Footprint, need: Callable[[Footprint], int], limit: int) -> str:
@@ -131,6 +140,7 @@ def _advice(now: Footprint, need: Callable[[Footprint], int], limit: int) -> str
     fitting = bisect_left(dims, True, key=lambda dim: need_with({"model.dim": dim}) > limit)
     changes: list[Given] = [{"model.dim": dims[fitting - 1]}] if fitting else []
     worthwhile = max(limit, (1 - LEAST_SAVING) * need(now))
-    changes += [change for change in SAVINGS if need_with(change) <= worthwhile]
+    savings = SAVINGS + ([] if now.settings.train.is_sharded else SAVINGS_ON_ONE_MACHINE)
+    changes += [change for change in savings if need_with(change) <= worthwhile]
     lines = [f"\n  {as_assignments(change)}: {in_bytes(need_with(change))}" for change in changes]
     return f"It would need less with:{''.join(lines)}" if lines else "Use a larger machine."

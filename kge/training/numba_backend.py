@@ -31,15 +31,15 @@ class Step(NamedTuple):
 
 class NumbaBackend:
     def __init__(
-        self, tables: Tables, scorer: Scorer, settings: Settings, watch: Stopwatch
+        self, tables: Tables, entities: int, scorer: Scorer, settings: Settings, watch: Stopwatch
     ) -> None:
         self._tables, self._scorer, self._settings, self._watch = tables, scorer, settings, watch
         self._model, self._buffers = scorer.definition, Buffers()
         product = fastest_product(settings.train.threads)
         scoring_product = bfloat16_product if scores_in_bfloat16(scorer, settings) else product
         self._step_tape, self._tape = (Tape(scorer, product, scoring_product) for _ in range(2))
-        self._flags = np.zeros(len(tables["entity"].rows), bool)
-        self._slice_size = positives_per_slice(scorer, settings, len(self._flags))
+        self._flags = np.zeros(entities, bool)
+        self._slice_size = positives_per_slice(scorer, settings, entities)
 
     def step(self, batch: Batch, rate: float) -> None:
         gradients = self.gradients(batch)
@@ -50,8 +50,9 @@ class NumbaBackend:
     def settle(self) -> None:
         """Every step is settled at once."""
 
-    def gradients(self, batch: Batch) -> Gradients:
-        touched, watch = Touched.by(batch, self._tables, self._scorer, self._settings), self._watch
+    def gradients(self, batch: Batch, touched: Touched | None = None) -> Gradients:
+        touched = touched or Touched.by(batch, len(self._flags), self._scorer, self._settings)
+        watch = self._watch
         watch.enter("forward")
         step, objective = self._start(batch, touched), 0.0
         for part, draws in batch.slices(self._slice_size):
@@ -81,12 +82,10 @@ class NumbaBackend:
     def _forward(self, step: Step, part: slice, draws: slice) -> float:
         """A slice's share of the objective. Its gradient is left on the tape."""
         (batch, touched, sums, relations), tape = step, self._tape
-        entity, d_entity = self._tables["entity"].rows, sums["entity"]
-        drawn_ids, drawn_slots = batch.negatives[draws], touched.negatives[draws]
+        entity, ids = self._tables["entity"].rows, touched.ids["entity"]
         uses = [
-            Use(entity, batch.anchors[part], d_entity, touched.anchors[part]),
-            Use(entity, batch.answers[part], d_entity, touched.answers[part]),
-            Use(entity, drawn_ids, d_entity, drawn_slots),
+            Use(entity, ids.take(slots), sums["entity"], slots)
+            for slots in (touched.anchors[part], touched.answers[part], touched.negatives[draws])
         ]
         if self._model.lens:
             uses = self._through(self._model.lens, step, touched.lens[part.start], uses)
@@ -95,7 +94,7 @@ class NumbaBackend:
         operator = self._scorer.operator(batch.side)
         queries = tape.operate("queries", operator, anchors, relations, touched.relations[part])
         positives, negatives = tape.contrast("entity", queries, answers, drawn)
-        self._mask(batch, part, drawn_ids, negatives.values)
+        self._mask(batch, part, batch.negatives[draws], negatives.values)
         loss = self._loss(positives, negatives, batch.corrections[draws], batch.weights[part])
         if len(batch.rival_relations):
             loss += self._predict_relations(step, part, anchors, answers)

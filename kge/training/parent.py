@@ -17,7 +17,7 @@ from kgeflow.models.labels import UNKNOWN
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.given import Given, flattened
 from kgeflow.storage import Json, PathLike, fingerprint_of
-from kgeflow.training.tables import Tables
+from kgeflow.training.tables import Shares, Tables
 
 TRIPLES_IN_A_SAMPLE = 20_000
 WEIGHT, DIM = "regularizer.weight", "model.dim"
@@ -130,10 +130,10 @@ class Parent:
         ]
         return np.concatenate(rows)
 
-    def hand_down(self, tables: Tables) -> None:
+    def hand_down(self, tables: Tables, shares: Shares) -> None:
         """A row of zeros was never trained, so the child's own start is better."""
         for name, table in tables.items():
-            sources = self.rows_for(name)
+            sources = self.rows_for(name)[shares[name].ids]
             shared = np.flatnonzero(sources != UNKNOWN)
             for part in row_blocks(table.rows, len(shared)):
                 rows = self.model.tables[name][sources[shared[part]]]

@@ -7,6 +7,7 @@ from kgeflow.data.partition import Partition, partition
 from kgeflow.devices.names import gpu_memory
 from kgeflow.models.folder import MODEL
 from kgeflow.settings.derived import GraphSize, resolve, wider_dim
+from kgeflow.settings.execution import on_the_hosts
 from kgeflow.settings.given import LENGTHS, Given, layered
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json, fingerprint_of
@@ -25,6 +26,30 @@ class Plan:
     parent: Parent | None = None  # of a warm start
     lineage: Json | None = None  # what the model will record of it
 
+    @classmethod
+    def restored(cls, described: Json, dataset: Dataset) -> "Plan":
+        """On another host, whose own hardware must not decide anything."""
+        settings, parent = Settings.model_validate(described["settings"]), described["parent"]
+        return cls(
+            dataset=dataset,
+            graph=size_of(dataset),
+            given=described["given"],
+            settings=settings,
+            partition=_partition(dataset, settings),
+            fingerprint=described["fingerprint"],
+            parent=parent and Parent.open(parent, dataset),
+            lineage=described["lineage"],
+        )
+
+    def described(self) -> Json:
+        return {
+            "given": self.given,
+            "settings": self.settings.model_dump(),
+            "fingerprint": self.fingerprint,
+            "parent": self.parent and str(self.parent.model.path),
+            "lineage": self.lineage,
+        }
+
     @property
     def has_derived_length(self) -> bool:
         return self.given.keys().isdisjoint(LENGTHS)
@@ -37,13 +62,11 @@ class Plan:
 
 
 def plan_training(dataset: Dataset, *layers: Given) -> Plan:
-    given = layered(*layers)
+    given = on_the_hosts(layered(*layers))
     size = size_of(dataset)
     settings = resolve(given, size)
     if given.get("train.tables", "auto") == "auto" and _crowds_the_gpu(settings, dataset):
         settings = resolve(given | {"train.tables": "host"}, size)
-    relation_sizes = dataset.relations.train_degree.tolist()
-    parts = partition(relation_sizes, settings.train.workers, settings.partition.strategy)
     # What trials may change depends on what was given, and not only on the values.
     fixed = (
         sorted(given.keys() & {"model.dim", "regularizer.weight", *LENGTHS})
@@ -51,11 +74,16 @@ def plan_training(dataset: Dataset, *layers: Given) -> Plan:
         else []
     )
     fingerprint = fingerprint_of([MODEL.version, dataset.digest, settings.deciding(), *fixed])
-    return Plan(dataset, size, given, settings, parts, fingerprint)
+    return Plan(dataset, size, given, settings, _partition(dataset, settings), fingerprint)
 
 
 def size_of(dataset: Dataset) -> GraphSize:
     return GraphSize(int(dataset.entities.active.sum()), *(dataset.sizes[s] for s in SPLITS))
+
+
+def _partition(dataset: Dataset, settings: Settings) -> Partition:
+    relation_sizes = dataset.relations.train_degree.tolist()
+    return partition(relation_sizes, settings.train.workers, settings.partition.strategy)
 
 
 def _crowds_the_gpu(settings: Settings, dataset: Dataset) -> bool:

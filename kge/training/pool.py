@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import wait
 from typing import Any, Self
 
+from kgeflow.evaluation.metrics import Metrics, RankSums
 from kgeflow.settings.schema import TrainSettings
 from kgeflow.training.ledger import Ledger
 from kgeflow.training.messages import Job
@@ -29,6 +30,12 @@ class WorkerPool:
             self._started = started.pop_all()
 
     def __enter__(self) -> Self:
+        """The first worker compiles the kernels, and the others find them in the cache."""
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._call("warm_up", {0: ()})
+            self._call("warm_up", dict.fromkeys(range(1, len(self._workers)), ()))
+            on_failure.pop_all()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -42,15 +49,22 @@ class WorkerPool:
                     self._let_settle()
                 raise
 
-    def __len__(self) -> int:
-        return len(self._workers)
+    def train(
+        self,
+        steps: Sequence[int],
+        seconds: float | None,
+        rate_factor: float,
+        meanwhile: Callable[[], None],
+    ) -> None:
+        orders = {worker: (share, seconds, rate_factor) for worker, share in enumerate(steps)}
+        self._call("train", orders, meanwhile)
 
-    def warm_up(self) -> None:
-        """The first worker compiles the kernels, and the others find them in the cache."""
-        self.call("warm_up", {0: ()})
-        self.call("warm_up", dict.fromkeys(range(1, len(self)), ()))
+    def validate(self) -> Metrics:
+        """The workers rank a stretch of the sample each, while the tables stand still."""
+        results = self._call("validate", dict.fromkeys(range(len(self._workers)), ()))
+        return sum((RankSums(*sums) for sums in results), RankSums()).metrics()
 
-    def call(
+    def _call(
         self,
         method: str,
         arguments: Mapping[int, Sequence[object]],

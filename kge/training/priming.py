@@ -5,6 +5,8 @@ Models don't store their state, which would double their size. So a few steps at
 measure the gradients, and each row gets what it would have gathered in its earlier uses.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kgeflow.arrays import Bools, Floats, row_blocks
@@ -13,7 +15,7 @@ from kgeflow.models.labels import UNKNOWN
 from kgeflow.models.scorer import Side
 from kgeflow.settings.schema import Settings
 from kgeflow.training.parent import Parent
-from kgeflow.training.tables import Table, Tables
+from kgeflow.training.tables import Shares, Table, Tables
 
 STEPS = 16  # for each worker
 FEWEST_EPOCHS, MOST_EPOCHS = 0.1, 12  # or a long line of retrainings would come to a standstill
@@ -22,8 +24,17 @@ FOR_EARLIER_GRADIENTS = 3  # which were larger than those that are measured now
 FOR_A_NEW_ROW = 0.005  # of a usual row's state, so that being a negative does not throw it about
 ADAMS_MEMORY = 1000  # updates, after which it hardly corrects for bias
 
+Summing = Callable[[float], float]  # over the processes that hold a share
 
-def prime(tables: Tables, parent: Parent, settings: Settings, triples_measured: int) -> None:
+
+def prime(
+    tables: Tables,
+    shares: Shares,
+    parent: Parent,
+    settings: Settings,
+    triples_measured: int,
+    summed: Summing,
+) -> None:
     """Replace the state that the measuring steps left. New rows get little, and learn quickly."""
     epochs = MOST_EPOCHS if parent.epochs is None else parent.epochs
     epochs = max(FEWEST_EPOCHS, min(epochs, MOST_EPOCHS))
@@ -31,12 +42,13 @@ def prime(tables: Tables, parent: Parent, settings: Settings, triples_measured: 
         FOR_EARLIER_GRADIENTS * epochs * len(Side) * parent.model.relations.train_degree.sum()
     )
     for name, table in tables.items():
+        held = shares[name].ids
         if settings.train.optimizer in ("adam", "dense_adam"):
-            _prime_adam(table, parent.rows_for(name) != UNKNOWN)
+            _prime_adam(table, parent.rows_for(name)[held] != UNKNOWN, summed)
         else:
-            measured = table.state.sum(dtype=np.float64) / table.state.shape[1]
+            measured = summed(table.state.sum(dtype=np.float64)) / table.state.shape[1]
             whole = measured * presented / triples_measured
-            table.state[:] = _shares_of_use(parent, name)[:, None] * whole
+            table.state[:] = _shares_of_use(parent, name)[held, None] * whole
 
 
 def _shares_of_use(parent: Parent, table: str) -> Floats:
@@ -49,12 +61,12 @@ def _shares_of_use(parent: Parent, table: str) -> Floats:
     return shares
 
 
-def _prime_adam(table: Table, is_inherited: Bools) -> None:
+def _prime_adam(table: Table, is_inherited: Bools, summed: Summing) -> None:
     """It keeps a mean of squares and not a sum, so one value serves every row."""
     width, total = table.rows.shape[1], 0.0
     for rows in row_blocks(table.state):
         touched = table.state[rows][table.state[rows, -1] > 0]
         total += (touched[:, width:-1].mean(axis=1) / (1 - BETA_2 ** touched[:, -1])).sum()
-    mean = total / max(1, int(np.count_nonzero(table.state[:, -1])))
+    mean = summed(total) / max(1, summed(float(np.count_nonzero(table.state[:, -1]))))
     table.state.fill(0)
     table.state[is_inherited, width:-1], table.state[is_inherited, -1] = mean, ADAMS_MEMORY

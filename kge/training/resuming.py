@@ -62,6 +62,15 @@ def is_under_way(shelf: Shelf, asked: Plan) -> bool:
     )
 
 
+def was_cut_short(shelf: Shelf, asked: Plan) -> bool:
+    """Whether the newest checkpoint is of this very run, unfinished."""
+    return any(
+        newest.record.fingerprint == asked.fingerprint
+        and not (newest.record.is_finished or _differences(newest.record, asked))
+        for newest in shelf.found[:1]
+    )
+
+
 def resumed_plan(record: Record, asked: Plan) -> Plan:
     """What is not given stays as the checkpoint has it."""
     saved, changes = _saved_settings(record), _changes(record, asked)
@@ -116,6 +125,9 @@ def _differences(record: Record, asked: Plan) -> list[str]:
     if asked.parent and asked.parent.digest != (record.lineage or {}).get("parent_digest"):
         return [f"it did not start from the model that is at {asked.parent.model.path}"]
     saved = _saved_settings(record)
+    if (was_sharded := saved.get("train.tables") == "sharded") != asked.settings.train.is_sharded:
+        ranks = f"under torchrun, by {saved['train.workers']} ranks"
+        return [f"it was trained {ranks if was_sharded else 'without torchrun'}"]
     return [
         f"its {key} is {saved.get(key)}, not {value}"
         for key, value in _changes(record, asked).items()

@@ -12,14 +12,12 @@ from kgeflow.training.checkpoint import Record
 from kgeflow.training.ledger import Work
 from kgeflow.training.loop import Loop
 from kgeflow.training.plan import Plan
-from kgeflow.training.pool import WorkerPool
 from kgeflow.training.process import WorkerError
 from kgeflow.training.report import StopReason
-from kgeflow.training.shared import SharedArrays
 from kgeflow.training.shelf import Shelf
 from kgeflow.training.standing import Standing
 from kgeflow.training.state import State, last_checkpoint
-from kgeflow.training.workspace import prepare
+from kgeflow.training.workspace import Site
 
 
 class Outcome(NamedTuple):
@@ -36,6 +34,7 @@ class Runner:
 
     folder: Path  # the main run leaves its best tables here
     shelf: Shelf
+    site: Site
     trials: list[Json] = field(default_factory=list)  # those that have ended
 
     def run(self, main: Plan, trial: Plan | None = None) -> Outcome:
@@ -43,9 +42,8 @@ class Runner:
         saved = last_checkpoint(self.shelf, heading)
         done = saved.record.steps if saved else []
         title = f"trial {len(self.trials) + 1}" if trial else "train"
-        with SharedArrays(self.folder, on_disk=plan.settings.train.tables == "disk") as shared:
-            workspace = prepare(plan, shared, done)
-            state = State(workspace, plan, heading, self.shelf, self.folder)
+        with self.site(plan, self.folder, done) as workspace:
+            state = State(workspace, plan, heading, self.shelf)
             try:
                 state.rewind()
                 stopped_by = _supervise(state, title)
@@ -79,10 +77,11 @@ def _supervise(state: State, title: str) -> StopReason:
     workspace, train, failures = state.workspace, state.settings.train, count(1)
     while True:
         try:
-            with WorkerPool(workspace.jobs, workspace.ledger, train) as pool:
-                pool.warm_up()
-                with Progress(title, sum(workspace.steps), "steps", state.step) as progress:
-                    return Loop(state, pool, progress).run()
+            with (
+                workspace.workers() as workers,
+                Progress(title, sum(workspace.steps), "steps", state.step) as progress,
+            ):
+                return Loop(state, workers, progress).run()
         except WorkerError as error:
             if (failure := next(failures)) > train.recoveries:
                 raise TrainingError(

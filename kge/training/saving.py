@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kgeflow.arrays import Floats, first_non_finite_row, row_blocks
+from kgeflow.arrays import Floats, row_blocks
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import DivergedError
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json
-from kgeflow.training.tables import Tables, scorer_for
+from kgeflow.training.tables import scorer_for
 
 
 def diverged(what: str, step: int) -> DivergedError:
@@ -17,17 +17,6 @@ def diverged(what: str, step: int) -> DivergedError:
         f"Training diverged: {what} is not finite after {step:,} steps. "
         "Lower train.lr or model.init_scale, or raise regularizer.weight."
     )
-
-
-def check_finite(tables: Tables, step: int) -> None:
-    for name, table in tables.items():
-        if first_non_finite_row(table.rows) is not None:
-            raise diverged(f"the {name} table", step)
-
-
-def save_tables(folder: Path, tables: Tables) -> None:
-    for name, table in tables.items():
-        save_array(folder / f"{name}.npy", table.rows)
 
 
 def save_array(path: Path, array: Floats) -> None:

@@ -2,13 +2,11 @@
 
 import re
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-from kgeflow.arrays import Floats
 from kgeflow.drafts import discard
 from kgeflow.errors import InputError
-from kgeflow.training.checkpoint import Checkpoint, Record
+from kgeflow.training.checkpoint import Checkpoint, Filler, Record
 
 NAME = re.compile(r"(\d+)-step-\d+")
 
@@ -39,11 +37,11 @@ class Shelf:
     def size(self) -> int:
         return sum(file.stat().st_size for folder in self._folders() for file in folder.iterdir())
 
-    def add(self, record: Record, arrays: Mapping[str, Floats | Path]) -> None:
+    def add(self, record: Record, fill: Filler) -> None:
         number = 1 + max(map(_number, self._folders()), default=0)
         self._keep_only(self.latest, self._spared())
         path = self.path / f"{number}-step-{sum(record.steps)}"
-        self.latest, self.saved_at = Checkpoint.write(path, record, arrays), time.monotonic()
+        self.latest, self.saved_at = Checkpoint.write(path, record, fill), time.monotonic()
 
     def close(self) -> None:
         """Once the model is in place, only the last is needed, to train it further."""

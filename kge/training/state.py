@@ -1,22 +1,15 @@
 """A run's whole state, and its way into and out of a checkpoint."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-
-from kgeflow.arrays import Floats
 from kgeflow.training.checkpoint import Checkpoint, Record
 from kgeflow.training.plan import Plan
-from kgeflow.training.priming import prime
-from kgeflow.training.saving import check_finite, save_tables
 from kgeflow.training.shelf import Shelf
 from kgeflow.training.standing import Standing
-from kgeflow.training.tables import empty_state, initialise
 from kgeflow.training.workspace import Workspace
 
 
@@ -27,13 +20,14 @@ def last_checkpoint(shelf: Shelf, heading: Record) -> Checkpoint | None:
 
 
 class State:
-    """The best tables so far are files in `folder`. A trial has no use for them."""
-
-    def __init__(
-        self, workspace: Workspace, plan: Plan, heading: Record, shelf: Shelf, folder: Path
-    ) -> None:
+    def __init__(self, workspace: Workspace, plan: Plan, heading: Record, shelf: Shelf) -> None:
         self.workspace, self.settings, self.standing = workspace, plan.settings, Standing()
-        self._plan, self._heading, self._shelf, self._folder = plan, heading, shelf, folder
+        self._plan, self._heading, self._shelf, self._keeper = (
+            plan,
+            heading,
+            shelf,
+            workspace.keeper,
+        )
         self._is_loaded = False
 
     @property
@@ -58,7 +52,7 @@ class State:
         else:
             self.workspace.ledger.restore([])
             self.standing = Standing()
-            self._start()
+            self._keeper.start()
         self._is_loaded = True
 
     def prime_if_warm(self, measure: Callable[[], None]) -> None:
@@ -66,13 +60,14 @@ class State:
         if self._plan.parent and not self.step and sum(self.workspace.steps):
             self._is_loaded, ledger = False, self.workspace.ledger
             measure()
-            prime(self.workspace.tables, self._plan.parent, self.settings, ledger.total.triples)
+            self._keeper.prime(ledger.total.triples)
             ledger.forget_work()
             self._is_loaded = True
 
     def keep_if_best(self) -> None:
+        """A trial has no use for its tables."""
         if self._heading.trial is None and self.standing.best_step in (None, self.step):
-            save_tables(self._folder, self.workspace.tables)
+            self._keeper.keep_as_best()
 
     def seconds_to_checkpoint(self) -> float:
         interval = self.settings.train.checkpoint_seconds or math.inf
@@ -80,47 +75,22 @@ class State:
 
     def checkpoint(self, is_finished: bool = False) -> None:
         """No worker may be training."""
-        check_finite(self.workspace.tables, self.step)
-        arrays: dict[str, Floats | Path] = dict(self._arrays())
-        arrays |= {f"best.{name}": self._folder / f"{name}.npy" for name in self._earlier_best()}
+        self._keeper.check_finite(self.step)
         accounts, standing = self.workspace.ledger.accounts, asdict(self.standing)
         record = replace(
             self._heading, accounts=accounts, standing=standing, is_finished=is_finished
         )
-        self._shelf.add(record, arrays)
-
-    def _start(self) -> None:
-        tables, dataset = self.workspace.tables, self._plan.dataset
-        initialise(tables, self.workspace.scorer, self.settings)
-        # No step will reach these rows. As zeros, they are known to mean nothing.
-        tables["entity"].rows[~dataset.entities.active] = 0
-        tables["relation"].rows[np.flatnonzero(~dataset.relations.active)] = 0
-        if self._plan.parent:
-            self._plan.parent.hand_down(tables)
-        empty_state(tables)
+        self._shelf.add(record, partial(self._keeper.write, with_best=self._has_earlier_best))
 
     def _restore(self, saved: Checkpoint) -> None:
         self.workspace.ledger.restore(saved.record.accounts)
         self.standing = Standing(**saved.record.standing)
         if saved.record.is_finished and saved.record.fingerprint != self._heading.fingerprint:
             self.standing = replace(self.standing, since_best=0)  # or it would stop again at once
-        for name, array in self._arrays().items():
-            saved.read_into(name, array)
-        for name in self._earlier_best():
-            shutil.copyfile(saved.file(f"best.{name}"), self._folder / f"{name}.npy")
+        self._keeper.read(saved.path, self._has_earlier_best)
         if self.standing.judged_step == self.step:
             self.keep_if_best()
 
-    def _arrays(self) -> dict[str, Floats]:
-        arrays: dict[str, Floats] = {}
-        for name, table in self.workspace.tables.items():
-            arrays |= {name: table.rows, f"{name}.state": table.state}
-        return arrays
-
-    def _earlier_best(self) -> list[str]:
-        """The tables' names, if the best are not the present ones."""
-        is_earlier = self._heading.trial is None and self.standing.best_step not in (
-            None,
-            self.step,
-        )
-        return list(self.workspace.tables) if is_earlier else []
+    @property
+    def _has_earlier_best(self) -> bool:
+        return self._heading.trial is None and self.standing.best_step not in (None, self.step)

@@ -1,12 +1,12 @@
 """The tables that training changes, and how they start."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Floats, row_blocks
+from kgeflow.arrays import Floats, Ints, row_blocks
 from kgeflow.models.definitions import PROJECTION, RADIUS, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
@@ -19,7 +19,19 @@ class Table(NamedTuple):
     state: Floats  # the optimiser's, row for row
 
 
+class Share(NamedTuple):
+    """The rows of a table that one process holds."""
+
+    ids: Ints  # rising
+    total: int  # in the whole table
+
+
 Tables = dict[str, Table]
+Shares = Mapping[str, Share]
+
+
+def whole(tables: Tables) -> Shares:
+    return {name: Share(np.arange(len(rows)), len(rows)) for name, (rows, _) in tables.items()}
 
 
 def scorer_for(settings: Settings, relation_count: int) -> Scorer:
@@ -42,27 +54,31 @@ def state_width(optimizer: str, width: int) -> int:
     return width if optimizer == "adagrad" else 1
 
 
-def initialise(tables: Tables, scorer: Scorer, settings: Settings) -> None:
+def initialise(tables: Tables, shares: Shares, scorer: Scorer, settings: Settings) -> None:
+    """Every row is drawn, held or not, so that none depends on how the tables are split."""
     generator, model = np.random.default_rng(settings.train.seed), settings.model
 
-    def draw(rows: Floats, init: str, scale: float) -> None:
-        for block in row_blocks(rows):
-            shape = rows[block].shape
+    def draw(name: str, init: str, scale: float) -> None:
+        rows, (ids, total) = tables[name].rows, shares[name]
+        for block in row_blocks(rows, total):
+            shape = (block.stop - block.start, rows.shape[1])
             if init == "normal":
-                rows[block] = scale * generator.standard_normal(shape, np.float32)
+                drawn = generator.standard_normal(shape, np.float32)
             else:
-                rows[block] = scale * (2 * generator.random(shape, np.float32) - 1)
+                drawn = 2 * generator.random(shape, np.float32) - 1
+            held = slice(*np.searchsorted(ids, (block.start, block.stop)))
+            rows[held] = scale * drawn[ids[held] - block.start]
 
     definition = scorer.definition
     for name, numbers in {"entity": definition.entities, "relation": definition.relations}.items():
         if numbers is Numbers.PHASE and scorer.phase_scale:
-            draw(tables[name].rows, "uniform", math.pi / scorer.phase_scale)  # the whole circle
+            draw(name, "uniform", math.pi / scorer.phase_scale)  # the whole circle
         else:
-            draw(tables[name].rows, model.init, model.init_scale)
+            draw(name, model.init, model.init_scale)
     if definition.lens is RADIUS:
         tables[RADIUS.table].rows[:] = definition.embedding_range(model.dim, model.gamma) / 2
     elif definition.lens is PROJECTION and model.projection_init == "uniform":
-        draw(tables[PROJECTION.table].rows, "uniform", 1)
+        draw(PROJECTION.table, "uniform", 1)
     elif definition.lens is PROJECTION:
         tables[PROJECTION.table].rows[:] = np.eye(model.dim).ravel()
 

@@ -5,13 +5,13 @@ only later collects the loss and the gradients of the rows that live in host mem
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from kgeflow.arrays import Floats, Ints
+from kgeflow.arrays import Floats
 from kgeflow.devices.device import Device
 from kgeflow.devices.replay import Arrays, Replayer
 from kgeflow.models.scorer import Scorer, Side
@@ -19,6 +19,7 @@ from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, descend, rate_share
 from kgeflow.training.capacity import floats_per_positive, most_touched
 from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.placement import Placement
 from kgeflow.training.residence import Residence, Visit
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
@@ -27,12 +28,6 @@ from kgeflow.training.torch_objective import Objective, Tensors, slices
 from kgeflow.training.touched import Touched, penalised
 
 STEPS_AHEAD = 3  # of the device, when no row is waiting for their gradients
-
-
-class Placement(NamedTuple):
-    device: Device
-    residents: Mapping[str, Ints]  # by table: the rows that stay on the device
-    triples: int  # in the worker's part
 
 
 class Underway(NamedTuple):
@@ -49,15 +44,16 @@ class TorchBackend:
     def __init__(
         self,
         tables: Tables,
+        entities: int,
         scorer: Scorer,
         settings: Settings,
         watch: Stopwatch,
         placement: Placement,
     ) -> None:
         self._tables, self._scorer, self._settings, self._watch = tables, scorer, settings, watch
-        self._device = device = placement.device
+        self._device = device = Device(placement.device)
         device.make_current()
-        entities = len(tables["entity"].rows)
+        self._entities = entities
         capacities = most_touched(scorer, settings, entities, placement.triples)
         self._homes = {
             name: Residence(device, table, placement.residents[name], capacities[name])
@@ -93,10 +89,10 @@ class TorchBackend:
                 home.check_out(self._watch.beat)
             self._watch.release()
 
-    def gradients(self, batch: Batch) -> Gradients:
+    def gradients(self, batch: Batch, touched: Touched | None = None) -> Gradients:
         """Running out of the device's memory halves the slices, and the batch stays whole."""
         self._hold()
-        touched = Touched.by(batch, self._tables, self._scorer, self._settings)
+        touched = touched or Touched.by(batch, self._entities, self._scorer, self._settings)
         while True:
             try:
                 self._differentiate(batch, touched)

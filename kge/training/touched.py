@@ -1,5 +1,6 @@
 """The rows that a step updates, and which of them each id of its batch stands for."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ from kgeflow.kernels.rows import assign_slots
 from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import RegularizerSettings, Settings
-from kgeflow.training.on_demand import Matrix, OnDemand, in_blocks
+from kgeflow.training.on_demand import Matrix, OnDemand, in_blocks, matrix
 from kgeflow.training.sampler import Batch
-from kgeflow.training.tables import Tables
 
 
 class Touched(NamedTuple):
-    """A gradient has one slot for each of `ids`. The other arrays are the batch's, as slots."""
+    """A gradient has one slot for each of `ids`. The other arrays are the batch's, as slots.
+
+    A back end reads rows only at `ids`, so they may be places in a table that is not whole.
+    """
 
     ids: dict[str, Ints]  # by table; distinct, unless the optimiser treats each use apart
     turns: dict[str, int]  # where a table's slots are cut in two, to be updated in turn
@@ -28,9 +31,9 @@ class Touched(NamedTuple):
     lens: Ints  # [B]
 
     @classmethod
-    def by(cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings) -> "Touched":
+    def by(cls, batch: Batch, entities: int, scorer: Scorer, settings: Settings) -> "Touched":
         if isinstance(batch.negatives, OnDemand) and settings.train.optimizer != "per_use_adagrad":
-            return cls._by_very_many(batch, tables, scorer, settings)
+            return cls._by_very_many(batch, entities, scorer, settings)
         size, count, drawn = len(batch), settings.negatives.count, batch.negatives[:]
         uniform, from_batch = drawn[:, :count], drawn[:, count:]
         of_positives = 2 * size + from_batch.size
@@ -46,7 +49,7 @@ class Touched(NamedTuple):
         summed = {"entity": of_positives, "relation": 0}
         for name, rows in named.items():
             if settings.touches_every_row:
-                ids[name], slots[name] = np.arange(len(tables[name].rows)), rows
+                ids[name], slots[name] = np.arange(scorer.table_shapes(entities)[name][0]), rows
             elif settings.train.optimizer == "per_use_adagrad" and name in summed:
                 ids[name], slots[name], turns[name] = _apart_after(rows, summed[name])
             else:
@@ -70,18 +73,33 @@ class Touched(NamedTuple):
 
     @classmethod
     def _by_very_many(
-        cls, batch: Batch, tables: Tables, scorer: Scorer, settings: Settings
+        cls, batch: Batch, entities: int, scorer: Scorer, settings: Settings
     ) -> "Touched":
         """As if each distinct negative had been drawn once, with the slots looked up on demand."""
-        is_drawn = np.zeros(len(tables["entity"].rows), bool)
+        is_drawn = np.zeros(entities, bool)
         for drawn in in_blocks(batch.negatives):
             is_drawn[drawn] = True
         distinct = np.flatnonzero(is_drawn)
-        touched = cls.by(replace(batch, negatives=distinct[None]), tables, scorer, settings)
+        touched = cls.by(replace(batch, negatives=distinct[None]), entities, scorer, settings)
         slot_of = np.zeros(len(is_drawn), np.int64)
         [slot_of[distinct]] = touched.negatives[:]
         slots = OnDemand(batch.negatives.shape, lambda draws: slot_of[batch.negatives[draws]])
         return touched._replace(negatives=slots)
+
+    def reordered(self, orders: Mapping[str, Ints], scorer: Scorer) -> "Touched":
+        """Each table's slots in another order, which `turns` no longer fits."""
+        moves = {name: np.argsort(order) for name, order in orders.items()}
+        entity, relation, lens = moves["entity"], moves["relation"], scorer.definition.lens
+        return Touched(
+            ids={name: ids[orders[name]] for name, ids in self.ids.items()},
+            turns={},
+            anchors=entity[self.anchors],
+            answers=entity[self.answers],
+            negatives=matrix(self.negatives.shape, lambda draws: entity[self.negatives[draws]]),
+            relations=relation[self.relations],
+            rival_relations=relation[self.rival_relations],
+            lens=moves[lens.table][self.lens] if lens else self.lens,
+        )
 
 
 def _apart_after(rows: Ints, summed: int) -> tuple[Ints, Ints, int]:

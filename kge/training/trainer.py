@@ -7,26 +7,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kgeflow.cluster.seat import Seat
 from kgeflow.data.dataset import Dataset
 from kgeflow.drafts import drafting, owning, sweep
 from kgeflow.errors import InputError
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.progress import log
-from kgeflow.settings.given import layered
+from kgeflow.settings.execution import sharded_over
+from kgeflow.settings.given import Given, layered
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.signals import unwinding_on_sigterm
 from kgeflow.storage import Json, PathLike, absolute, write_json
 from kgeflow.training import resuming
 from kgeflow.training.known import save_graph
+from kgeflow.training.local import on_this_machine
 from kgeflow.training.needs import check_fit
 from kgeflow.training.parent import Parent
 from kgeflow.training.plan import Plan, plan_training
 from kgeflow.training.report import TrainReport, WorkerReport
 from kgeflow.training.run import Outcome, Runner
 from kgeflow.training.saving import describe_tables
+from kgeflow.training.sharded.launch import launch
 from kgeflow.training.shelf import Shelf
 from kgeflow.training.trials import Trials
 from kgeflow.training.warm_start import plan_warm_start, shaped_like
+from kgeflow.training.workspace import Site
 
 
 def train(
@@ -37,6 +42,7 @@ def train(
     recipe: str | None = None,
     resume: bool = False,
     warm_start: PathLike | None = None,
+    distributed: bool = False,
 ) -> TrainReport:
     """Train on a dataset folder, and write the best model to the folder `out`.
 
@@ -48,13 +54,30 @@ def train(
     settings that are not given are the checkpoint's. A greater length trains a model further.
 
     With `warm_start`, training begins from that model's rows, matched by label, and is shorter.
+
+    With `distributed`, the processes that torchrun has started train one model together.
     """
-    given, graph = layered(recipe_settings(recipe), settings), Dataset.open(dataset)
+    given, seat = layered(recipe_settings(recipe), settings), distributed and Seat.find()
+    if not seat:
+        return carry_out(_plan(Dataset.open(dataset), given, warm_start), absolute(out), resume)
+    from kgeflow.training.sharded.entry import train_as_rank  # torch is slow to import
+
+    def lead(graph: Dataset, site: Site) -> TrainReport:
+        plan = _plan(
+            graph, sharded_over(seat.size, layered(given, {"cluster.hosts": None})), warm_start
+        )
+        # torchrun restarts a command as it was, without --resume.
+        is_restart = resuming.was_cut_short(Shelf(absolute(out)), plan)
+        return carry_out(plan, absolute(out), resume or is_restart, site=site)
+
+    return train_as_rank(seat, dataset, lead)
+
+
+def _plan(graph: Dataset, given: Given, warm_start: PathLike | None) -> Plan:
     if warm_start is None:
-        return carry_out(plan_training(graph, given), absolute(out), resume)
+        return plan_training(graph, given)
     parent = Parent.open(warm_start, graph)
-    plan = plan_warm_start(graph, shaped_like(parent, given), parent, stays_clean=False)
-    return carry_out(plan, absolute(out), resume)
+    return plan_warm_start(graph, shaped_like(parent, given), parent, stays_clean=False)
 
 
 def carry_out(
@@ -62,11 +85,16 @@ def carry_out(
     target: Path,
     resume: bool,
     around: Callable[[], AbstractContextManager[object]] = nullcontext,
+    site: Site | None = None,
 ) -> TrainReport:
     """`around` is entered only if there is training to do, and this run has the right to do it."""
     # Without the lock, so that any number of runs can reuse a finished model.
     if _is_done(plan, target) and not (resume and resuming.is_under_way(Shelf(target), plan)):
         return _as_it_is(target, resume)
+    if plan.settings.cluster.hosts and not site:  # the first rank comes here again, with its site
+        with unwinding_on_sigterm(), around():
+            launch(plan, target, resume)
+        return _report_at(target)
     with unwinding_on_sigterm(), owning(MODEL, target):
         shelf = Shelf(target)
         sweep(shelf.path)
@@ -79,7 +107,7 @@ def carry_out(
         plan = resuming.with_parent(plan)
         check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
         with around(), drafting(MODEL, target) as draft:
-            _train_into(draft, plan, shelf)
+            _train_into(draft, plan, shelf, site or on_this_machine)
         shelf.close()
         return _report_at(target)
 
@@ -121,9 +149,9 @@ def _report_at(target: Path) -> TrainReport:
     return TrainReport(path=target, **MODEL.read_manifest(target)["report"])
 
 
-def _train_into(folder: Path, plan: Plan, shelf: Shelf) -> None:
+def _train_into(folder: Path, plan: Plan, shelf: Shelf, site: Site) -> None:
     started, dataset = time.monotonic(), plan.dataset
-    runner = Runner(folder, shelf)
+    runner = Runner(folder, shelf, site)
     if shelf.latest:
         log.info("Resuming from %s: %s", shelf.latest.record.place, shelf.latest.path)
         runner.trials += shelf.latest.record.trials

@@ -1,22 +1,11 @@
-"""Validation on a sample while training."""
+"""The sample that a run is validated on."""
 
-from itertools import accumulate, pairwise
-
-from kgeflow.data.dataset import Dataset
-from kgeflow.data.partition import apportion
-from kgeflow.evaluation.metrics import Metrics, RankSums
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.sampling import sample_of
-from kgeflow.training.pool import WorkerPool
+from kgeflow.training.plan import Plan
 
 
-def validation_sample(dataset: Dataset, size: int) -> Queries:
+def validation_sample(plan: Plan) -> Queries:
     """The same triples whatever the seed, so that runs can be compared."""
-    return Queries.filtered_by(sample_of(dataset, "valid", size), dataset.stream_known())
-
-
-def validate(pool: WorkerPool, sample_size: int) -> Metrics:
-    """The workers rank a stretch of the sample each, while the tables stand still."""
-    stretches = pairwise(accumulate(apportion(sample_size, [1] * len(pool)), initial=0))
-    results = pool.call("validate", dict(enumerate(stretches)))
-    return sum((RankSums(*sums) for sums in results), RankSums()).metrics()
+    triples = sample_of(plan.dataset, "valid", plan.settings.train.validation_triples)
+    return Queries.filtered_by(triples, plan.dataset.stream_known())

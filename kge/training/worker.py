@@ -6,7 +6,6 @@ ledger, so another can take its place.
 """
 
 import ctypes
-import gc
 import math
 import os
 import signal
@@ -16,13 +15,13 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
-import numpy as np
 from numba.core import event
 
+from kgeflow.arrays import stretch
 from kgeflow.errors import DivergedError
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries
@@ -30,15 +29,14 @@ from kgeflow.evaluation.ranking import Ranker
 from kgeflow.evaluation.sieves import sieve_for
 from kgeflow.settings.schema import Settings
 from kgeflow.storage import Json
-from kgeflow.training.backend import Backend
+from kgeflow.training.backends import backend_for, warm_up
 from kgeflow.training.ledger import Halted, Stopwatch
 from kgeflow.training.messages import Job, receive, send, steps_per_point
-from kgeflow.training.numba_backend import NumbaBackend
-from kgeflow.training.placement import residents
+from kgeflow.training.placement import Placement, residents
 from kgeflow.training.sampler import Part, Sampler
 from kgeflow.training.schedule import rate_at
 from kgeflow.training.shared import Handle
-from kgeflow.training.tables import Allocator, Tables, embeddings, lay_out, scorer_for
+from kgeflow.training.tables import embeddings, lay_out, scorer_for
 
 PR_SET_PDEATHSIG = 1
 LONGEST_CAUSE = 2000  # characters, so that the message is one write, which no stop can cut in two
@@ -51,21 +49,19 @@ class Worker:
         self.watch = Stopwatch(self._arrays["ledger"][job.index])
         self._settings = Settings.model_validate(job.settings)
         self._scorer = scorer_for(self._settings, job.relation_count)
-        self._tables = self._lay_out(
-            len(self._arrays["entity"]), lambda name, _: self._arrays[name]
-        )
-        self._device = self._settings.train.device_of(job.index)
+        scorer, settings, entities = self._scorer, self._settings, len(self._arrays["entity"])
+        self._tables = lay_out(scorer, entities, settings, lambda name, _: self._arrays[name])
         whole = Part._make(self._arrays.get(f"train.{name}") for name in Part._fields)
         part = whole.subset(slice(*job.part))
-        self._sampler = Sampler(part, self._scorer, self._settings, job.index, self.watch.beat)
-        self._backend = self._backend_on(self._tables, part, self.watch)
+        self._sampler = Sampler(part, scorer, settings, job.index, self.watch.beat)
+        own = residents(scorer, settings, entities, job.own_relations)
+        self._placement = Placement(settings.train.device_of(job.index), own, len(part.triples))
+        self._backend = backend_for(
+            self._tables, entities, scorer, settings, self.watch, self._placement
+        )
 
     def warm_up(self) -> None:
-        """Compile or load the kernels, by a step on throwaway tables."""
-        tables = self._lay_out(1, lambda _, shape: np.zeros(shape, np.float32))
-        sampler = replace(self._sampler, part=self._sampler.part.stand_in())
-        self._backend_on(tables, sampler.part, Stopwatch()).step(sampler.batch(0), 0.0)
-        gc.collect()  # that back end refers to itself, and holds memory on the device
+        warm_up(self._sampler, self._placement)
 
     def train(self, steps: int, seconds: float | None, rate_factor: float) -> None:
         """Take `steps` further steps, or as many as there is time for, but at least one."""
@@ -81,28 +77,16 @@ class Worker:
                     self._wake_parent()
         self._backend.settle()
 
-    def validate(self, start: int, stop: int) -> tuple[int, ...]:
-        """The `RankSums` of a stretch of the validation sample."""
+    def validate(self) -> tuple[int, ...]:
+        """The `RankSums` of its stretch of the validation sample."""
         self.watch.enter("validate")
         sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
-        sieve = sieve_for(self._scorer.comparator, self._settings.train.backend, self._device)
+        backend, device = self._settings.train.backend, self._placement.device
+        sieve = sieve_for(self._scorer.comparator, backend, device)
         ranker = Ranker(self._scorer, embeddings(self._tables), sieve, self.watch.beat)
-        ranks = ranker.ranks(sample.subset(slice(start, stop)), self._sampler.part.entities)
+        own = stretch(len(sample.triples), self._job.index, self._settings.train.workers)
+        ranks = ranker.ranks(sample.subset(own), self._sampler.part.entities)
         return astuple(RankSums.of(ranks))
-
-    def _lay_out(self, entities: int, array: Allocator) -> Tables:
-        return lay_out(self._scorer, entities, self._settings, array)
-
-    def _backend_on(self, tables: Tables, part: Part, watch: Stopwatch) -> Backend:
-        scorer, settings = self._scorer, self._settings
-        if settings.train.backend == "numba":
-            return NumbaBackend(tables, scorer, settings, watch)
-        from kgeflow.devices.device import Device  # torch is slow to import
-        from kgeflow.training.torch_backend import Placement, TorchBackend
-
-        own = residents(scorer, settings, len(tables["entity"].rows), self._job.own_relations)
-        placement = Placement(Device(self._device), own, len(part.triples))
-        return TorchBackend(tables, scorer, settings, watch, placement)
 
 
 class CompilerWatch(event.Listener):  # type: ignore[misc]
