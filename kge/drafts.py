@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kgeflow.claims import claimed
@@ -57,11 +58,16 @@ def drafts_in(parent: Path) -> list[tuple[Path, Path]]:
     return [(parent / draft.name[1:].partition(".")[0], draft) for draft in drafts]
 
 
-def replace_file(target: Path, text: str) -> None:
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield the path of a file to write, which takes the place of `target` if all goes well."""
     draft = _beside(target, "draft")
     try:
-        draft.write_text(text, encoding="utf-8")
+        yield draft
+        _sync(draft)
         draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -124,7 +130,7 @@ def _keep_users_files(form: FolderFormat, old: Path, new: Path, inside: Path = P
     for name in [inside / entry.name for entry in (old / inside).iterdir()]:
         if (new / name).is_dir() and (old / name).is_dir():
             _keep_users_files(form, old, new, name)
-        elif name.as_posix() not in form.files:
+        elif not any(fnmatchcase(name.as_posix(), pattern) for pattern in form.files):
             (old / name).rename(new / name)
 
 

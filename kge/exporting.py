@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +20,6 @@ from kgeflow.storage import FolderFormat, PathLike, absolute
 Names = Mapping[str, str]  # readable ones, by label
 
 VECTORS, METADATA, CONFIG = "vectors.tsv", "metadata.tsv", "projector_config.pbtxt"
-EXPORT = FolderFormat(
-    "export",
-    version=1,
-    made_by="kgeflow export",
-    contents=frozenset({ENTITIES, RELATIONS, VECTORS, METADATA, CONFIG}),
-)
 PROJECTOR_CONFIG = f"""\
 embeddings {{
   tensor_name: "entities"
@@ -34,25 +29,16 @@ embeddings {{
 """
 
 
+class Format(NamedTuple):
+    write: Callable[[StoredModel, Path, Names], None]
+    files: frozenset[str]  # or patterns
+
+
 @dataclass(frozen=True)
 class ExportReport:
     path: Path
     format: str
     files: list[str]
-
-
-def export(model: PathLike, out: PathLike, format: str, names: Names | None = None) -> ExportReport:
-    if format not in WRITERS:
-        raise InputError(f"There is no format {format!r}. Use one of {', '.join(WRITERS)}.")
-    stored, target = StoredModel.open(model), absolute(out)
-    with owning(EXPORT, target), drafting(EXPORT, target) as draft:
-        WRITERS[format](stored, draft, names or {})
-        scoring = {"model": stored.manifest["model"], "phase_scale": stored.scorer.phase_scale}
-        if "modulus" in stored.tables:
-            scoring["modulus"] = stored.tables["modulus"].item()
-        EXPORT.write_manifest(draft, {"format": format, **scoring})
-        files = sorted(file.name for file in draft.iterdir())
-    return ExportReport(target, format, files)
 
 
 def _write_parquet(model: StoredModel, folder: Path, names: Names) -> None:
@@ -105,8 +91,31 @@ def _on_one_line(text: str) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
-WRITERS: dict[str, Callable[[StoredModel, Path, Names], None]] = {
-    "parquet": _write_parquet,
-    "projector": _write_projector,
-    "tensorboard": _write_projector,
+PROJECTOR = Format(_write_projector, frozenset({VECTORS, METADATA, CONFIG}))
+FORMATS = {
+    "parquet": Format(_write_parquet, frozenset({ENTITIES, RELATIONS})),
+    "projector": PROJECTOR,
+    "tensorboard": PROJECTOR,
 }
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    format: str,
+    names: Names | None = None,
+    formats: Mapping[str, Format] = FORMATS,
+) -> ExportReport:
+    if format not in formats:
+        raise InputError(f"There is no format {format!r}. Use one of {', '.join(formats)}.")
+    stored, target = StoredModel.open(model), absolute(out)
+    any_formats = frozenset(file for each in formats.values() for file in each.files)
+    form = FolderFormat("export", version=1, made_by="kgeflow export", contents=any_formats)
+    with owning(form, target), drafting(form, target) as draft:
+        formats[format].write(stored, draft, names or {})
+        scoring = {"model": stored.manifest["model"], "phase_scale": stored.scorer.phase_scale}
+        if "modulus" in stored.tables:
+            scoring["modulus"] = stored.tables["modulus"].item()
+        form.write_manifest(draft, {"format": format, **scoring})
+        files = sorted(file.name for file in draft.iterdir())
+    return ExportReport(target, format, files)

@@ -22,7 +22,7 @@ class FolderFormat:
     kind: str
     version: int
     made_by: str
-    contents: frozenset[str]  # the files that the stage writes beside the manifest
+    contents: frozenset[str]  # the files that the stage writes beside the manifest, or patterns
 
     @property
     def manifest(self) -> str:

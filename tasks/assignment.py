@@ -11,7 +11,7 @@ from kgeflow.data.dataset import DATASET, Dataset
 from kgeflow.data.ingestion import Ingestion
 from kgeflow.data.report import IngestReport
 from kgeflow.data.succession import Predecessor
-from kgeflow.drafts import replace_file
+from kgeflow.drafts import replacing
 from kgeflow.errors import InputError
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.progress import log
@@ -32,7 +32,7 @@ from kgeflow.tasks.versions import (
 from kgeflow.training.parent import Parent
 from kgeflow.training.plan import Plan, plan_training
 from kgeflow.training.shelf import checkpoints_of
-from kgeflow.training.warm_start import plan_warm_start
+from kgeflow.training.warm_start import plan_warm_start, shaped_like
 
 SECONDS_TO_WAIT_FOR_INGESTION = 6 * 3600
 # These settings change how a version is made or judged, and not what it is.
@@ -70,7 +70,9 @@ class Assignment:
         if not (self.parent and section(given, "retrain", RetrainSettings).warm_start):
             return plan_training(dataset, given)
         parent = Parent.open(model_folder(self.name, self.parent), dataset)
-        return plan_warm_start(dataset, given, parent, stays_clean=True)
+        # Its shape is not kgeflow's default, and whoever registered it wants it built on.
+        given = shaped_like(parent, given) if parent.began_elsewhere else given
+        return plan_warm_start(dataset, given, parent, stays_clean=not parent.model.is_imported)
 
     def write_down(self) -> None:
         """A repeat then finds this training, even if the champion has changed, or come back."""
@@ -109,9 +111,8 @@ def remember_champion(name: str, model: Path) -> None:
 
 def _registered(client: MlflowClient, fresh: Assignment, given: Given) -> Path | None:
     version = version_with(client, fresh.name, REQUEST_TAG, fresh.request)
-    if (
-        version is None
-    ):  # an earlier release, or other words for the same settings, may have made it
+    # An earlier release, or other words for the same settings, may have made it.
+    if version is None:
         with suppress(InputError):
             cold = StoredModel.open(model_folder(fresh.name, fresh.plan(given).fingerprint))
             own = fingerprints_of(cold)[section(given, "publish", PublishSettings).known_triples]
@@ -171,4 +172,5 @@ def _digest_of_dataset(model: Path) -> str | None:
 
 def _write_note(name: str, about: str, text: str) -> None:
     (file := note_file(name, about)).parent.mkdir(parents=True, exist_ok=True)
-    replace_file(file, text)
+    with replacing(file) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -33,6 +33,17 @@ def promote(uri: str) -> Succession:
         return _overridden(client, version, champion, "promoted")
 
 
+def crown_if_vacant(uri: str) -> bool:
+    """Whether it is the champion afterwards."""
+    with mlflow_client() as client:
+        version = version_at(client, uri)
+        with turn_at(client, version.name) as turn:
+            if champion := champion_of(client, version.name):
+                return number_of(champion) == number_of(version)
+            crown(client, turn, version, None, shortfall=0.0)
+    return True
+
+
 def rollback(name: str) -> Succession:
     """Each further rollback goes one champion further back."""
     with mlflow_client() as client:

@@ -39,9 +39,7 @@ SIGNATURE = ModelSignature(
 
 def package(model: Path, out: Path, known_triples: bool) -> None:
     with TemporaryDirectory(dir=out.parent) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", module=r"mlflow\."
-        )  # advice for those who lack a signature
+        warnings.filterwarnings("ignore", module=r"mlflow\.")  # advice to add a signature
         engine, view = Path(scratch, "engine"), Path(scratch, FOLDER_IN_PACKAGE.name)
         _copy_engine(engine)
         view.mkdir()

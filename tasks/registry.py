@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from kgeflow.data.report import IngestReport
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.home import home
-from kgeflow.models.folder import StoredModel
+from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks import tracking
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, ending, reopened
 from kgeflow.tasks.packaging import package
@@ -27,10 +27,14 @@ class Release:
 
     name: str
     request: str
-    dataset: IngestReport
+    dataset: IngestReport | None
     model_path: Path
     evaluation: EvaluationReport | None
     known_triples: bool = True
+
+    @classmethod
+    def of_imported(cls, name: str, model: Path) -> "Release":
+        return cls(name, MODEL.read_manifest(model)["fingerprint"], None, model, None)
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,8 @@ def _log_run(client: MlflowClient, run: Run, release: Release, model: StoredMode
     """Returns the URI of the model among the run's artifacts."""
     run_id = run.info.run_id
     if not run.data.params:  # or an earlier attempt has come this far
-        tracking.log_dataset(client, run_id, release.dataset)
+        if release.dataset:
+            tracking.log_dataset(client, run_id, release.dataset)
         tracking.log_training(client, run_id, model)
     if release.evaluation:
         tracking.log_evaluation(client, run_id, release.evaluation)

@@ -142,6 +142,7 @@ def report(
     release: registry.Release, published: registry.Publication, gate: Decision | None
 ) -> Path:
     """Write the HTML report, and add it to the MLflow run."""
+    assert release.dataset
     notes = {"Gate": f"{'Promoted' if gate.promoted else 'Refused'}. {gate.reason}"} if gate else {}
     page = write_report(
         published.uri, release.model_path, release.dataset.path, release.evaluation, notes

@@ -68,9 +68,11 @@ def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
         for key, value in flattened(model.manifest)
         if key in FIELDS and value is not None
     ]
-    client.set_tag(run_id, "start", "warm" if model.lineage else "cold")
+    start = "imported" if model.is_imported else "warm" if model.lineage else "cold"
+    client.set_tag(run_id, "start", start)
     client.log_artifact(run_id, str(model.path / MODEL.manifest))
-    client.log_batch(run_id, metrics=_stamped(_training_metrics(model)))
+    if not model.is_imported:
+        client.log_batch(run_id, metrics=_stamped(_training_metrics(model)))
     client.log_batch(run_id, params=settings)  # last, since they mark this as done
 
 

@@ -11,7 +11,7 @@ from kgeflow.kernels.twins import is_fused
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training.backend import Gradients
-from kgeflow.training.ledger import WIDTH, Ledger, Stopwatch
+from kgeflow.training.ledger import WIDTH, Ledger, Loss, Stopwatch
 from kgeflow.training.numba_backend import NumbaBackend
 from kgeflow.training.placement import Placement, residents
 from kgeflow.training.sampler import Part, Sampler
@@ -42,7 +42,7 @@ any_settings = st.fixed_dictionaries(
         "loss.pairwise": st.booleans(),
         "loss.margin": st.sampled_from([0.3, 2]),
         "regularizer.name": st.sampled_from(["n3", "lp"]),
-        "regularizer.power": st.integers(1, 3),
+        "regularizer.power": st.integers(1, 4),
         "loss.adversarial_temperature": st.sampled_from([0, 0.5, 1]),
         "regularizer.weight": st.sampled_from([0, 0.1]),
         "regularizer.over": st.sampled_from(["triples", "rows", "tables"]),
@@ -109,7 +109,7 @@ class Setup:
             name: rows._replace(values=torch.asarray(rows.values).cpu().numpy().copy())
             for name, rows in tables.items()
         }
-        return Gradients(float(loss), copies)
+        return Gradients(Loss(*loss.tolist()), copies)
 
     def take(self, steps, rate):
         for step in steps:

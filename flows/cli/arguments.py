@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kgeflow.data.options import IngestOptions, flag
-from kgeflow.flows.cli import commands, lookups, operations
+from kgeflow.flows.cli import commands, lookups, moving, operations
+from kgeflow.flows.cli.exits import QUIET
+from kgeflow.flows.peers.flags import declare
+from kgeflow.flows.peers.rotate.flags import RUN
 
 SOURCE = (
     "a file, a folder, an archive, a pattern, a URL, a benchmark's name, 'demo', or - for stdin"
@@ -27,13 +30,14 @@ def build_parser() -> ArgumentParser:
 
     def add(command: Callable[[Namespace], object], **positional: str) -> ArgumentParser:
         summary = command.__doc__
-        sub = subcommands.add_parser(command.__name__, help=summary, description=summary)
-        # Prefect would print a traceback for every mistake. Its server still gets the whole log.
-        sub.set_defaults(command=command, prefect_level="CRITICAL")
+        sub = subcommands.add_parser(
+            command.__name__.rstrip("_"), help=summary, description=summary
+        )
+        sub.set_defaults(command=command, prefect_level=QUIET)
         for name, meaning in positional.items():
             sub.add_argument(name, metavar=name.upper(), help=meaning)
         sub.add_argument("--json", action="store_true", help="print the result as one JSON value")
-        sub.add_argument("--verbose", action="store_true", help="log more, with tracebacks")
+        add_verbose(sub)
         return sub
 
     run = add(commands.run, source=SOURCE)
@@ -67,6 +71,7 @@ def build_parser() -> ArgumentParser:
 
     _add_lookups(add)
     _add_operations(add)
+    _add_moving(add)
 
     recipes = add(commands.recipes)
     recipes.add_argument("name", nargs="?", metavar="NAME", help="print this one's settings")
@@ -92,9 +97,10 @@ def _add_lookups(add: Callable[..., ArgumentParser]) -> None:
         _add_device(search, "cpu")  # one search does not repay copying the table
 
     export = add(lookups.export, model=MODEL)
-    export.add_argument(
-        "--format", required=True, help="parquet, or projector (also: tensorboard) for TensorBoard"
-    )
+    meaning = "parquet; projector (also: tensorboard) for TensorBoard; or dglke"
+    export.add_argument("--format", required=True, help=meaning)
+    meaning = "what the names of DGL-KE's files start with (default: kgeflow)"
+    export.add_argument("--dataset", default="kgeflow", metavar="NAME", help=meaning)
     export.add_argument("--out", required=True, metavar="FOLDER", help="the folder to write")
     for parser in (predict, similar, export):
         meaning = "a label and its readable name on each line; repeat it for more files"
@@ -134,6 +140,20 @@ def _add_operations(add: Callable[..., ArgumentParser]) -> None:
     prune.add_argument("--dry-run", action="store_true", help="only list what would be freed")
 
 
+def _add_moving(add: Callable[..., ArgumentParser]) -> None:
+    importing = add(moving.import_, folder="one with config.json and the tables")
+    importing.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+    importing.add_argument("--register", metavar="NAME", help="also put it in the registry")
+    meaning = "where the rows' names are, unless in FOLDER or in the data that config.json names"
+    importing.add_argument("--mappings", type=Path, metavar="FOLDER", help=meaning)
+    meaning = "the graph and the split that it was trained on, so that the gate can judge it"
+    importing.add_argument("--trained-on", type=Path, metavar="DATASET", help=meaning)
+
+    rotate = add(moving.rotate)
+    declare(rotate, RUN)
+    add_assignments(rotate, "train.seed=1")
+
+
 def _add_ingest_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading and splitting the source", IngestOptions.__doc__)
     for name, field in IngestOptions.model_fields.items():
@@ -147,13 +167,16 @@ def _add_ingest_options(parser: ArgumentParser) -> None:
 def _add_settings(parser: ArgumentParser) -> None:
     parser.add_argument("--recipe", metavar="NAME", help="settings that `kgeflow recipes` lists")
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="one setting, as in model.name=RotatE; repeat it for more, and the last wins",
-    )
+    add_assignments(parser, "model.name=RotatE")
+
+
+def add_assignments(parser: ArgumentParser, example: str) -> None:
+    meaning = f"one setting, as in {example}; repeat it for more, and the last wins"
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=meaning)
+
+
+def add_verbose(parser: ArgumentParser) -> None:
+    parser.add_argument("--verbose", action="store_true", help="log more, with tracebacks")
 
 
 def _add_shards(parser: ArgumentParser) -> None:

@@ -48,10 +48,11 @@ def similar(arguments: Namespace) -> Outcome:
 def export(arguments: Namespace) -> Outcome:
     """Write a model's embeddings, with their labels, for other tools."""
     from kgeflow import exporting
+    from kgeflow.flows.peers.dglke.folder import as_format
 
-    names = _names(arguments)
+    names, formats = _names(arguments), exporting.FORMATS | {"dglke": as_format(arguments.dataset)}
     with model_folder(arguments.model) as folder:
-        report = exporting.export(folder, arguments.out, arguments.format, names)
+        report = exporting.export(folder, arguments.out, arguments.format, names, formats)
     return report, f"Wrote {', '.join(report.files)} to {report.path}"
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kgeflow import EvaluationReport, Metrics, PlanReport, TrainReport
+    from kgeflow.flows.peers.importing import ImportReport
+    from kgeflow.flows.peers.rotate.running import RotateReport
     from kgeflow.flows.pipeline import RunResult
     from kgeflow.flows.serving import Serving
     from kgeflow.settings.recipes import Recipe
@@ -54,6 +56,28 @@ def describe_training(report: TrainReport) -> str:
     if report.validation_mrr is not None:
         lines.append(f"Kept step {report.best_step:,}, validation MRR {report.validation_mrr:.4f}")
     return "\n".join([*lines, f"Model: {report.path}"])
+
+
+def describe_import(report: ImportReport) -> str:
+    lines = [
+        f"{report.model} from {report.program}: {report.entities:,} entities of {report.dim} "
+        f"floats, and {report.relations:,} relations",
+        f"Model: {report.path}",
+    ]
+    if report.model_uri:
+        otherwise = f"`kgeflow promote {shlex.quote(report.model_uri)}` would make it the champion"
+        lines.append(
+            f"Registered as {report.model_uri}: {'the champion' if report.champion else otherwise}"
+        )
+    return "\n".join(lines)
+
+
+def describe_rotate(report: RotateReport) -> str:
+    lines = [
+        f"{split}: {', '.join(f'{name} {value:.4f}' for name, value in metrics.items())}"
+        for split, metrics in report.metrics.items()
+    ]
+    return "\n".join([*lines, f"Folder: {report.path}"])
 
 
 def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> str:

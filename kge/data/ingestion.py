@@ -1,7 +1,7 @@
 """The ingest stage: a source becomes a dataset."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -73,27 +73,7 @@ class Ingestion:
         return fingerprint_of([DATASET.version, READERS, self.sources, options, previous])
 
     def into(self, target: Path, patience: float = 0) -> IngestReport:
-        """It waits `patience` seconds for another writer, which may be making the same dataset."""
-        deadline = time.monotonic() + patience
-        while not self._has_made(target):
-            try:
-                with owning(DATASET, target), drafting(DATASET, target) as draft:
-                    with TemporaryDirectory(dir=draft) as scratch:
-                        facts = self._convert(draft, Path(scratch))
-                    origin = {"fingerprint": self.fingerprint, "sources": self.sources}
-                    DATASET.write_manifest(draft, facts | origin)
-                return IngestReport.of(target)
-            except InUseError:
-                if time.monotonic() >= deadline:
-                    raise
-                time.sleep(1)
-        log.info("%s was made from these files already", target)
-        return IngestReport.of(target)
-
-    def _has_made(self, folder: Path) -> bool:
-        with suppress(InputError):
-            return bool(Dataset.open(folder).manifest.get("fingerprint") == self.fingerprint)
-        return False
+        return make_dataset(target, self.fingerprint, self._convert, patience)
 
     def _convert(self, folder: Path, scratch: Path) -> Json:
         loader = Loader(Unpacker(scratch).expand(self.layout), self.options)
@@ -113,7 +93,8 @@ class Ingestion:
         duplicates = {split: loader.rows[split] - facts["triples"][split] for split in SPLITS}
         if not keeps_splits:  # they were dropped before the triples were dealt
             duplicates = dict.fromkeys(SPLITS, 0) | {"train": sum(duplicates.values())}
-        return facts | {"duplicates": duplicates, "split": how} | loader.account
+        origin = {"split": how, "sources": self.sources}
+        return facts | {"duplicates": duplicates} | origin | loader.account
 
     def _given_splits(self, loader: Loader) -> str:
         if empty := [split for split in SPLITS if not loader.rows[split]]:
@@ -131,6 +112,35 @@ class Ingestion:
             log.warning("%s", problem)
             return "The graph is too small to split, so there will be no metrics."
         return f"The triples were split by a hash of their labels, with seed {seed}."
+
+
+def make_dataset(
+    target: Path, fingerprint: str, convert: Callable[[Path, Path], Json], patience: float = 0
+) -> IngestReport:
+    """`convert` fills a folder, with a scratch folder's help, and returns the manifest.
+
+    It waits `patience` seconds for another writer, which may be making the same dataset.
+    """
+    deadline = time.monotonic() + patience
+    while _fingerprint_at(target) != fingerprint:
+        try:
+            with owning(DATASET, target), drafting(DATASET, target) as draft:
+                with TemporaryDirectory(dir=draft) as scratch:
+                    facts = convert(draft, Path(scratch))
+                DATASET.write_manifest(draft, facts | {"fingerprint": fingerprint})
+            return IngestReport.of(target)
+        except InUseError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(1)
+    log.info("%s was made from these files already", target)
+    return IngestReport.of(target)
+
+
+def _fingerprint_at(folder: Path) -> str | None:
+    with suppress(InputError):
+        return Dataset.open(folder).manifest.get("fingerprint")
+    return None
 
 
 def _digest(file: File) -> str:

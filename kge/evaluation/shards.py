@@ -65,10 +65,7 @@ def evaluate(
     with _team(distributed) as team:
         evaluation = Evaluation(model, dataset, split, shards, settings, device, team)
         precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
-        with ThreadPoolExecutor(min(evaluation.shards, usable_cores())) as pool, evaluation:
-            each = map if team else pool.map  # the other ranks watch this thread
-            tallies = list(each(evaluation.rank_shard, range(evaluation.shards)))
-    return replace(evaluation.merge(tallies), auc_pr=precision)
+        return replace(evaluation.rank_all(), auc_pr=precision)
 
 
 def _team(is_wanted: bool) -> AbstractContextManager["Team | None"]:
@@ -84,7 +81,7 @@ class Evaluation:
 
     def __init__(
         self,
-        model: PathLike,
+        model: PathLike | StoredModel,
         dataset: PathLike,
         split: str,
         shards: int | None,
@@ -94,7 +91,8 @@ class Evaluation:
     ) -> None:
         self._started = time.perf_counter()
         self._team, share = team, (team.rank, team.size) if team else (0, 1)
-        self._model, self._dataset = StoredModel.open(model, share), Dataset.open(dataset)
+        self._model = model if isinstance(model, StoredModel) else StoredModel.open(model, share)
+        self._dataset = Dataset.open(dataset)
         self._split, self.shards = split, usable_cores() if shards is None else shards
         self._check_request()
         self._alignment = Alignment(self._model, self._dataset)
@@ -121,6 +119,12 @@ class Evaluation:
     def __exit__(self, *_: object) -> None:
         self._left.set()  # after an error or Ctrl-C, shards that are still running give up
         self._on_exit.close()
+
+    def rank_all(self) -> EvaluationReport:
+        with ThreadPoolExecutor(min(self.shards, usable_cores())) as pool, self:
+            each = map if self._team else pool.map  # the other ranks watch this thread
+            tallies = list(each(self.rank_shard, range(self.shards)))
+        return self.merge(tallies)
 
     def rank_shard(self, shard: int) -> Tally:
         tally, ranker = Tally(), self._rankers[shard % len(self._rankers)]

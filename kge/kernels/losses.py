@@ -97,9 +97,12 @@ def pointwise(
     weights: Floats,
     d_positives: Floats,
     d_negatives: Floats,
-) -> float:
-    """½(penalty(−p) + Σ a·penalty(q)), where a = softmax(temperature × q) counts as constant"""
-    loss = 0.0
+) -> tuple[float, float]:
+    """½(penalty(−p) + Σ a·penalty(q)), where a = softmax(temperature × q) counts as constant
+
+    It also returns the sum of the first terms alone.
+    """
+    loss = of_positives = 0.0
     for i in range(len(positives)):
         row, d_row, half = negatives[i], d_negatives[i], weights[i] / float32(2)
         top = _largest(row)
@@ -116,7 +119,8 @@ def pointwise(
         penalty, slope = _penalty_and_slope(-positives[i] - float32(offset), hinge_margin)
         d_positives[i] = -half * slope
         loss += float(half * penalty + factor * weighted)
-    return loss
+        of_positives += float(half * penalty)
+    return loss, of_positives
 
 
 @kernel

@@ -49,18 +49,24 @@ def scatter_add(rows: Floats, slots: Ints, gradients: Floats) -> None:
 
 @kernel
 def lp(table: Floats, ids: Ints, weights: Floats, power: int, gradients: Floats) -> float:
-    """Σ weight·|x|^power over the rows, for a power up to 3. Its gradient joins `gradients`."""
+    """Σ weight·|x|^power over the rows. Its gradient joins `gradients`."""
     penalty = 0.0
     for i in range(len(ids)):
         if weights[i] == 0:
             continue
         row, gradient, weight = table[ids[i]], gradients[i], float32(weights[i])
         total = float32(0)
-        for k in range(len(row)):
-            x = row[k]
-            slope = abs(x) * x if power == 3 else x if power == 2 else np.sign(x)
-            total += slope * x
-            gradient[k] += float32(power) * weight * slope
+        if power <= 3:  # apart, since a general power would keep this loop from vectorising
+            for k in range(len(row)):
+                x = row[k]
+                slope = abs(x) * x if power == 3 else x if power == 2 else np.sign(x)
+                total += slope * x
+                gradient[k] += float32(power) * weight * slope
+        else:
+            for k in range(len(row)):
+                slope = abs(row[k]) ** float32(power - 2) * row[k]
+                total += slope * row[k]
+                gradient[k] += float32(power) * weight * slope
         penalty += float(weight * total)
     return penalty
 

@@ -58,6 +58,10 @@ class StoredModel:
         """Empty unless it was warm-started."""
         return self.manifest.get("lineage") or {}
 
+    @property
+    def is_imported(self) -> bool:
+        return "origin" in self.manifest
+
     def table_digests(self) -> list[str]:
         return [file_digest(self.path / f"{table}.npy") for table in self.tables]
 

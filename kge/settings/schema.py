@@ -104,7 +104,7 @@ class RegularizerSettings(Section):
         description="The mean over each triple's three rows; the sum over the rows that a step "
         "reads, as in DGL-KE; or the sum over both whole tables, as in the RotatE code.",
     )
-    power: int = Field(2, ge=1, le=3, description="The power of `lp`: 1, 2 or 3.")
+    power: int = Field(2, ge=1, description="The power of `lp`.")
     weight: float = Field(ge=0, description="Its weight beside the mean loss; 0 is off.")
 
     @property

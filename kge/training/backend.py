@@ -29,8 +29,8 @@ class RowGradients(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    loss: Array  # one number: summed over the batch's triples, with the penalty
-    tables: dict[str, RowGradients]  # of `loss` × the batch's unit weight
+    loss: Array  # the three numbers of a `Loss`
+    tables: dict[str, RowGradients]  # of the whole loss × the batch's unit weight
 
 
 class Backend(Protocol):

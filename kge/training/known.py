@@ -1,7 +1,7 @@
 """Writing a model's labels, so that embeddings are never parted from them, and its triples."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +17,8 @@ from kgeflow.models.known import stream_known
 from kgeflow.models.labels import ENTITIES, RELATIONS
 from kgeflow.training.parent import Parent
 
+Renumbering = Callable[[Ints], Ints]
+
 SCHEMA = pa.schema([*((name, pa.int32()) for name in TRIPLE_COLUMNS), ("trained", pa.bool_())])
 MERGE = """
     COPY (
@@ -31,9 +33,13 @@ def save_graph(folder: Path, dataset: Dataset, parent: Parent | None) -> None:
         shutil.copyfile(dataset.path / name, folder / name)
     if parent:
         _save_with_history(folder, dataset, parent.model)
-        return
+    else:
+        save_known(folder, dataset)
+
+
+def save_known(folder: Path, dataset: Dataset, in_own_ids: Renumbering = np.asarray) -> None:
     with pq.ParquetWriter(folder / KNOWN_TRIPLES, SCHEMA) as writer:
-        for table in _present(dataset):
+        for table in _present(dataset, in_own_ids):
             writer.write_table(table)
 
 
@@ -51,9 +57,10 @@ def _save_with_history(folder: Path, dataset: Dataset, parent: StoredModel) -> N
         count(database, MERGE, file=str(folder / KNOWN_TRIPLES))
 
 
-def _present(dataset: Dataset) -> Iterator[pa.Table]:
+def _present(dataset: Dataset, in_own_ids: Renumbering = np.asarray) -> Iterator[pa.Table]:
     for split in SPLITS:
-        yield from (_marked(triples, split == "train") for triples in dataset.stream(split))
+        for triples in map(in_own_ids, dataset.stream(split)):
+            yield _marked(triples, split == "train")
 
 
 def _past(dataset: Dataset, parent: StoredModel) -> Iterator[pa.Table]:

@@ -17,9 +17,11 @@ PHASES = (*STEP_PHASES, "validate", "start-up", "waiting")
 # A row's columns. The worker writes them, and the parent only HALT.
 STEPS, TRIPLES, LOSS, SECONDS = range(4)
 PHASE = SECONDS + len(PHASES)
-BEATS, COMPILING, HOLDING, HALT = range(PHASE + 1, PHASE + 5)
+BEATS, COMPILING, HOLDING, HALT, POSITIVES_LOSS, PENALTY = range(PHASE + 1, PHASE + 7)
 NOTHING, STEPS_ONLY, ROWS_TOO = range(3)  # what a worker is holding; the steps are not counted yet
-WIDTH = 16  # whole cache lines
+WIDTH = 24  # whole cache lines
+# What a checkpoint keeps. Older ones lack the last two.
+ACCOUNT = [*range(SECONDS + len(STEP_PHASES)), POSITIVES_LOSS, PENALTY]
 
 Rows = NDArray[np.float64]
 
@@ -28,10 +30,18 @@ class Halted(Exception):
     """The step was given up, and changed nothing."""
 
 
+class Loss(NamedTuple):
+    """Summed over triples."""
+
+    whole: float
+    of_positives: float  # their part, in a loss that judges them apart from the negatives
+    penalty: float
+
+
 class Work(NamedTuple):
     steps: int
     triples: int
-    loss: float  # summed over the triples
+    loss: Loss
     phase_seconds: dict[str, float]
 
 
@@ -88,8 +98,8 @@ class Stopwatch:
             self.enter("waiting")
             raise Halted
 
-    def count_step(self, triples: int, loss: float) -> None:
-        self._row[:SECONDS] += (1, triples, loss)
+    def count_step(self, triples: int, loss: Loss) -> None:
+        self._row[[STEPS, TRIPLES, LOSS, POSITIVES_LOSS, PENALTY]] += (1, triples, *loss)
         self.enter("sample")
 
     def count_compiler(self, change: int) -> None:
@@ -133,19 +143,18 @@ class Ledger:
 
     @property
     def accounts(self) -> list[list[float]]:
-        """For a checkpoint: each worker's steps, triples, loss and seconds by phase."""
-        return [row[: SECONDS + len(STEP_PHASES)].tolist() for row in self._rows]
+        return [row[ACCOUNT].tolist() for row in self._rows]
 
     def restore(self, accounts: list[list[float]]) -> None:
         self._rows[:] = 0
         for row, account in zip(self._rows, accounts, strict=False):
-            row[: len(account)] = account
+            row[ACCOUNT[: len(account)]] = account
 
     def forget_work(self) -> None:
-        self._rows[:, :PHASE] = 0
+        self._rows[:, ACCOUNT] = 0
 
     def expect_new_workers(self) -> None:
-        self._rows[:, PHASE:] = 0
+        self._rows[:, PHASE : HALT + 1] = 0
         self._rows[:, PHASE] = PHASES.index("start-up")
 
     def tear(self) -> None:
@@ -170,5 +179,6 @@ class Ledger:
 
 
 def _work(row: Rows) -> Work:
-    steps, triples, loss, *seconds = row.tolist()
-    return Work(int(steps), int(triples), loss, dict(zip(STEP_PHASES, seconds, strict=False)))
+    steps, triples, whole, *seconds, of_positives, penalty = row[ACCOUNT].tolist()
+    loss = Loss(whole, of_positives, penalty)
+    return Work(int(steps), int(triples), loss, dict(zip(STEP_PHASES, seconds, strict=True)))

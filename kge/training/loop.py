@@ -62,7 +62,7 @@ class Loop:
 
     def _observe(self) -> None:
         state, work = self._state, self._workspace.ledger.total
-        if not math.isfinite(work.loss):
+        if not math.isfinite(work.loss.whole):
             raise diverged("the loss", work.steps)
         if work.steps - state.standing.plotted_step >= steps_per_point(sum(self._workspace.steps)):
             state.standing = state.standing.with_point(work)

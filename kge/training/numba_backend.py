@@ -13,7 +13,7 @@ from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, descend, scores_in_bfloat16
 from kgeflow.training.buffers import Buffers
 from kgeflow.training.capacity import positives_per_slice
-from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.ledger import Loss, Stopwatch
 from kgeflow.training.sampler import Batch
 from kgeflow.training.tables import Tables
 from kgeflow.training.tape import Node, Tape, Use
@@ -45,7 +45,7 @@ class NumbaBackend:
         gradients = self.gradients(batch)
         self._watch.begin_update()
         descend(self._tables, gradients.tables, rate, self._scorer, self._settings)
-        self._watch.count_step(len(batch), gradients.loss)
+        self._watch.count_step(len(batch), Loss(*gradients.loss))
 
     def settle(self) -> None:
         """Every step is settled at once."""
@@ -54,20 +54,22 @@ class NumbaBackend:
         touched = touched or Touched.by(batch, len(self._flags), self._scorer, self._settings)
         watch = self._watch
         watch.enter("forward")
-        step, objective = self._start(batch, touched), 0.0
+        step, whole, of_positives = self._start(batch, touched), 0.0, 0.0
         for part, draws in batch.slices(self._slice_size):
             watch.enter("forward")
-            objective += self._forward(step, part, draws)
+            own, of_its_positives = self._forward(step, part, draws)
+            whole, of_positives = whole + own, of_positives + of_its_positives
             watch.enter("backward")
             self._tape.backward()
         self._step_tape.backward()
-        objective += self._penalise(step)
+        penalty = self._penalise(step)
 
         tables = {
             name: RowGradients(ids, step.sums[name], touched.turns.get(name, 0))
             for name, ids in touched.ids.items()
         }
-        return Gradients(objective / batch.unit_weight, tables)
+        loss = np.array([whole + penalty, of_positives, penalty])
+        return Gradients(loss / batch.unit_weight, tables)
 
     def _start(self, batch: Batch, touched: Touched) -> Step:
         sums = {
@@ -79,8 +81,8 @@ class NumbaBackend:
         relations = self._step_tape.vectors("relations", stored, self._model.relations)
         return Step(batch, touched, sums, relations)
 
-    def _forward(self, step: Step, part: slice, draws: slice) -> float:
-        """A slice's share of the objective. Its gradient is left on the tape."""
+    def _forward(self, step: Step, part: slice, draws: slice) -> tuple[float, float]:
+        """A slice's loss, and its positives' part. The gradient is left on the tape."""
         (batch, touched, sums, relations), tape = step, self._tape
         entity, ids = self._tables["entity"].rows, touched.ids["entity"]
         uses = [
@@ -95,10 +97,11 @@ class NumbaBackend:
         queries = tape.operate("queries", operator, anchors, relations, touched.relations[part])
         positives, negatives = tape.contrast("entity", queries, answers, drawn)
         self._mask(batch, part, batch.negatives[draws], negatives.values)
-        loss = self._loss(positives, negatives, batch.corrections[draws], batch.weights[part])
+        corrections, weights = batch.corrections[draws], batch.weights[part]
+        loss, of_positives = self._loss(positives, negatives, corrections, weights)
         if len(batch.rival_relations):
             loss += self._predict_relations(step, part, anchors, answers)
-        return loss
+        return loss, of_positives
 
     def _through(self, lens: Lens, step: Step, slot: int, uses: list[Use]) -> list[Use]:
         """The same uses of entities as a row of the lens shows them, each transformed once."""
@@ -121,13 +124,13 @@ class NumbaBackend:
 
     def _loss(
         self, positives: Node, negatives: Node, corrections: Floats, weights: Floats
-    ) -> float:
+    ) -> tuple[float, float]:
         loss, scores = self._settings.loss, (positives.values, negatives.values)
         outputs = (weights, positives.gradient, negatives.gradient)
         if loss.name == "softmax":
-            return losses.softmax(*scores, corrections, *outputs)
+            return losses.softmax(*scores, corrections, *outputs), 0.0
         if loss.pairwise:
-            return losses.pairwise(*scores, loss.hinge_margin, *outputs)
+            return losses.pairwise(*scores, loss.hinge_margin, *outputs), 0.0
         offset, temperature = self._scorer.offset, loss.adversarial_temperature
         return losses.pointwise(*scores, offset, temperature, loss.hinge_margin, *outputs)
 

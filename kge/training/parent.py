@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.evaluation.sampling import sample_of
 from kgeflow.models.folder import HISTORY, StoredModel
 from kgeflow.models.known import has_known_triples, has_whole_history
-from kgeflow.models.labels import UNKNOWN
+from kgeflow.models.labels import UNKNOWN, Labels
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.given import Given, flattened
 from kgeflow.storage import Json, PathLike, fingerprint_of
@@ -99,7 +100,22 @@ class Parent:
             "epochs": self.epochs,
             "has_whole_history": has_whole_history(self.model),
             "leaks": self.leaks,
+            **({"began_elsewhere": True} if self.began_elsewhere else {}),
         }
+
+    @property
+    def began_elsewhere(self) -> bool:
+        """Whether it or an ancestor was imported."""
+        return self.model.is_imported or "began_elsewhere" in self.model.lineage
+
+    def degrees(self, kind: Literal["entities", "relations"]) -> Ints:
+        """In its own training. Where that is not known, its child's stand in."""
+        own: Labels = getattr(self.model, kind)
+        if has_known_triples(self.model) or not self.model.is_imported:
+            return own.train_degree
+        childs: Labels = getattr(self.alignment.dataset, kind)
+        ids = childs.ids_of(own)
+        return np.where(ids == UNKNOWN, 0, childs.train_degree[ids])
 
     def mismatch(self, child: Scorer) -> str | None:
         """Why its rows would mean nothing to the child."""

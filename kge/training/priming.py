@@ -38,9 +38,7 @@ def prime(
     """Replace the state that the measuring steps left. New rows get little, and learn quickly."""
     epochs = MOST_EPOCHS if parent.epochs is None else parent.epochs
     epochs = max(FEWEST_EPOCHS, min(epochs, MOST_EPOCHS))
-    presented = (
-        FOR_EARLIER_GRADIENTS * epochs * len(Side) * parent.model.relations.train_degree.sum()
-    )
+    presented = FOR_EARLIER_GRADIENTS * epochs * len(Side) * parent.degrees("relations").sum()
     for name, table in tables.items():
         held = shares[name].ids
         if settings.train.optimizer in ("adam", "dense_adam"):
@@ -53,8 +51,8 @@ def prime(
 
 def _shares_of_use(parent: Parent, table: str) -> Floats:
     """For each of the child's rows. One that was never in a triple was still a negative."""
-    labels = parent.model.entities if table == "entity" else parent.model.relations
-    uses = np.resize(labels.train_degree + 1, len(parent.model.tables[table]))
+    degrees = parent.degrees("entities" if table == "entity" else "relations")
+    uses = np.resize(degrees + 1, len(parent.model.tables[table]))
     sources = parent.rows_for(table)
     is_new = sources == UNKNOWN
     shares: Floats = np.where(is_new, FOR_A_NEW_ROW * np.median(uses), uses[sources]) / uses.sum()

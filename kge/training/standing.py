@@ -38,9 +38,10 @@ class Standing:
         """The mean loss since the last point."""
         if work.triples == self.plotted_triples:
             return self
-        loss = (work.loss - self.plotted_loss) / (work.triples - self.plotted_triples)
+        summed = work.loss.whole
+        loss = (summed - self.plotted_loss) / (work.triples - self.plotted_triples)
         curve = [*self.training, {"step": work.steps, "loss": loss}]
-        return replace(self, training=curve, plotted_triples=work.triples, plotted_loss=work.loss)
+        return replace(self, training=curve, plotted_triples=work.triples, plotted_loss=summed)
 
     def with_validation(self, step: int, metrics: Metrics) -> Self:
         curve = [*self.validation, {"step": step, **vars(metrics)}]

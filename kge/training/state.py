@@ -22,13 +22,8 @@ def last_checkpoint(shelf: Shelf, heading: Record) -> Checkpoint | None:
 class State:
     def __init__(self, workspace: Workspace, plan: Plan, heading: Record, shelf: Shelf) -> None:
         self.workspace, self.settings, self.standing = workspace, plan.settings, Standing()
-        self._plan, self._heading, self._shelf, self._keeper = (
-            plan,
-            heading,
-            shelf,
-            workspace.keeper,
-        )
-        self._is_loaded = False
+        self._plan, self._heading, self._shelf = plan, heading, shelf
+        self._keeper, self._is_loaded = workspace.keeper, False
 
     @property
     def step(self) -> int:

@@ -18,7 +18,7 @@ from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings
 from kgeflow.training.backend import Gradients, RowGradients, descend, rate_share
 from kgeflow.training.capacity import floats_per_positive, most_touched
-from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.ledger import Loss, Stopwatch
 from kgeflow.training.placement import Placement
 from kgeflow.training.residence import Residence, Visit
 from kgeflow.training.sampler import Batch
@@ -60,7 +60,7 @@ class TorchBackend:
             for name, table in tables.items()
         }
         self._objective = Objective(scorer, settings, device, np.zeros(entities, bool))
-        self._run, self._total = Replayer(device, watch.compiling), device.zeros()
+        self._run, self._total = Replayer(device, watch.compiling), device.zeros(len(Loss._fields))
         floats = floats_per_positive(scorer, settings, device.is_fused(scorer.comparator))
         self._slice_size = min(
             max(1, device.floats_at_once // floats), settings.train.batch_size, placement.triples
@@ -150,7 +150,7 @@ class TorchBackend:
             wait()
             self._watch.enter("update")
             descend(self._tables, visitors, rate, self._scorer, self._settings)
-            self._watch.count_step(len(batch), float(loss))
+            self._watch.count_step(len(batch), Loss(*loss.tolist()))
 
     # The rest run on the device.
 
@@ -166,18 +166,18 @@ class TorchBackend:
             if role in inputs
         }
         rows = {role: home.rows[inputs[role]].requires_grad_() for role, home in homes.items()}
-        objective = self._objective(inputs, rows, side)
+        objective, of_positives = self._objective(inputs, rows, side)
         gradients = torch.autograd.grad(objective, list(rows.values()))
         for (role, home), gradient in zip(homes.items(), gradients, strict=True):
             home.sums.index_add_(0, inputs[role].flatten(), gradient.flatten(0, -2))
-        self._total += objective.detach()
+        self._total[:2] += torch.stack([objective.detach(), of_positives])
 
     def _add_penalty(self, inputs: Tensors, table: str, power: int, by_modulus: bool) -> None:
         home = self._homes[table]
         rows = home.rows.detach().requires_grad_()
         penalty = inputs["weights"] @ penalties(rows, power, by_modulus)
         home.sums += torch.autograd.grad(penalty, rows)[0]
-        self._total += penalty.detach()
+        self._total[::2] += penalty.detach()  # the whole loss, and the penalty
 
     def _descend(self, inputs: Tensors) -> None:
         optimizer = OPTIMIZERS[self._settings.train.optimizer]

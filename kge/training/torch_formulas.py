@@ -16,8 +16,8 @@ NO_CHANCE = -1e30  # as a logit; a row of -inf would have a softmax of NaN
 
 def losses(
     positives: Tensor, negatives: Tensor, masked: Tensor, corrections: Tensor, loss: LossSettings
-) -> Tensor:
-    """[...], [..., n] -> [...]"""
+) -> tuple[Tensor, Tensor]:
+    """[...], [..., n] -> each query's loss [...], and its positive's part"""
 
     def cost(scores: Tensor) -> Tensor:
         return (
@@ -29,10 +29,13 @@ def losses(
         return (logits.softmax(-1) * costs).masked_fill(masked, 0).sum(-1)
 
     if loss.name == "softmax":
-        return softmax_losses(positives, negatives + corrections, masked)
+        return softmax_losses(positives, negatives + corrections, masked), torch.zeros_like(
+            positives
+        )
     if loss.pairwise:
-        return average(cost(negatives - positives[..., None]), 0)
-    return (cost(-positives) + average(cost(negatives), loss.adversarial_temperature)) / 2
+        return average(cost(negatives - positives[..., None]), 0), torch.zeros_like(positives)
+    own = cost(-positives) / 2
+    return own + average(cost(negatives), loss.adversarial_temperature) / 2, own
 
 
 def softmax_losses(positives: Tensor, negatives: Tensor, masked: Tensor) -> Tensor:

@@ -78,15 +78,15 @@ class Objective:
             arrays["known"] = marks.reshape(groups, -1, each.shape[1]) != 0
         return arrays
 
-    def __call__(self, inputs: Tensors, rows: Tensors, side: Side) -> Tensor:
-        """`rows` has those of each input that is slots."""
+    def __call__(self, inputs: Tensors, rows: Tensors, side: Side) -> tuple[Tensor, Tensor]:
+        """The loss, and its positives' part. `rows` has those of each input that is slots."""
         scorer, model = self.scorer, self.scorer.definition
         anchors, answers, drawn = self._entities(rows)
         relations = scorer.vectors(rows["relations"], model.relations)
         queries = scorer.operator(side)(anchors, relations)
         own = inputs["answer_ids"][..., None] == inputs["negative_ids"][:, None]
         scores = (*self._contrast(queries, answers, drawn), inputs.get("known", own))
-        each = losses(*scores, inputs["corrections"][:, None], self.settings.loss)
+        each, of_positives = losses(*scores, inputs["corrections"][:, None], self.settings.loss)
 
         if model.relation_query and "rivals" in rows:
             ends = (answers, anchors) if scorer.anchors_are_heads(side) else (anchors, answers)
@@ -94,7 +94,7 @@ class Objective:
             contrast = self._contrast(model.relation_query(*ends), relations, rivals)
             is_own = inputs["relation_ids"][..., None] == inputs["rival_ids"]
             each = each + self.settings.loss.relation_weight * softmax_losses(*contrast, is_own)
-        return (inputs["weights"] * each).sum()
+        return (inputs["weights"] * each).sum(), (inputs["weights"] * of_positives.detach()).sum()
 
     def _entities(self, rows: Tensors) -> list[Tensor]:
         """The anchors [G, Q, D], the answers, and the negatives [G, n, D] or [G × Q, n, D]."""

@@ -11,7 +11,7 @@ from kgeflow.cluster.team import Team, Wait
 from kgeflow.training.backend import RowGradients, descend
 from kgeflow.training.backends import backend_for, warm_up
 from kgeflow.training.capacity import most_touched, steps_ahead
-from kgeflow.training.ledger import Stopwatch
+from kgeflow.training.ledger import Loss, Stopwatch
 from kgeflow.training.placement import Placement, residents
 from kgeflow.training.plan import Plan
 from kgeflow.training.sampler import Batch, Part, Sampler
@@ -99,7 +99,7 @@ class Stepper:
             values = {
                 name: torch.as_tensor(t.values).numpy(force=True) for name, t in tables.items()
             }
-            self._watch.count_step(len(step.work[0]), float(loss))
+            self._watch.count_step(len(step.work[0]), Loss(*loss.tolist()))
         self._watch.enter("update")
         arrivals = {
             name: self.shards[name].swap_gradients(

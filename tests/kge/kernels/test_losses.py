@@ -44,14 +44,14 @@ def test_logsigmoid(scores, offset, temperature):
     signs = np.where(np.arange(scores.shape[1]), 1, -1)
     margins = signs * (scores.astype(np.float64) + offset)
     weights = np.column_stack([np.ones(len(scores)), softmax(temperature * margins[:, 1:])]) / 2
-    loss, gradients = fused(losses.pointwise, scores, offset, temperature, None)
+    (loss, _), gradients = fused(losses.pointwise, scores, offset, temperature, None)
     assert_allclose(loss, (weights * np.logaddexp(0, margins)).sum(), rtol=1e-4, atol=1e-9)
     assert_allclose(gradients, signs * weights / (1 + np.exp(-margins)), rtol=1e-4, atol=1e-9)
 
 
 def test_hinge_and_the_pairwise_forms_by_hand():
     scores = np.array([[0.5, -3, 0, 2]], np.float32)
-    loss, gradients = fused(losses.pointwise, scores, 0.0, 0.0, 1.0)
+    (loss, _), gradients = fused(losses.pointwise, scores, 0.0, 0.0, 1.0)
     assert_allclose(loss, (0.5 + (0 + 1 + 3) / 3) / 2)
     assert_allclose(gradients, [[-1 / 2, 0, 1 / 6, 1 / 6]])
 
@@ -78,5 +78,5 @@ def test_a_masked_negative_counts_for_nothing_even_in_a_mean(kernel, parameters)
     assert_allclose(masked[1], np.append(gradients, 0)[None], rtol=1e-6)
 
     loss, gradients = fused(kernel, np.array([[0.5, MASKED]], np.float32), *parameters)
-    assert np.isfinite(loss)
+    assert np.isfinite(loss).all()
     assert gradients[0, 1] == 0

@@ -40,8 +40,8 @@ def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name
     factors = [entity[batch.anchors], entity[batch.answers], relation[batch.relations]]
     not_phases = {"RotatE": 2, "pRotatE": 0}.get(model_name, 3)
     numbers = as_complex if model_name in ("ComplEx", "RotatE") else np.asarray
-    expected += 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:not_phases])
-    assert_allclose(setup.gradients(step).loss, expected, rtol=1e-5)
+    penalty = 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:not_phases])
+    assert_allclose(setup.gradients(step).loss, (expected + penalty, 0, penalty), rtol=1e-5)
 
 
 @pytest.mark.parametrize("reciprocal", [False, True])
@@ -49,7 +49,8 @@ def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name
 def test_relation_prediction_adds_a_softmax_over_the_relations(model_name, reciprocal, step):
     given = {"model.reciprocal": reciprocal}
     setup = Setup("numba", model_name, given | {"loss.relation_weight": 2})
-    added = setup.gradients(step).loss - Setup("numba", model_name, given).gradients(step).loss
+    without = Setup("numba", model_name, given).gradients(step).loss
+    added = setup.gradients(step).loss.whole - without.whole
 
     batch, rows = setup.sampler.batch(step), np.arange(RELATIONS * (1 + reciprocal))
     scores = setup.scores(batch, batch.anchors[:, None], rows, batch.answers[:, None])
@@ -68,7 +69,7 @@ def test_the_rotate_codes_objective(chunk, step):
     setup = Setup("numba", "RotatE", given)
     batch, known = setup.sampler.batch(step), setup.triples
 
-    terms, weights = [], []
+    positives, negatives, weights = [], [], []
     rows = zip(batch.anchors, batch.relations, batch.answers, setup.all_scores(batch), strict=True)
     for anchor, r, answer, scores in rows:
         h, t = (answer, anchor) if step else (anchor, answer)
@@ -78,11 +79,13 @@ def test_the_rotate_codes_objective(chunk, step):
         )
         others = np.delete(scores, heads if step else tails)
         shares = np.exp(0.5 * others) / np.exp(0.5 * others).sum()
-        terms.append((np.logaddexp(0, -scores[answer]) + shares @ np.logaddexp(0, others)) / 2)
+        positives.append(np.logaddexp(0, -scores[answer]) / 2)
+        negatives.append(shares @ np.logaddexp(0, others) / 2)
         weights.append((len(tails) + len(heads) + 6) ** -0.5)
     penalty = 0.01 * sum((abs(table.rows) ** 3).sum() for table in setup.tables.values())
-    expected = np.average(terms, weights=weights) + penalty
-    assert_allclose(setup.gradients(step).loss / len(batch), expected, rtol=1e-5)
+    positive, negative = np.average([positives, negatives], axis=1, weights=weights)
+    expected = (positive + negative + penalty, positive, penalty)
+    assert_allclose(np.divide(setup.gradients(step).loss, len(batch)), expected, rtol=1e-5)
 
 
 def test_an_edge_weight_multiplies_its_triples_loss_once():
@@ -92,7 +95,7 @@ def test_an_edge_weight_multiplies_its_triples_loss_once():
     batch = setup.sampler.batch(0)
     weights = setup.sampler.part.weights[batch.anchors + 12 * batch.relations]
     expected = weights @ cross_entropies(setup.all_scores(batch), batch.answers)
-    assert_allclose(setup.gradients().loss, expected, rtol=1e-5)
+    assert_allclose(setup.gradients().loss.whole, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,0 +1,1 @@
+"""DGL-KE's commands, and its output folder."""

@@ -1,0 +1,31 @@
+"""dglke_convert."""
+
+from argparse import Namespace
+from itertools import chain
+from pathlib import Path
+
+from kgeflow.arrays import blocks
+from kgeflow.drafts import replacing
+from kgeflow.flows.peers import native
+from kgeflow.flows.peers.dglke import data
+from kgeflow.flows.peers.dglke.evaluation import say
+from kgeflow.flows.peers.lines import write_rows
+
+
+def convert(flags: Namespace) -> None:
+    data.kind_and_order("--input_format", flags.input_format, (data.NAMES,))
+    _, order = data.kind_and_order("--output_format", flags.output_format, (data.IDS,))
+    files, out = (
+        data.users_files(flags, "--input_format", flags.input_format),
+        Path(flags.output_path),
+    )
+    graph = files.read()
+    out.mkdir(parents=True, exist_ok=True)
+    data.leave_mappings(graph, flags)
+    for split, triples in graph.splits.items():
+        ordered = triples[:, list(map("hrt".index, order))]
+        rows = chain.from_iterable(ordered[part].tolist() for part in blocks(len(ordered), 2**16))
+        with replacing(file := out / f"{split}_output.txt") as draft:
+            write_rows(draft, rows, files.delimiter)
+        say(f"Wrote {len(triples)} triples to {file}")
+    native.show_native(["ingest", flags.data_path, "--out", out / native.WORK_FOLDER])

@@ -1,0 +1,59 @@
+"""dglke_eval, and printing as DGL-KE does."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kgeflow.errors import InputError
+from kgeflow.evaluation.metrics import Metrics
+from kgeflow.flows.peers import graphs, native
+from kgeflow.flows.peers.dglke import data, folder, settings
+from kgeflow.flows.peers.dglke.flags import MODELS
+from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.saved import CONFIG, Saved, read_config
+from kgeflow.machine import usable_cores
+
+
+def evaluate(flags: Namespace) -> None:
+    protocol = settings.protocol_of(flags, settings.device_of(flags.gpu))
+    if flags.given & {"num_proc", "num_thread"}:
+        protocol = protocol._replace(shards=min(flags.num_proc * flags.num_thread, usable_cores()))
+    saved = _saved(flags)
+    if "dataset" not in flags.given:
+        flags.dataset = saved.config["dataset"]
+    files = data.graph_files(flags)
+    graph = files.read()
+    data.check_has(graph, "test", "dglke_eval")
+    model = saved.as_model_of(graph, files)
+    with graphs.stored(graph) as dataset:
+        native.check_trained_on(model, dataset)
+        own = saved.folder / native.WORK_FOLDER
+        native.show_native(["import", saved.folder, "--out", own], protocol.line(own, dataset.path))
+        report = protocol.of(model, dataset, "test").rank_all()
+    print_metrics("Test average {}: {}" if flags.num_proc > 1 else "[0]Test average {}: {}", report)
+    say(f"Test takes {report.seconds:.3f} seconds")
+
+
+def print_metrics(line: str, metrics: Metrics) -> None:
+    say(*(line.format(*pair) for pair in native.by_peers_name(metrics).items()))
+
+
+def say(*lines: str) -> None:
+    print(*lines, sep="\n", flush=True)
+
+
+def _saved(flags: Namespace) -> Saved:
+    """DGL-KE goes by the flags alone, and a wrong one silently gives wrong metrics."""
+    path = Path(flags.model_path)
+    if path.is_dir() and not (path / CONFIG).exists():
+        return folder.read(path, vars(flags))
+    saved = folder.read(path, read_config(path))
+    for key in flags.given.intersection(folder.SHAPE_KEYS):
+        wanted, had = getattr(flags, key), saved.config[key]
+        if MODELS.get(wanted, wanted) == MODELS.get(had, had):
+            continue
+        if key != "gamma":
+            raise InputError(
+                f"--{key} is {wanted}, but the model in {path} has {had}. Leave the flag out."
+            )
+        note("--gamma", f"is {wanted}, but the model was trained with {had}, which is used")
+    return saved

@@ -1,0 +1,126 @@
+"""The folder of one of DGL-KE's runs. Its two versions have different keys in config.json."""
+
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from kgeflow.drafts import replacing
+from kgeflow.errors import InputError
+from kgeflow.exporting import Format
+from kgeflow.flows.peers.dglke.data import BUILT_IN
+from kgeflow.flows.peers.dglke.flags import MODELS, TRAIN
+from kgeflow.flows.peers.mappings import TSV_FILES, write_mapping
+from kgeflow.flows.peers.saved import (
+    CONFIG,
+    Saved,
+    read_table,
+    reading,
+    shape_from,
+    write_config,
+    write_table,
+)
+from kgeflow.flows.peers.shapes import Shape
+from kgeflow.models.definitions import PROJECTION
+from kgeflow.models.folder import StoredModel
+from kgeflow.storage import Json
+
+PROGRAM = "DGL-KE"
+FILES = frozenset({CONFIG, *TSV_FILES, "*_entity.npy", "*_relation.npy", "*_TransRprojection.npy"})
+# Master's keys, and what release 0.1.2 calls them.
+OLDER_KEYS = {
+    "model_name": "model",
+    "hidden_dim": "emb_size",
+    "max_step": "max_train_step",
+    "emp_file": "emap_file",
+}
+SHAPE_KEYS = ("model_name", "hidden_dim", "gamma", "double_ent", "double_rel")
+
+
+def shape_of(config: Json) -> Shape:
+    name, *numbers = (config[key] for key in SHAPE_KEYS)
+    if name not in MODELS:
+        raise ValueError(f"its model is {name!r}, and DGL-KE has {', '.join(MODELS)}")
+    return shape_from(MODELS[name], *numbers)
+
+
+def read(folder: Path, config: Json) -> Saved:
+    config = {new: config[old] for new, old in OLDER_KEYS.items() if old in config} | config
+    with reading(folder / CONFIG):
+        shape = shape_of(config)
+        files = {table: _table_file(folder, config, table) for table in shape.table_widths}
+        data = Path(config.get("data_path") or "data")
+        data /= config["dataset"] if config.get("format") == BUILT_IN else ""
+        mappings = [config[key] for key in ("emp_file", "rmap_file") if config.get(key)]
+    tables = {table: read_table(file) for table, file in files.items()}
+    return Saved(PROGRAM, folder, config, shape, tables, data, list(map(str, mappings)))
+
+
+def write(folder: Path, model: StoredModel, flags: Mapping[str, object]) -> None:
+    """With the keys of both versions, and only the active rows."""
+    config = {flag.key: flags.get(flag.key, flag.default) for flag in TRAIN}
+    config |= dict(zip(("emp_file", "rmap_file"), TSV_FILES, strict=True))
+    for table, rows in model.tables.items():
+        active = (model.entities if table == "entity" else model.relations).active
+        write_table(_table_file(folder, config, table), rows if active.all() else rows[active])
+    for name, labels in zip(TSV_FILES, (model.entities, model.relations), strict=True):
+        with replacing(folder / name) as draft:
+            write_mapping(draft, labels.texts.filter(labels.active))
+    write_config(folder, config | {old: config[new] for new, old in OLDER_KEYS.items()})
+
+
+def as_format(dataset: str) -> Format:
+    return Format(lambda model, folder, _: _export(model, folder, dataset), FILES)
+
+
+def _export(model: StoredModel, folder: Path, dataset: str) -> None:
+    scorer, name = model.scorer, model.scorer.definition.name
+    if name not in MODELS:
+        raise InputError(f"DGL-KE has no {name}. Export it as parquet, or train another model.")
+    if scorer.reciprocal:
+        raise InputError(
+            f"DGL-KE cannot express {model.path}: it is reciprocal, so it predicts heads with a "
+            "second row for each relation. Train it with --set model.reciprocal=false."
+        )
+    for labels in (model.entities, model.relations):
+        is_cut = np.array(pc.match_substring_regex(labels.texts, r"[\t\r\n]|^\s|\s$"))
+        for row in np.flatnonzero(is_cut & labels.active)[:1]:
+            raise InputError(
+                f"DGL-KE's mappings cannot hold the label {labels[row]!r}, with its tab, line "
+                "break or outer space. Export as parquet, or change the label in the source."
+            )
+    is_doubled = name == "RotatE"
+    shape = (name, scorer.dim // (1 + is_doubled), scorer.gamma, is_doubled, False)
+    write(folder, model, dict(zip(SHAPE_KEYS, shape, strict=True)) | {"dataset": dataset})
+
+
+def make_unused(save_path: Path, model_name: str, dataset: str) -> Path:
+    """Its number is past all the others', so the newest run is still the last."""
+    start = f"{model_name}_{check_name(dataset)}_"
+    try:
+        save_path.mkdir(parents=True, exist_ok=True)
+        ends = [p.name.removeprefix(start) for p in save_path.iterdir() if p.name.startswith(start)]
+        numbers = count(max((int(end) + 1 for end in ends if end.isdecimal()), default=0))
+        while True:
+            try:
+                (folder := save_path / f"{start}{next(numbers)}").mkdir()
+                return folder
+            except FileExistsError:  # another run was quicker
+                continue
+    except OSError as error:
+        raise InputError(
+            f"Cannot create a folder in {save_path}: {error.strerror}. Choose another --save_path."
+        ) from error
+
+
+def check_name(dataset: str) -> str:
+    if not dataset or "/" in dataset:
+        raise InputError(f"--dataset cannot be {dataset!r}: it names files. Use a plain name.")
+    return dataset
+
+
+def _table_file(folder: Path, config: Json, table: str) -> Path:
+    end = table if table == PROJECTION.table else f"_{table}"
+    return folder / f"{check_name(config['dataset'])}_{config['model_name']}{end}.npy"

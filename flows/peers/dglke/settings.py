@@ -1,0 +1,120 @@
+"""DGL-KE's flags as kgeflow's settings."""
+
+import math
+from argparse import Namespace
+
+from kgeflow.devices.names import CPU, find
+from kgeflow.errors import InputError
+from kgeflow.flows.peers.dglke.folder import shape_of
+from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.native import Protocol
+from kgeflow.machine import usable_cores
+from kgeflow.settings.given import Given
+
+HOW_IT_TRAINS = {
+    "train.optimizer": "per_use_adagrad",
+    "train.matrix_lr_share": 1,
+    "regularizer.over": "rows",
+}
+
+
+def for_the_objective(flags: Namespace, processes: int) -> Given:
+    try:
+        shape = shape_of(vars(flags))
+    except ValueError as error:
+        raise InputError(f"The model cannot be built: {error}. Correct the flag.") from error
+    power = flags.regularization_norm
+    return {
+        **HOW_IT_TRAINS,
+        **shape.settings(),
+        **_batches(flags),
+        **_loss(flags),
+        "regularizer.power": power or 1,
+        "regularizer.weight": flags.regularization_coef if power else 0,
+        "train.lr": flags.lr,
+        "train.steps": processes * flags.max_step,
+        "train.sync_interval": processes * max(0, flags.force_sync_interval),
+    }
+
+
+def for_this_machine(flags: Namespace) -> Given:
+    devices = device_of(flags.gpu).split(",")
+    workers = max(flags.num_proc, len(devices))
+    if workers % len(devices):
+        raise InputError(
+            f"--num_proc {workers} cannot be dealt evenly to {len(devices)} GPUs. Give a multiple."
+        )
+    if flags.rel_part and workers == 1:
+        note("--rel_part", "changes nothing with one process")
+    given = {
+        "train.device": ",".join(devices),
+        "train.workers": workers,
+        "train.threads": _threads(flags, workers),
+        "partition.strategy": "relation" if flags.rel_part else "random",
+        "loss.edge_weights": flags.has_edge_importance,
+    }
+    if CPU in devices:
+        for key in sorted(flags.given & {"mix_cpu_gpu", "async_update"}):
+            note(f"--{key}", "has no purpose without --gpu. Training goes on, on the CPU")
+        return given
+    is_mixed = flags.mix_cpu_gpu or workers > 1
+    return given | {
+        "train.tables": "host" if is_mixed else "auto",
+        "train.staleness": int(flags.async_update),
+    }
+
+
+def device_of(gpus: list[int]) -> str:
+    return CPU if gpus[0] < 0 else ",".join(find(gpus))
+
+
+def protocol_of(flags: Namespace, device: str) -> Protocol:
+    if not 0 < flags.eval_percent <= 1:
+        raise InputError(f"--eval_percent cannot be {flags.eval_percent}. Give 0.1 for a tenth.")
+    candidates = flags.neg_sample_size_eval if flags.neg_sample_size_eval > 0 else None
+    return Protocol(device, candidates, not flags.no_eval_filter, flags.eval_percent)
+
+
+def _batches(flags: Namespace) -> Given:
+    size, negatives = flags.batch_size, flags.neg_sample_size
+    if negatives < size and size % negatives:
+        size = negatives * math.ceil(size / negatives)
+        note("--batch_size", f"is rounded up to {size}, a multiple of --neg_sample_size")
+    chunk = min(negatives, size)
+    return {
+        "train.batch_size": size,
+        "negatives.count": negatives,
+        "negatives.chunk": chunk,
+        "negatives.from_batch": chunk if flags.neg_deg_sample else 0,
+    }
+
+
+def _loss(flags: Namespace) -> Given:
+    is_adversarial = flags.neg_adversarial_sampling and not flags.pairwise
+    if flags.pairwise and flags.loss_genre not in ("Hinge", "Logistic"):
+        raise InputError(
+            f"--pairwise has no {flags.loss_genre}. Use --loss_genre Hinge or Logistic."
+        )
+    if flags.neg_adversarial_sampling and flags.pairwise:
+        note("-adv", "has no purpose with --pairwise")
+    if "adversarial_temperature" in flags.given and not is_adversarial:
+        note("--adversarial_temperature", "has no purpose without -adv")
+    if "margin" in flags.given and flags.loss_genre != "Hinge":
+        note("--margin", "has no purpose without --loss_genre Hinge")
+    return {
+        "loss.name": flags.loss_genre.lower(),
+        "loss.pairwise": flags.pairwise,
+        "loss.margin": flags.margin,
+        "loss.adversarial_temperature": flags.adversarial_temperature if is_adversarial else 0,
+    }
+
+
+def _threads(flags: Namespace, workers: int) -> int:
+    """More than there are cores would only wait for each other."""
+    most = max(1, usable_cores() // workers)
+    if flags.num_thread > most:
+        note(
+            "--num_thread",
+            f"is lowered to {most}: {workers} process(es) share {usable_cores()} cores",
+        )
+    return min(int(flags.num_thread), most)

@@ -1,0 +1,1 @@
+"""The RotatE reference code's run.py, and its output folder."""
