@@ -38,7 +38,8 @@ def watch(command: Sequence[str], folder: Path, every: float) -> tuple[Any, list
         log.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{log.read()[-4000:]}")
-        return json.load(result), [*readings, Reading(time.time(), 0, 0, size_of(folder))]
+        printed = json.loads(result.read() or "null")  # under torchrun, only the first rank prints
+        return printed, [*readings, Reading(time.time(), 0, 0, size_of(folder))]
 
 
 def peak(readings: Sequence[Reading]) -> Reading:

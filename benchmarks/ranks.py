@@ -1,0 +1,98 @@
+"""Two ranks under torchrun, on a host and a core each, against one worker on one core.
+
+    KGEFLOW_DATA=graphs python benchmarks/ranks.py [quality speed memory]
+
+The hosts are network namespaces on this machine. The exit status is 1 if a target is missed.
+"""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any, NamedTuple
+
+from gauges import peak, watch
+from harness import CORES, Settings, command, graph, kgeflow, note, print_table
+from hosts import Hosts
+from size import generate
+
+MOST_MRR_LOST, LEAST_SPEEDUP, MOST_MEMORY = 0.01, 1.3, 0.65
+STEPS_ALONE = {"train.steps": 1500, "train.validate_every": 0}
+LARGE_GRAPH = (3_000_000, 3_000_000)  # triples, and the entities that they are drawn from
+
+
+class Run(NamedTuple):
+    report: dict[str, Any]
+    memory: int  # on the host that needed most, torchrun included
+
+
+class Row(NamedTuple):
+    what: str
+    alone: str
+    together: str
+    result: str
+    is_met: bool
+
+
+def train(dataset: Path, settings: Settings, ranks: int, every: float = 1) -> Run:
+    folder = Path(mkdtemp(dir=dataset.parent))
+    line = command("train", dataset, "--out", folder / "model", settings=settings)
+    with Hosts(ranks) as hosts, ThreadPoolExecutor(ranks) as pool:
+
+        def on(index: int) -> Run:
+            own = hosts.torchrun(index, line) if ranks > 1 else [*line, "--set=train.workers=1"]
+            report, readings = watch(["taskset", "-c", str(CORES[index]), *own], folder, every)
+            return Run(report, peak(readings).memory)
+
+        runs = list(pool.map(on, range(ranks)))
+    return Run(runs[0].report, max(run.memory for run in runs))
+
+
+def quality(dataset: Path, _: int) -> Iterator[Row]:
+    models = [train(dataset, {}, ranks, every=5).report["path"] for ranks in (1, 2)]
+    alone, together = (kgeflow("evaluate", model, dataset)["mrr"] for model in models)
+    gap = together - alone
+    yield Row("test MRR", f"{alone:.4f}", f"{together:.4f}", f"{gap:+.4f}", gap >= -MOST_MRR_LOST)
+
+
+def speed(dataset: Path, rounds: int) -> Iterator[Row]:
+    pairs = []
+    for _ in range(rounds):
+        runs = [train(dataset, STEPS_ALONE, ranks, every=5) for ranks in (1, 2)]
+        pairs.append([run.report["triples_per_second"] for run in runs])
+        note(f"{pairs[-1]}; two ranks' seconds: {runs[1].report['phase_seconds']}")
+    ratios = sorted(together / alone for alone, together in pairs)
+    rates = (f"{median(side):,.0f}" for side in zip(*pairs, strict=True))
+    result = f"{median(ratios):.2f} × ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    yield Row("triples per second", *rates, result, median(ratios) >= LEAST_SPEEDUP)
+
+
+def memory(dataset: Path, _: int) -> Iterator[Row]:
+    source, large = generate(dataset.with_name("source"), *LARGE_GRAPH), dataset.with_name("large")
+    note(f"{kgeflow('ingest', source, '--out', large)['entities']:,} entities")
+    runs = [train(large, STEPS_ALONE | {"train.steps": 300}, ranks) for ranks in (1, 2)]
+    share, sizes = runs[1].memory / runs[0].memory, (f"{run.memory / 1e9:.2f}" for run in runs)
+    yield Row("GB on each host", *sizes, f"{share:.0%}", share <= MOST_MEMORY)
+    rates = [run.report["triples_per_second"] for run in runs]
+    shown = (f"{rate:,.0f}" for rate in rates)
+    yield Row("triples per second there", *shown, f"{rates[1] / rates[0]:.2f} ×", True)
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (quality, speed, memory)}
+    parser = ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        dataset = Path(kgeflow("ingest", graph("fb15k-237"), "--out", f"{scratch}/dataset")["path"])
+        rows = [row for name in arguments.parts for row in parts[name](dataset, arguments.rounds)]
+    print_table(["", "one worker", "two ranks", "", "met"], rows)
+    return 0 if all(row.is_met for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
