@@ -14,8 +14,9 @@ install: $(INSTALLED)
 run: install
 	$(BIN)/kgeflow run demo
 
+# The slow files come first as they are, and wait for servers enough to share a core.
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check

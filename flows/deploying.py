@@ -42,7 +42,7 @@ def deploy(
     for name in filter(None, (pool, training_pool)):
         _check_pool(name)
     placement, made = mark_store(store), []
-    if training_pool:
+    if training_pool and training_pool != pool:  # or a run would wait for its own worker
         variables = _job_variables(placement.environment)
         made.append(_deployment(training, training_pool, training_pool, job_variables=variables))
         placement = placement._replace(trainer=made[0].full_name)

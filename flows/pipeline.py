@@ -97,7 +97,8 @@ def pipeline(
         elif not job.is_registered:
             plan = stages.partition(job, given)
             # Called, not submitted: a cancellation reaches only the main thread.
-            job, device = stages.train(plan, job), plan.settings.train.device
+            job = stages.train(plan, job)
+            device = "auto" if plan.settings.cluster.hosts else plan.settings.train.device
         return _release(job, _evaluate(job, given, shards, device), given, device)
 
 
@@ -137,10 +138,8 @@ def _release(
     job: Assignment, metrics: EvaluationReport | None, given: Given, device: str
 ) -> RunResult:
     publishing, model = section(given, "publish", PublishSettings), job.model_path
-    patiently, dataset = (
-        stages.patience(publishing.retry_seconds),
-        IngestReport.of(job.dataset_path),
-    )
+    patiently = stages.patience(publishing.retry_seconds)
+    dataset = IngestReport.of(job.dataset_path)
     release = Release(job.name, job.request, dataset, model, metrics, publishing.known_triples)
     published = stages.publish.with_options(**patiently)(release)
     entry = Gate(published, dataset.path, section(given, "gate", GateSettings), device)

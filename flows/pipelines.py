@@ -13,6 +13,7 @@ from kgeflow.data.sources.credentials import VARIABLE, Url, public
 from kgeflow.data.sources.locating import DEMO, STANDARD_INPUT, check_exists
 from kgeflow.errors import InputError, did_you_mean
 from kgeflow.progress import log
+from kgeflow.settings.derived import check_consistent
 from kgeflow.settings.given import layered, nested, read_toml
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.storage import Json, absolute
@@ -77,14 +78,18 @@ def _checked(entry: object, folder: Path) -> Pipeline:
     except ValidationError as error:
         raise InputError(_explained(error)) from error
     model_name(pipeline.source, pipeline.name)
-    recipe_settings(pipeline.recipe)
+    # The devices may be another machine's.
+    check_consistent(
+        layered(recipe_settings(pipeline.recipe), pipeline.settings, {"train.device": None})
+    )
     changes = {
         "source": _located(pipeline.source, folder),
         "settings": nested(layered(pipeline.settings)),  # as the form shows them
     }
     if pipeline.ingestion:
         options = IngestOptions.checked(**pipeline.ingestion)
-        changes["ingestion"] = options.model_dump(exclude_defaults=True)
+        previous = {"previous": str(folder / options.previous)} if options.previous else {}
+        changes["ingestion"] = options.model_dump(exclude_defaults=True) | previous
     return pipeline.model_copy(update=changes)
 
 

@@ -48,10 +48,9 @@ def set_state(run: UUID, state: State[Any]) -> None:
 
 def skip_backlog(deployment: UUID, why: str) -> None:
     """Only the schedule's runs that are overdue. Those that a person asked for wait their turn."""
+    now = datetime.now(UTC)
     for run in runs_of(deployment, StateType.SCHEDULED):
-        if run.auto_scheduled and (run.expected_start_time or datetime.now(UTC)) < datetime.now(
-            UTC
-        ):
+        if run.auto_scheduled and (run.expected_start_time or now) < now:
             set_state(run.id, Cancelled(name="Skipped", message=why))
 
 

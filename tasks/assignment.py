@@ -11,7 +11,6 @@ from kgeflow.data.dataset import DATASET, Dataset
 from kgeflow.data.ingestion import Ingestion
 from kgeflow.data.report import IngestReport
 from kgeflow.data.succession import Predecessor
-from kgeflow.drafts import replacing
 from kgeflow.errors import InputError
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.progress import log
@@ -20,6 +19,7 @@ from kgeflow.settings.schema import OPERATIONAL, PublishSettings, RetrainSetting
 from kgeflow.storage import fingerprint_of
 from kgeflow.tasks.attempts import FINGERPRINT_TAG
 from kgeflow.tasks.home import all_datasets, dataset_folder, model_folder, note_file
+from kgeflow.tasks.notes import last_champion, remember_champion, write_note
 from kgeflow.tasks.store import mlflow_client, unless_down
 from kgeflow.tasks.versions import (
     REQUEST_TAG,
@@ -43,7 +43,6 @@ INCIDENTAL = (
     "cluster.port",
     *(f"train.{key}" for key in OPERATIONAL),
 )
-LAST_CHAMPION = "champion"
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Assignment:
 
     def write_down(self) -> None:
         """A repeat then finds this training, even if the champion has changed, or come back."""
-        _write_note(self.name, self.request, json.dumps(vars(self)))
+        write_note(self.name, self.request, vars(self))
 
     def as_written_down(self) -> "Assignment | None":
         with suppress(OSError, ValueError, TypeError):
@@ -89,8 +88,9 @@ def assign(name: str, ingestion: Ingestion, given: Given) -> Assignment:
     plain = _dataset(ingestion)
     deciding = {key: value for key, value in given.items() if not key.startswith(INCIDENTAL)}
     fresh = Assignment(name, fingerprint_of([plain.digest, deciding]), plain.path.name)
-    champion = _last_champion(name)
-    with unless_down(), mlflow_client() as client:
+    champion = last_champion(name)
+    meanwhile = f"from the last champion seen, {champion}" if champion else "with no champion"
+    with unless_down(f"Going on {meanwhile}."), mlflow_client() as client:
         if model := _registered(client, fresh, given):
             dataset = _dataset_of(model, ingestion).name
             return replace(fresh, dataset=dataset, model=model.name, is_registered=True)
@@ -102,11 +102,6 @@ def assign(name: str, ingestion: Ingestion, given: Given) -> Assignment:
     if not ingestion.previous and _digest_of_dataset(champion) != plain.digest:
         fresh = replace(fresh, dataset=_dataset(ingestion, after=champion).path.name)
     return replace(fresh, parent=champion.name)
-
-
-def remember_champion(name: str, model: Path) -> None:
-    """For a run that starts while MLflow is down."""
-    _write_note(name, LAST_CHAMPION, json.dumps(model.name))
 
 
 def _registered(client: MlflowClient, fresh: Assignment, given: Given) -> Path | None:
@@ -136,13 +131,6 @@ def _champion(client: MlflowClient, name: str) -> Path | None:
     return folder
 
 
-def _last_champion(name: str) -> Path | None:
-    with suppress(OSError, ValueError):
-        folder = model_folder(name, json.loads(note_file(name, LAST_CHAMPION).read_bytes()))
-        return folder if folder.exists() else None
-    return None
-
-
 def _can_go_on(begun: Assignment) -> bool:
     has_parent = not begun.parent or model_folder(begun.name, begun.parent).exists()
     has_work = begun.model_path.exists() or checkpoints_of(begun.model_path).exists()
@@ -168,9 +156,3 @@ def _dataset_of(model: Path, ingestion: Ingestion) -> Path:
 
 def _digest_of_dataset(model: Path) -> str | None:
     return MODEL.read_manifest(model).get("dataset_digest")
-
-
-def _write_note(name: str, about: str, text: str) -> None:
-    (file := note_file(name, about)).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(file) as draft:
-        draft.write_text(text, encoding="utf-8")

@@ -1,6 +1,7 @@
 """Moving the alias `champion`: by the gate, by hand, or back."""
 
 import getpass
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,11 +10,13 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from kgeflow.errors import InputError
+from kgeflow.tasks.notes import has_had_a_champion, remember_champion
 from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.turns import Turn, turn_at
-from kgeflow.tasks.versions import CHAMPION, champion_of, uri_of, version_at
+from kgeflow.tasks.versions import CHAMPION, champion_of, folder_of, uri_of, version_at
 
-SHORTFALL_TAG, REPLACED_TAG, OVERRIDE_TAG = "gate_shortfall", "replaced_version", "gate_override"
+SHORTFALL_TAG, EARLIER_TAG, OVERRIDE_TAG = "gate_shortfall", "earlier_champions", "gate_override"
+MOST_ROLLBACKS = 200  # a tag's length is limited
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,13 @@ def rollback(name: str) -> Succession:
     with mlflow_client() as client:
         with turn_at(client, name) as turn:
             champion = champion_of(client, name)
-            if not champion or REPLACED_TAG not in champion.tags:
+            if not (line := _champions_before(champion)):
                 raise InputError(
                     f"{name} has no earlier champion on record. Choose a version with "
                     f"`kgeflow promote models:/{name}/VERSION`."
                 )
-            earlier = client.get_model_version(name, champion.tags[REPLACED_TAG])
+            earlier = client.get_model_version(name, line.pop())
+            _set_champions_before(client, earlier, line)
             turn.confirm()
             client.set_registered_model_alias(name, CHAMPION, earlier.version)
         return _overridden(client, earlier, champion, "restored")
@@ -69,13 +73,24 @@ def crown(
 ) -> None:
     client.set_model_version_tag(version.name, version.version, SHORTFALL_TAG, shortfall)
     if champion and number_of(champion) != number_of(version):
-        client.set_model_version_tag(version.name, version.version, REPLACED_TAG, champion.version)
+        line = [*_champions_before(champion), str(champion.version)]
+        _set_champions_before(client, version, line)
     turn.confirm()
     client.set_registered_model_alias(version.name, CHAMPION, version.version)
 
 
 def number_of(version: ModelVersion | None) -> int | None:
     return int(version.version) if version else None
+
+
+def _champions_before(champion: ModelVersion | None) -> list[str]:
+    """The latest last. A version may have had the alias more than once."""
+    return list(json.loads(champion.tags.get(EARLIER_TAG, "[]"))) if champion else []
+
+
+def _set_champions_before(client: MlflowClient, version: ModelVersion, line: list[str]) -> None:
+    text = json.dumps(line[-MOST_ROLLBACKS:])
+    client.set_model_version_tag(version.name, version.version, EARLIER_TAG, text)
 
 
 def _overridden(
@@ -86,4 +101,7 @@ def _overridden(
         user = getpass.getuser()
     note = f"{how} by {user} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     client.set_model_version_tag(version.name, version.version, OVERRIDE_TAG, note)
+    if has_had_a_champion(version.name):  # so this store has runs, which MLflow may fail
+        with suppress(InputError):
+            remember_champion(version.name, folder_of(client, version))
     return Succession(uri_of(version), int(version.version), number_of(earlier))

@@ -63,6 +63,7 @@ class Gate:
                 decision = replace(decision, settings=self.settings.model_dump())
                 with turn_at(client, name) as turn:
                     if number_of(champion_of(client, name)) == number_of(champion):
+                        _log_figures(client, version, decision)
                         if decision.promoted:
                             crown(client, turn, version, champion, decision.shortfall or 0.0)
                         _record(client, version, decision)
@@ -119,12 +120,15 @@ def _recorded(version: ModelVersion) -> Decision | None:
     return Decision(**json.loads(version.tags[RECORD_TAG])) if RECORD_TAG in version.tags else None
 
 
-def _record(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:
-    run_id, outcome = str(version.run_id), "promoted" if decision.promoted else "refused"
+def _log_figures(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:
     for figure in FIGURES:
         if (value := getattr(decision, figure)) is not None:
-            client.log_metric(run_id, f"gate_{figure}", value)
-    client.set_tag(run_id, OUTCOME_TAG, outcome)
+            client.log_metric(str(version.run_id), f"gate_{figure}", value)
+
+
+def _record(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:
+    outcome = "promoted" if decision.promoted else "refused"
+    client.set_tag(str(version.run_id), OUTCOME_TAG, outcome)
     # The record comes last, since it marks the decision as made.
     for tag, text in {OUTCOME_TAG: outcome, RECORD_TAG: json.dumps(asdict(decision))}.items():
         client.set_model_version_tag(version.name, version.version, tag, text)

@@ -14,10 +14,12 @@ from kgeflow.claims import claimed
 from kgeflow.data.dataset import DATASET
 from kgeflow.drafts import drafts_in, set_aside
 from kgeflow.errors import InputError, InUseError
+from kgeflow.home import home
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks import leases
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, TRAINING_TAG
 from kgeflow.tasks.home import DATASETS, MODELS, all_datasets, all_models, copy_folder, model_folder
+from kgeflow.tasks.notes import has_had_a_champion
 from kgeflow.tasks.placement import store_root
 from kgeflow.tasks.store import is_absent, mlflow_client
 from kgeflow.tasks.versions import fingerprints_of
@@ -40,8 +42,8 @@ class Needs:
 
 
 def prune(keep_days: float, models: bool, dry_run: bool) -> Pruned:
-    """Work that is not registered yet is kept for `keep_days`, and such a model for good."""
-    needs = Needs()
+    """A model that is not registered stays. Its dataset and checkpoints stay for `keep_days`."""
+    needs, since = Needs(), time.time() - keep_days * SECONDS_IN_A_DAY
     with leases.standstill():  # first, so that a flow that ends meanwhile is seen in the registry
         needs.folders |= leases.in_use()
     with mlflow_client() as client:
@@ -49,8 +51,8 @@ def prune(keep_days: float, models: bool, dry_run: bool) -> Pruned:
             _read_registry(client, name, needs)
     for folders in all_models().values():
         for folder in set(folders) - needs.registered.keys():
-            _keep_if_recent(folder, time.time() - keep_days * SECONDS_IN_A_DAY, needs)
-    unneeded = list(_unneeded(needs, models))
+            _keep_if_recent(folder, since, needs)
+    unneeded = [*_unneeded(needs, models), *_left_by_killed_commands()]
 
     sizes, doomed = {}, []
     with leases.standstill():
@@ -71,9 +73,15 @@ def _read_registry(client: MlflowClient, name: str, needs: Needs) -> None:
     try:
         aliased = set(map(str, client.get_registered_model(name).aliases.values()))
     except MlflowException as error:
-        if is_absent(error):
-            return
-        raise
+        if not is_absent(error):
+            raise
+        if has_had_a_champion(name):
+            raise InputError(
+                f"{store_root()} has had a champion of {name}, which this registry does not know. "
+                "Set MLFLOW_TRACKING_URI to the one that its runs use. If the model was deleted, "
+                f"delete {store_root() / MODELS / name} too."
+            ) from error
+        return
     for version in client.search_model_versions(f"name = '{name}'"):
         if not version.run_id:
             continue
@@ -113,6 +121,14 @@ def _unneeded(needs: Needs, models: bool) -> Iterator[tuple[Path, Path]]:
             yield model, checkpoints_of(model)
             if models and _is_whole_in_the_registry(model, needs):
                 yield model, model
+
+
+def _left_by_killed_commands() -> Iterator[tuple[Path, Path]]:
+    """Copies of models on their way to or from the registry. No lease covers them."""
+    for folder in [*home().glob(".fetch-*/"), *home().glob(".publish-*/")]:
+        with suppress(FileNotFoundError):
+            if folder.stat().st_mtime < time.time() - SECONDS_IN_A_DAY:
+                yield folder, folder
 
 
 def _is_whole_in_the_registry(model: Path, needs: Needs) -> bool:

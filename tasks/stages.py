@@ -1,4 +1,4 @@
-"""The stages as Prefect tasks. Each adds a name, a place in the store, and retries.
+"""The stages as Prefect tasks. Each adds a name, a place in the store, and any retries.
 
 Prefect's cache is off: it would hash a path and not the file. A stage is skipped, instead, when
 its folder has the fingerprint of its inputs.
@@ -25,9 +25,10 @@ from kgeflow.progress import log
 from kgeflow.reporting.page import write_report
 from kgeflow.settings.given import Given
 from kgeflow.tasks import attempts, registry, showing
-from kgeflow.tasks.assignment import Assignment, assign, remember_champion
+from kgeflow.tasks.assignment import Assignment, assign
 from kgeflow.tasks.gate import Decision, Gate
 from kgeflow.tasks.home import model_folder
+from kgeflow.tasks.notes import remember_champion
 from kgeflow.tasks.store import mlflow_client
 from kgeflow.training.plan import Plan
 from kgeflow.training.trainer import carry_out

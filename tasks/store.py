@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import DEBUG, WARNING
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -31,6 +32,11 @@ def tracking_uri() -> str:
     return os.environ["MLFLOW_TRACKING_URI"]
 
 
+def is_bare_database() -> bool:
+    """With no server in front of it, it has no place of its own for artifacts."""
+    return tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
+
+
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
@@ -51,12 +57,12 @@ def mlflow_client() -> Iterator[MlflowClient]:
 
 
 @contextmanager
-def unless_down() -> Iterator[None]:
+def unless_down(warning: str | None = None) -> Iterator[None]:
     """For work that can go on without MLflow. A mistake is still an error."""
     try:
         yield
     except MlflowDownError as error:
-        log.debug("Going on without MLflow: %s", error)
+        log.log(WARNING if warning else DEBUG, "%s %s", error, warning or "Going on without it.")
 
 
 def is_absent(error: MlflowException) -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 # Kernels check no index in production. Here they all do, in a cache of their own, and so do the
 # workers that inherit these variables.
 _KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="kgeflow-kernels-")
-os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": _KERNEL_CACHE.name}
+if not (os.environ.get("NUMBA_BOUNDSCHECK") and os.environ.get("NUMBA_CACHE_DIR")):
+    os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": _KERNEL_CACHE.name}
 for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
     os.environ.pop(_name, None)
 

@@ -81,10 +81,8 @@ class Setup:
         part = Part(self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:])
         self.sampler = Sampler(part, scorer, settings, worker=0)
         rows = np.zeros((settings.train.workers, WIDTH))
-        self.ledger, operands = (
-            Ledger(rows),
-            (self.tables, entities, scorer, settings, Stopwatch(rows[0])),
-        )
+        self.ledger = Ledger(rows)
+        operands = (self.tables, entities, scorer, settings, Stopwatch(rows[0]))
         if backend != "numba":
             placement = Placement(backend, residents(scorer, settings, entities, [1]), 30)
             self.backend = TorchBackend(*operands, placement)

@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import pytest
 
-from support import REPOSITORY, examples, with_scripts
+from support import REPOSITORY, examples, random_splits, with_scripts, write_source
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -39,6 +39,13 @@ def test_the_manuals_examples_run(tmp_path):
     assert "tail='town/" in subprocess.check_output([sys.executable, "-c", script], **options)
 
 
+def test_the_peers_commands_in_the_manual_run(tmp_path):
+    write_source(tmp_path / "data/mine", **random_splits(0, 30, 3, 400))
+    script = example("moving.md", "Your commands")
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=with_scripts(), check=True)
+    assert (tmp_path / "work/for-dglke/mine_RotatE_entity.npy").exists()
+
+
 def test_the_python_example_runs_in_a_notebook(tmp_path):
     cell = nbformat.v4.new_code_cell(example("usage.md", "From Python"))
     notebook = nbformat.v4.new_notebook(cells=[cell])
@@ -50,7 +57,8 @@ def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):
     page, package = "adding-a-model.md", tmp_path / "source" / "kgeflow"
     for folder, name in {"kge": "", "tasks": "tasks", "flows": "flows"}.items():
         shutil.copytree(REPOSITORY / folder, package / name)
-    shutil.copytree(REPOSITORY / "tests", tmp_path / "tests")
+    for folder in ("tests", "benchmarks"):
+        shutil.copytree(REPOSITORY / folder, tmp_path / folder, ignore=shutil.ignore_patterns(".*"))
     shutil.copy(REPOSITORY / "pyproject.toml", tmp_path)
     steps = {"1. The operators": package / "models/algebra.py"}
     steps["3. The paper's formula"] = tmp_path / "tests/support.py"

@@ -100,7 +100,7 @@ def _add_lookups(add: Callable[..., ArgumentParser]) -> None:
     meaning = "parquet; projector (also: tensorboard) for TensorBoard; or dglke"
     export.add_argument("--format", required=True, help=meaning)
     meaning = "what the names of DGL-KE's files start with (default: kgeflow)"
-    export.add_argument("--dataset", default="kgeflow", metavar="NAME", help=meaning)
+    export.add_argument("--dataset", metavar="NAME", help=meaning)
     export.add_argument("--out", required=True, metavar="FOLDER", help="the folder to write")
     for parser in (predict, similar, export):
         meaning = "a label and its readable name on each line; repeat it for more files"

@@ -50,7 +50,10 @@ def export(arguments: Namespace) -> Outcome:
     from kgeflow import exporting
     from kgeflow.flows.peers.dglke.folder import as_format
 
-    names, formats = _names(arguments), exporting.FORMATS | {"dglke": as_format(arguments.dataset)}
+    if arguments.names if arguments.format == "dglke" else arguments.dataset:
+        raise InputError("Only --format dglke takes --dataset, and only the others take --names.")
+    names = _names(arguments)
+    formats = exporting.FORMATS | {"dglke": as_format(arguments.dataset or "kgeflow")}
     with model_folder(arguments.model) as folder:
         report = exporting.export(folder, arguments.out, arguments.format, names, formats)
     return report, f"Wrote {', '.join(report.files)} to {report.path}"

@@ -13,7 +13,7 @@ from kgeflow.drafts import drafting, owning
 from kgeflow.errors import InputError
 from kgeflow.flows.peers import native
 from kgeflow.flows.peers.dglke import folder as dglke
-from kgeflow.flows.peers.mappings import DICT_FILES, TSV_FILES, Names
+from kgeflow.flows.peers.mappings import Names
 from kgeflow.flows.peers.rotate import folder as rotate
 from kgeflow.flows.peers.saved import Saved, read_config
 from kgeflow.models.folder import MODEL, StoredModel
@@ -60,10 +60,9 @@ def _read(folder: Path) -> Saved:
 def _names(saved: Saved, mappings: Path | None) -> Names:
     names = saved.names_in(mappings) if mappings else saved.own_names() or saved.names_of_its_data()
     if names is None:
-        usual = DICT_FILES if saved.program == rotate.PROGRAM else TSV_FILES
         raise InputError(
             f"The rows have no names: {mappings or saved.folder} lacks the mappings "
-            f"{' and '.join(saved.mapping_files or usual)}. They are in the folder of the data "
+            f"{' and '.join(saved.mapping_files)}. They are in the folder of the data "
             "that the model was trained on. Give that as --mappings."
         )
     return names

@@ -1,4 +1,4 @@
-"""The peers' text files: no header, no quotes, and each line stripped of outer white space."""
+"""The peers' text files: no header, no quotes, and no meaning in a line's outer white space."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,22 +37,26 @@ def reading_of(source: Path | File) -> Iterator[Reading]:
         yield StrictReading(file, IngestOptions(), BadRows())
 
 
-def filled_blocks(reading: Reading) -> Iterator[tuple[pa.Array, Ints]]:
+def filled_blocks(reading: Reading, strips: bool = True) -> Iterator[tuple[pa.Array, Ints]]:
     """The lines that are not blank, and their numbers."""
     with text.opened(reading.file, text.find_encoding(reading)) as file:
         for first, block in text.Lines(file, reading).blocks():
             if fault := text.UNDECODABLE.search(block):
                 line = first + block.count("\n", 0, fault.start())
                 reading.reject(line, "it holds a NUL, or bytes that are not UTF-8")
-            lines = pc.utf8_trim_whitespace(pa.array(block.split("\n")[:-1], pa.large_string()))
-            is_filled = np.array(pc.binary_length(lines)) > 0
+            whole = pa.array(block.split("\n")[:-1], pa.large_string())
+            stripped = pc.utf8_trim_whitespace(whole)
+            lines, is_filled = (
+                stripped if strips else whole,
+                np.array(pc.binary_length(stripped)) > 0,
+            )
             if is_filled.any():
                 yield lines.filter(is_filled), first + np.flatnonzero(is_filled)
 
 
-def read_lines(source: Path | File) -> tuple[pa.Array, Ints]:
+def read_lines(source: Path | File, strips: bool = True) -> tuple[pa.Array, Ints]:
     with reading_of(source) as reading:
-        found = list(filled_blocks(reading))
+        found = list(filled_blocks(reading, strips))
     if not found:
         raise InputError(f"{source} is empty. Check the path.")
     lines, numbers = zip(*found, strict=True)

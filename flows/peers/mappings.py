@@ -41,7 +41,8 @@ def numbers(count: int) -> pa.Array:
 
 def read_mapping(source: Path | File, delimiter: str = TAB) -> pa.Array:
     """Each line has an id and a name, in either order, and a count may come first."""
-    lines, _ = read_lines(source)
+    # A name that came from the middle of a raw line may end in a space.
+    lines, _ = read_lines(source, strips=not str(source.name).endswith(".tsv"))
     if len(lines) > 1 and lines[0].as_py() == str(len(lines) - 1):
         lines = lines[1:]
     found = (re.search(pattern, lines[0].as_py()) for pattern in BESIDE_AN_ID)

@@ -93,5 +93,6 @@ def command(words: Sequence[object]) -> str:
     return shlex.join(["kgeflow", *map(str, words)])
 
 
-def show_native(*lines: Sequence[object]) -> None:
-    log.info("The same in kgeflow's own commands:%s", "".join(f"\n  {command(w)}" for w in lines))
+def show_native(*lines: Sequence[object], is_exact: bool = True) -> None:
+    title = f"The {'same' if is_exact else 'nearest'} in kgeflow's own commands:"
+    log.info("\n  ".join([title, *map(command, lines)]))

@@ -33,8 +33,8 @@ class Saved:
     config: Json
     shape: Shape
     tables: dict[str, Floats]  # as the peer has them
-    data_folder: Path  # where the peer found its data, perhaps relative to where it ran
-    mapping_files: Sequence[str] = ()  # their names there
+    data_folders: Sequence[Path]  # where the peer may have found its data, from where it ran
+    mapping_files: Sequence[str]  # their names there
 
     def __post_init__(self) -> None:
         for name, width in self.shape.table_widths.items():
@@ -49,19 +49,21 @@ class Saved:
 
     def own_names(self) -> Names | None:
         """From mappings beside the tables."""
-        return self.names_in(self.folder)
+        return self.names_in(self.folder, TSV_FILES, DICT_FILES)
 
-    def names_in(self, folder: Path) -> Names | None:
-        for pair in (self.mapping_files, DICT_FILES, TSV_FILES):
+    def names_in(self, folder: Path, *other_files: Sequence[str]) -> Names | None:
+        """A data folder may hold other mappings too, with other ids."""
+        for pair in (self.mapping_files, *other_files):
             files = [folder / Path(name).name for name in pair]
-            if len(files) == len(TABLES) and all(map(Path.is_file, files)):
+            if all(map(Path.is_file, files)):
                 log.info("The names are from %s and %s", *files)
                 return Names(*(read_mapping(file, self._delimiter) for file in files))
         return None
 
     def names_of_its_data(self) -> Names | None:
         """It may have run in the working directory, or in any above its output."""
-        places = (start / self.data_folder for start in (Path(), *absolute(self.folder).parents))
+        starts = (Path(), *absolute(self.folder).parents)
+        places = (start / folder for start in starts for folder in self.data_folders)
         return next(filter(None, map(self.names_in, places)), None)
 
     def as_model_of(self, graph: NumberedGraph, files: GraphFiles) -> StoredModel:

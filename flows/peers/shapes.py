@@ -65,8 +65,8 @@ class Shape:
             1 if model.lens is PROJECTION else 2
         ):
             raise InputError(
-                f"kgeflow can import such a {self.name} model, but trains it only with neither "
-                "-de nor -dr. Double --hidden_dim instead."
+                f"kgeflow can import such a {self.name} model, but cannot train it. "
+                "Leave out -de and -dr, and double --hidden_dim instead."
             )
         return {
             "model.name": self.name,

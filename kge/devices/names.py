@@ -29,7 +29,7 @@ def spelt(wanted: Wanted) -> str:
     raise ValueError("it should be auto, cpu, cuda, or a list of GPUs such as cuda:0,cuda:1")
 
 
-def find(wanted: Wanted) -> list[str]:
+def find(wanted: Wanted, are_here: bool = True) -> list[str]:
     """torch's names for them. `cuda` is the first GPU, and so is `auto` if there is one."""
     try:
         text = spelt(wanted)
@@ -38,10 +38,14 @@ def find(wanted: Wanted) -> list[str]:
     if text == "auto":
         return ["cuda:0" if gpu_count() and _has_kernels_for("cuda:0") else CPU]
     names = ["cuda:0"] if text == "cuda" else text.split(",")
-    for name in names:
-        if name != CPU and int(name.partition(":")[2]) >= gpu_count():
+    for name in names if are_here else ():
+        if not is_here(name):
             raise InputError(f"There is no GPU {name}: {_why_not()}, or choose the device 'cpu'.")
     return names
+
+
+def is_here(name: str) -> bool:
+    return name == CPU or int(name.partition(":")[2]) < gpu_count()
 
 
 def gpu_count() -> int:

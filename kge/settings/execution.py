@@ -38,7 +38,7 @@ def sharded_over(ranks: int, given: Given) -> Given:
 def check_devices(given: Given) -> None:
     if given.get("train.device", "auto") == "auto":
         return
-    devices = find(given["train.device"])
+    devices = find(given["train.device"], are_here=not given.get("cluster.hosts"))
     if CPU not in devices and given.get("train.backend") == "numba":
         raise InputError("Setting train.backend cannot be 'numba' on a GPU. Use 'torch'.")
     if (workers := given.get("train.workers", len(devices))) < len(devices):
@@ -52,7 +52,8 @@ def check_devices(given: Given) -> None:
 def derive_execution(values: Given, triples: int) -> None:
     suits_the_cpu = values["train.backend"] == "numba" or values.get("train.workers", 1) > 1
     wanted = values["train.device"]
-    devices = find(CPU if wanted == "auto" and suits_the_cpu else wanted)
+    are_here = not values["cluster.hosts"]  # or else each rank looks for its own
+    devices = find(CPU if wanted == "auto" and suits_the_cpu else wanted, are_here)
     values["train.device"] = ",".join(devices)
     if values["train.tables"] == "sharded":
         values.setdefault("train.staleness", 2)  # a step for the rows, and one for the gradients

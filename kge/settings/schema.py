@@ -310,7 +310,7 @@ class GateSettings(Section):
         description="How much validation MRR may be lost, in total, over successive champions.",
     )
     floor: float = Field(
-        0.0, ge=0, le=1, description="The validation MRR that a challenger needs in any case."
+        0.0, ge=0, le=1, description="The validation MRR that the gate asks of any challenger."
     )
 
 

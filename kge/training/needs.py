@@ -10,7 +10,7 @@ import psutil
 
 from kgeflow.cluster.seat import Seat
 from kgeflow.data.dataset import Dataset
-from kgeflow.devices.names import gpu_memory
+from kgeflow.devices.names import gpu_memory, is_here
 from kgeflow.errors import InputError
 from kgeflow.machine import free_disk, usable_memory
 from kgeflow.progress import in_bytes, log
@@ -72,7 +72,8 @@ def check_fit(plan: Plan, target: Path, reusable_disk: int) -> None:
 
 def _assess(plan: Plan, target: Path, reusable_disk: int = 0) -> PlanReport:
     usual, widest = Footprint(plan.settings, plan.dataset), Footprint(_widest(plan), plan.dataset)
-    gpu = widest.on_each_gpu, min(map(gpu_memory, plan.settings.train.devices))
+    here = [name for name in plan.settings.train.devices if is_here(name)]
+    gpu = (widest.on_each_gpu, min(map(gpu_memory, here))) if here else (0, 0)
     memory, limit = sum(_memory(widest).values()), usable_memory()
     disk, free = _peak_disk(widest), free_disk(target)
     problem = None

@@ -28,12 +28,11 @@ def losses(
         logits = (temperature * negatives.detach()).masked_fill(masked, NO_CHANCE)
         return (logits.softmax(-1) * costs).masked_fill(masked, 0).sum(-1)
 
+    none = torch.zeros_like(positives)
     if loss.name == "softmax":
-        return softmax_losses(positives, negatives + corrections, masked), torch.zeros_like(
-            positives
-        )
+        return softmax_losses(positives, negatives + corrections, masked), none
     if loss.pairwise:
-        return average(cost(negatives - positives[..., None]), 0), torch.zeros_like(positives)
+        return average(cost(negatives - positives[..., None]), 0), none
     own = cost(-positives) / 2
     return own + average(cost(negatives), loss.adversarial_temperature) / 2, own
 

@@ -155,7 +155,8 @@ def test_an_export_at_a_private_url_is_reported_and_its_credentials_are_kept_now
     assert cli_json("predict", found["model_path"], "--head", "NA", "--tail", "007")
     assert not [s for s in SECRETS if s in done.stdout + done.stderr + texts_under(home)]
     with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
-        [shown] = database.execute("SELECT data FROM artifact ORDER BY created DESC").fetchone()
+        query = "SELECT data FROM artifact WHERE key = 'ingestion-report' ORDER BY created DESC"
+        [shown] = database.execute(query).fetchone()
     assert re.fullmatch(r"````\n.*head is 'by'.*'```'.*\n````", json.loads(shown), re.S)
 
 

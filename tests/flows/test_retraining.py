@@ -14,6 +14,7 @@ import pytest
 import kgeflow
 from kgeflow.tasks import champions, leases
 from kgeflow.tasks.home import dataset_folder
+from kgeflow.tasks.notes import remember_champion
 from kgeflow.tasks.pruning import prune
 from kgeflow.tasks.store import mlflow_client
 
@@ -154,4 +155,10 @@ def test_pruning_spares_running_flows_and_recent_checkpoints(home):
         freed = prune(7, models=True, dry_run=False).removed
     assert freed == [home / "datasets" / old.name, old.with_suffix(".checkpoints")]
     assert (recent.exists(), old.exists()) == (True, True)
-    assert prune(7, models=False, dry_run=False).removed == [running]
+    (abandoned := home / ".fetch-killed").mkdir()
+    os.utime(abandoned, (0, 0))
+    assert prune(7, models=False, dry_run=False).removed == [abandoned, running]
+
+    remember_champion("graph", recent)  # as if its runs had used another registry
+    with pytest.raises(kgeflow.InputError, match="this registry does not know"):
+        prune(0, models=False, dry_run=False)

@@ -41,6 +41,7 @@ def folder(tmp_path_factory):
 def home(folder, monkeypatch):
     monkeypatch.setenv("KGEFLOW_HOME", str(folder / "home"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "5")
     return folder / "home"
 
 
@@ -67,6 +68,7 @@ def let_days_pass(home, days):
     """For the runs that are scheduled, which it returns."""
     runs = """
         UPDATE flow_run SET
+            idempotency_key = NULL,  -- or their first dates would not be scheduled again
             expected_start_time = datetime(expected_start_time, :shift) || '.000000',
             next_scheduled_start_time = datetime(next_scheduled_start_time, :shift) || '.000000'
         WHERE state_type = 'SCHEDULED' RETURNING id

@@ -86,7 +86,8 @@ def test_decisions_are_recorded_and_can_be_overridden(gates):
 
     assert champions.promote(best.published.uri).previous_version == 2
     assert replace(worst, settings=GateSettings(enabled=False)).decide()[1]
-    assert [champions.rollback(name).version for _ in range(2)] == [3, 2]
+    champions.promote(best.published.uri)
+    assert [champions.rollback(name).version for _ in range(3)] == [1, 3, 2]
 
 
 def test_a_champions_shortfall_counts_against_its_challenger(gates):

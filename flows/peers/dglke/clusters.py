@@ -1,6 +1,7 @@
 """dglke_partition and dglke_dist_train, which print the lines that do their work under torchrun."""
 
 import re
+import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,13 +39,14 @@ def dist_train(flags: Namespace) -> None:
     (hosts, port), workspace = _read_hosts(Path(flags.ip_config)), Path(flags.path or "").absolute()
     for key in sorted(flags.given & IDLE.keys()):
         note(f"--{key}", f"has no purpose here: {IDLE[key]}")
+    settings.note_unused_ranking_flags(flags, flags.test)
     each, protocol = flags.num_client_proc, settings.protocol_of(flags, "cpu")
     translated = settings.for_the_objective(flags, each * len(hosts))
     translated |= {"train.device": "cpu", "train.threads": flags.num_thread}
     given = native.settings_from(translated, flags.set)
 
     dataset, name = _dataset(flags, workspace), folder.check_name(flags.dataset)
-    run = workspace / flags.save_path / f"{flags.model_name}_{name}"
+    run = folder.unused(workspace / flags.save_path, flags.model_name, name)
     model = run.with_name(f"{run.name}_{native.WORK_FOLDER}")
     _print_on_each(hosts, port, each, native.train_line(dataset, model, given))
     afterwards = [protocol.line(model, dataset)] * flags.test
@@ -63,9 +65,14 @@ def _dataset(flags: Namespace, workspace: Path) -> Path:
     if source.exists():
         data.graph_files(flags).read().into(target)
         say(f"# Every host needs {str(target)!r}, which is ready on this one.")
+    elif is_built_in and flags.dataset.lower() in BENCHMARKS:
+        say("# First, on every host:", native.command(["ingest", flags.dataset, "--out", target]))
     else:
-        origin = flags.dataset if is_built_in and flags.dataset.lower() in BENCHMARKS else source
-        say("# First, on every host:", native.command(["ingest", origin, "--out", target]))
+        words = ["dglke_partition", "-k", "1", "--data_path", str(flags.data_path)]
+        for key in sorted(flags.given & {"dataset", "format", "delimiter", "data_files"}):
+            value = getattr(flags, key)
+            words += [f"--{key}", *value] if isinstance(value, list) else [f"--{key}={value}"]
+        say(f"# {str(source)!r} is not here. First, on every host:", shlex.join(words))
     return target
 
 

@@ -28,4 +28,6 @@ def convert(flags: Namespace) -> None:
         with replacing(file := out / f"{split}_output.txt") as draft:
             write_rows(draft, rows, files.delimiter)
         say(f"Wrote {len(triples)} triples to {file}")
-    native.show_native(["ingest", flags.data_path, "--out", out / native.WORK_FOLDER])
+    native.show_native(
+        ["ingest", flags.data_path, "--out", out / native.WORK_FOLDER], is_exact=False
+    )

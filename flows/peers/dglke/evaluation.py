@@ -9,6 +9,7 @@ from kgeflow.flows.peers import graphs, native
 from kgeflow.flows.peers.dglke import data, folder, settings
 from kgeflow.flows.peers.dglke.flags import MODELS
 from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.mappings import TSV_FILES
 from kgeflow.flows.peers.saved import CONFIG, Saved, read_config
 from kgeflow.machine import usable_cores
 
@@ -27,7 +28,10 @@ def evaluate(flags: Namespace) -> None:
     with graphs.stored(graph) as dataset:
         native.check_trained_on(model, dataset)
         own = saved.folder / native.WORK_FOLDER
-        native.show_native(["import", saved.folder, "--out", own], protocol.line(own, dataset.path))
+        importing = ["import", saved.folder, "--out", own]
+        if not (saved.folder / TSV_FILES[0]).exists():
+            importing += ["--mappings", files.folder]
+        native.show_native(importing, protocol.line(own, dataset.path))
         report = protocol.of(model, dataset, "test").rank_all()
     print_metrics("Test average {}: {}" if flags.num_proc > 1 else "[0]Test average {}: {}", report)
     say(f"Test takes {report.seconds:.3f} seconds")

@@ -36,7 +36,7 @@ SHAPE = (
 RANKING = (
     Flag.idle("--batch_size_eval", 8, "ranking chooses its own blocks, in bounded memory"),
     Flag("--neg_sample_size_eval", -1, "rank against so many sampled entities; -1 is all"),
-    Flag.idle("--neg_deg_sample_eval", False, "sampled candidates are always uniform"),
+    Flag("--neg_deg_sample_eval", False, "not supported: sampled candidates are always uniform"),
     Flag("--eval_percent", 1.0, "the share of the triples to rank; 0.1 is a tenth"),
     Flag("--no_eval_filter", False, "let known answers compete"),
 )

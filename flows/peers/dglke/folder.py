@@ -1,7 +1,8 @@
 """The folder of one of DGL-KE's runs. Its two versions have different keys in config.json."""
 
+import glob
 from collections.abc import Mapping
-from itertools import count
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ OLDER_KEYS = {
     "max_step": "max_train_step",
     "emp_file": "emap_file",
 }
+MAPPING_KEYS = dict(zip(("emp_file", "rmap_file"), TSV_FILES, strict=True))
 SHAPE_KEYS = ("model_name", "hidden_dim", "gamma", "double_ent", "double_rel")
 
 
@@ -52,16 +54,23 @@ def read(folder: Path, config: Json) -> Saved:
         shape = shape_of(config)
         files = {table: _table_file(folder, config, table) for table in shape.table_widths}
         data = Path(config.get("data_path") or "data")
-        data /= config["dataset"] if config.get("format") == BUILT_IN else ""
-        mappings = [config[key] for key in ("emp_file", "rmap_file") if config.get(key)]
+        may_be_built_in = config.get("format", BUILT_IN) == BUILT_IN  # 0.1.2 does not say
+        folders = [data / config["dataset"]] * may_be_built_in + [data]
+        mappings = [str(config.get(key) or usual) for key, usual in MAPPING_KEYS.items()]
     tables = {table: read_table(file) for table, file in files.items()}
-    return Saved(PROGRAM, folder, config, shape, tables, data, list(map(str, mappings)))
+    return Saved(PROGRAM, folder, config, shape, tables, folders, mappings)
 
 
 def write(folder: Path, model: StoredModel, flags: Mapping[str, object]) -> None:
     """With the keys of both versions, and only the active rows."""
     config = {flag.key: flags.get(flag.key, flag.default) for flag in TRAIN}
-    config |= dict(zip(("emp_file", "rmap_file"), TSV_FILES, strict=True))
+    config |= MAPPING_KEYS | {
+        "eval_filter": not config["no_eval_filter"],
+        "soft_rel_part": config["mix_cpu_gpu"] and config["rel_part"],
+        "strict_rel_part": False,
+        "num_workers": 8,  # its sampler's threads
+        "num_test_proc": config["num_proc"],
+    }
     for table, rows in model.tables.items():
         active = (model.entities if table == "entity" else model.relations).active
         write_table(_table_file(folder, config, table), rows if active.all() else rows[active])
@@ -96,19 +105,20 @@ def _export(model: StoredModel, folder: Path, dataset: str) -> None:
     write(folder, model, dict(zip(SHAPE_KEYS, shape, strict=True)) | {"dataset": dataset})
 
 
-def make_unused(save_path: Path, model_name: str, dataset: str) -> Path:
+def unused(save_path: Path, model_name: str, dataset: str) -> Path:
     """Its number is past all the others', so the newest run is still the last."""
     start = f"{model_name}_{check_name(dataset)}_"
+    ends = (path.name.removeprefix(start) for path in save_path.glob(f"{glob.escape(start)}*"))
+    return save_path / f"{start}{max((int(e) + 1 for e in ends if e.isdecimal()), default=0)}"
+
+
+def make_unused(save_path: Path, model_name: str, dataset: str) -> Path:
     try:
         save_path.mkdir(parents=True, exist_ok=True)
-        ends = [p.name.removeprefix(start) for p in save_path.iterdir() if p.name.startswith(start)]
-        numbers = count(max((int(end) + 1 for end in ends if end.isdecimal()), default=0))
         while True:
-            try:
-                (folder := save_path / f"{start}{next(numbers)}").mkdir()
+            with suppress(FileExistsError):  # another run was quicker
+                (folder := unused(save_path, model_name, dataset)).mkdir()
                 return folder
-            except FileExistsError:  # another run was quicker
-                continue
     except OSError as error:
         raise InputError(
             f"Cannot create a folder in {save_path}: {error.strerror}. Choose another --save_path."

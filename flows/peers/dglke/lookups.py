@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def predict(flags: Namespace) -> None:
     lists = _lists(flags, by_slot)
     own = path / native.WORK_FOLDER
     asking = ["predict", own, "--queries", "FILE", "--top", flags.topK]
-    native.show_native(["import", path, "--out", own], asking)
+    native.show_native(["import", path, "--out", own], asking, is_exact=False)
 
     def as_reported(found: Found) -> Found:
         if flags.score_func == "logsigmoid":
@@ -65,7 +66,9 @@ def emb_sim(flags: Namespace) -> None:
             "rows. Give the mapping that belongs to this table."
         )
     lists = _lists(flags, (names, names))
-    native.show_native(["similar", "MODEL", "--queries", "FILE", "--top", flags.topK])
+    native.show_native(
+        ["similar", "MODEL", "--queries", "FILE", "--top", flags.topK], is_exact=False
+    )
     grouping = _grouping(flags, lists, PAIR)
     best = best_pairs(table, flags.sim_func, place, lists, grouping, flags.topK)
     _write(Path(flags.output), PAIR, (names, names), best)
@@ -140,6 +143,7 @@ def _write(
         columns = (n.take(ids).to_pylist() for n, ids in zip(by_slot, found.ids.T, strict=True))
         return zip(*columns, found.scores.tolist(), strict=True)
 
-    with replacing(file) as draft:
+    is_stream = file.exists() and not file.is_file()
+    with nullcontext(file) if is_stream else replacing(file.resolve()) as draft:
         write_rows(draft, chain([(*slots, "score")], chain.from_iterable(map(rows, results))))
     say("Inference Done", f"The result is saved in {file}")

@@ -11,6 +11,7 @@ from kgeflow.flows.peers.native import Protocol
 from kgeflow.machine import usable_cores
 from kgeflow.settings.given import Given
 
+RANKING_FLAGS = {"neg_sample_size_eval", "eval_percent", "no_eval_filter"}
 HOW_IT_TRAINS = {
     "train.optimizer": "per_use_adagrad",
     "train.matrix_lr_share": 1,
@@ -44,8 +45,8 @@ def for_this_machine(flags: Namespace) -> Given:
         raise InputError(
             f"--num_proc {workers} cannot be dealt evenly to {len(devices)} GPUs. Give a multiple."
         )
-    if flags.rel_part and workers == 1:
-        note("--rel_part", "changes nothing with one process")
+    for key in sorted(flags.given & {"rel_part", "force_sync_interval"}) if workers == 1 else ():
+        note(f"--{key}", "has no purpose with one process")
     given = {
         "train.device": ",".join(devices),
         "train.workers": workers,
@@ -71,8 +72,15 @@ def device_of(gpus: list[int]) -> str:
 def protocol_of(flags: Namespace, device: str) -> Protocol:
     if not 0 < flags.eval_percent <= 1:
         raise InputError(f"--eval_percent cannot be {flags.eval_percent}. Give 0.1 for a tenth.")
+    if flags.neg_deg_sample_eval:
+        note("--neg_deg_sample_eval", "is not supported: only uniform candidates are ranked")
     candidates = flags.neg_sample_size_eval if flags.neg_sample_size_eval > 0 else None
     return Protocol(device, candidates, not flags.no_eval_filter, flags.eval_percent)
+
+
+def note_unused_ranking_flags(flags: Namespace, is_ranking: bool) -> None:
+    for key in () if is_ranking else sorted(flags.given & RANKING_FLAGS):
+        note(f"--{key}", "has no purpose when no triples are ranked")
 
 
 def _batches(flags: Namespace) -> Given:

@@ -18,8 +18,6 @@ from kgeflow.storage import absolute
 from kgeflow.training.plan import plan_training
 from kgeflow.training.shelf import checkpoints_of
 
-RANKING_FLAGS = {"neg_sample_size_eval", "eval_percent", "no_eval_filter"}
-
 
 def train(flags: Namespace) -> None:
     started = time.monotonic()
@@ -57,9 +55,9 @@ def _check_purposes(flags: Namespace) -> None:
     if flags.format != data.BUILT_IN and "dataset" not in flags.given:
         raise InputError(f"--format {flags.format} needs a --dataset, which names the outputs.")
     folder.check_name(flags.dataset)
-    idle = set() if flags.valid else {"eval_interval"} | (set() if flags.test else RANKING_FLAGS)
-    for key in sorted(flags.given & idle):
-        note(f"--{key}", f"has no purpose without --valid{' or --test' * (key in RANKING_FLAGS)}")
+    settings.note_unused_ranking_flags(flags, flags.valid or flags.test)
+    if "eval_interval" in flags.given and not flags.valid:
+        note("--eval_interval", "has no purpose without --valid")
 
 
 class Reporter:

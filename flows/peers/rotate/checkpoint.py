@@ -14,8 +14,8 @@ from kgeflow.drafts import replacing
 from kgeflow.errors import InputError
 from kgeflow.flows.peers.saved import checked_table, reading
 from kgeflow.flows.peers.shapes import Shape
-from kgeflow.kernels.rows import ADAM_EPSILON, BETA_1, BETA_2
 from kgeflow.training.tables import Tables, state_width
+from kgeflow.training.torch_formulas import ADAM_EPSILON, BETA_1, BETA_2
 
 PARAMETERS = {"entity": "entity_embedding", "relation": "relation_embedding", "modulus": "modulus"}
 

@@ -30,9 +30,7 @@ SCHEDULE = (
         at_least(0),
     ),
 )
-OTHERS = (
-    Flag("--data_path", None, "the folder of the data"),
-    Flag("--countries", False, "report the AUC-PR over regions.list"),
+TRAINING = (
     Flag("-b --batch_size", 1024, "triples in a step", COUNT),
     Flag("-n --negative_sample_size", 128, "negatives for each of them", COUNT),
     Flag("-adv --negative_adversarial_sampling", False, "favour hard negatives"),
@@ -43,6 +41,10 @@ OTHERS = (
     Flag("--save_checkpoint_steps", 10_000, "steps between saves", COUNT),
     Flag("--valid_steps", 10_000, "steps between validations", COUNT),
     Flag("--log_steps", 100, "steps between logs", COUNT),
+)
+OTHERS = (
+    Flag("--data_path", None, "the folder of the data"),
+    Flag("--countries", False, "report the AUC-PR over regions.list"),
     Flag.idle("--test_log_steps", 1000, "ranking shows its progress by the clock"),
     Flag.idle("--test_batch_size", 4, "ranking chooses its own blocks, in bounded memory"),
     Flag.idle("-cpu --cpu_num", 10, "sampling needs no processes of its own"),
@@ -50,4 +52,4 @@ OTHERS = (
     Flag.idle("--nentity", 0, FROM_THE_DATA),
     Flag.idle("--nrelation", 0, FROM_THE_DATA),
 )
-RUN = (*PHASES, *SHAPE, *SCHEDULE, *OTHERS)
+RUN = (*PHASES, *SHAPE, *SCHEDULE, *TRAINING, *OTHERS)

@@ -66,7 +66,9 @@ def read(folder: Path, config: Json, checkpoint: "Checkpoint | None") -> Saved:
             f"The modulus in {folder} is negative, which kgeflow's pRotatE cannot express. Such a "
             "model has learnt to put true triples far apart: train it again at a lower rate."
         )
-    return Saved(PROGRAM, folder, config | {"gamma": shape.gamma}, shape, tables, data, DICT_FILES)
+    return Saved(
+        PROGRAM, folder, config | {"gamma": shape.gamma}, shape, tables, [data], DICT_FILES
+    )
 
 
 def at_its_checkpoint(saved: Saved, checkpoint: "Checkpoint") -> Saved:

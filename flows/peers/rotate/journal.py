@@ -8,7 +8,8 @@ from pathlib import Path
 from kgeflow.progress import log
 
 journal = logging.Logger("rotate")  # outside the tree of loggers, since it has its own format
-FORMAT = logging.Formatter("%(asctime)s %(levelname)-8s %(message)s")
+LINE = "%(asctime)s %(levelname)-8s %(message)s"
+TIMES = (None, "%Y-%m-%d %H:%M:%S")  # only standard error has the milliseconds
 
 
 @contextmanager
@@ -19,8 +20,8 @@ def kept_in(file: Path, goes_on: bool) -> Iterator[None]:
         journal.addHandler(logging.FileHandler(file, "a" if goes_on else "w", "utf-8"))
     except OSError as error:
         log.warning("Cannot write %s: %s", file, error.strerror)
-    for handler in journal.handlers:
-        handler.setFormatter(FORMAT)
+    for handler, time in zip(journal.handlers, TIMES, strict=False):
+        handler.setFormatter(logging.Formatter(LINE, time))
     try:
         yield
     finally:

@@ -15,7 +15,7 @@ from kgeflow.flows.peers.flags import filled, note
 from kgeflow.flows.peers.lines import read_lines
 from kgeflow.flows.peers.rotate import folder
 from kgeflow.flows.peers.rotate.checkpoint import Checkpoint
-from kgeflow.flows.peers.rotate.flags import OTHERS, RUN, SCHEDULE, SHAPE
+from kgeflow.flows.peers.rotate.flags import OTHERS, RUN, SCHEDULE, SHAPE, TRAINING
 from kgeflow.flows.peers.rotate.journal import journal, kept_in, record
 from kgeflow.flows.peers.rotate.training import Reporter, settings_for
 from kgeflow.flows.peers.saved import Saved, read_config
@@ -28,6 +28,7 @@ from kgeflow.training.plan import plan_training
 from kgeflow.training.tables import Tables
 
 PHASES = {"valid": "do_valid", "test": "do_test", "train": "evaluate_train"}
+FOR_TRAINING = [flag.key for flag in (*SCHEDULE, *TRAINING)] + ["set"]
 SCRATCH = ".training"  # the engine's own files, of which the reference's checkpoint takes the place
 
 
@@ -98,7 +99,10 @@ class Session:
 
     def train(self, given: Given, start: Start | None) -> None:
         work, plan = self.report.path / native.WORK_FOLDER, plan_training(self.dataset, given)
-        self.show_native(native.train_line(self.dataset.path, work, given), work)
+        if start:
+            log.info("kgeflow's own commands resume only their own runs, with --resume.")
+        else:
+            self.show_native(native.train_line(self.dataset.path, work, given), work)
         validate = self._validate if "valid" in self.splits else None
         shape = folder.shape_of(vars(self.flags))
         reporter = Reporter(self.flags, shape, plan.settings.train, validate, self.conclude)
@@ -138,7 +142,9 @@ def _earlier(arguments: Namespace) -> tuple[Saved | None, Checkpoint | None]:
 def _flags(arguments: Namespace, earlier: Saved | None, checkpoint: Checkpoint | None) -> Namespace:
     """With -init, what is not given stays as it was, and the model and its schedule always do."""
     config = earlier.config if earlier else {}
-    inherited = {f.key: config[f.key] for f in (*SHAPE, *SCHEDULE, *OTHERS) if f.key in config}
+    inherited = {
+        f.key: config[f.key] for f in (*SHAPE, *SCHEDULE, *TRAINING, *OTHERS) if f.key in config
+    }
     flags = filled(arguments, RUN, inherited)
     fixed = {f.key: config[f.key] for f in SHAPE if earlier}
     for key, value in (fixed | (checkpoint.schedule if checkpoint else {})).items():
@@ -152,6 +158,10 @@ def _flags(arguments: Namespace, earlier: Saved | None, checkpoint: Checkpoint |
         raise InputError("There is no model to evaluate. Give --do_train, or a folder as -init.")
     if not flags.data_path:
         raise InputError("--data_path is missing. Give the folder with train.txt.")
+    idle = {"valid_steps": "--do_valid"} if not flags.do_valid else {}
+    idle |= {} if flags.do_train else dict.fromkeys(FOR_TRAINING, "--do_train")
+    for key in sorted(idle.keys() & (flags.given | {"set"} if flags.set else flags.given)):
+        note(f"--{key}", f"has no purpose without {idle[key]}")
     if flags.do_train:
         if earlier and not checkpoint:
             raise InputError(
@@ -188,6 +198,14 @@ def _start(
 ) -> Start | None:
     if not (checkpoint and model):
         return None
+    if (len(model.entities), len(model.relations)) != (
+        len(dataset.entities),
+        len(dataset.relations),
+    ):
+        raise InputError(
+            f"The model in {model.path} has labels that this graph lacks, and resuming would drop "
+            "their rows. Give the data that it was trained on."
+        )
 
     def fill(tables: Tables) -> None:
         ids = {"entity": model.entities.ids_of(dataset.entities)}

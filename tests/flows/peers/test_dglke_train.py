@@ -154,8 +154,12 @@ def test_the_lines_for_a_cluster_pass_every_setting_exactly(typed, workspace):
     assert "--ssh_key has no purpose" in done.err
     for line in (first.partition("--no-python ")[2] + " --set train.steps=2", evaluate, export):
         typed(line)
-    assert Path("ckpts/RotatE_demo/demo_RotatE_entity.npy").exists()
+    assert Path("ckpts/RotatE_demo_0/demo_RotatE_entity.npy").exists()
 
     assert typed("dglke_partition --dataset demo -k 3").out.count("torchrun --nnodes 3") == 3
+    elsewhere = typed(f"dglke_dist_train --path absent --ip_config hosts.txt {RAW} --delimiter '|'")
+    assert (
+        "valid.txt test.txt --dataset=demo '--delimiter=|' --format=raw_udd_hrt\n" in elsewhere.out
+    )
     Path("hosts.txt").write_text("10.0.0.1 30050 8\n$(reboot) 1 1\n")
     assert "hosts.txt:2" in typed("dglke_dist_train --ip_config hosts.txt", 2).err

@@ -93,6 +93,8 @@ def test_missing_or_wrong_parts_are_named(typed):
     Path("elsewhere").mkdir()
     for name in ("entities.tsv", "relations.tsv"):
         shutil.move(f"theirs/{name}", "elsewhere")
+    for name in ("entities", "relations"):  # not those that config.json names
+        shutil.copy(f"elsewhere/{name}.tsv", f"data/{name}.dict")
     assert "--mappings" in typed(line, 2).err
     typed(f"{line} --mappings elsewhere")
     assert "shares no labels" in typed("kgeflow evaluate back demo", 2).err

@@ -24,7 +24,7 @@ REPORTED = [
 
 
 def logged(title, text):
-    stamp = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} INFO     "
+    stamp = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:,\d{3})? INFO     "
     found = re.findall(rf"(?m)^{stamp}{title} at step (\d+): (\d+\.\d{{6}})$", text)
     return {int(step): float(value) for step, value in found}
 

@@ -52,7 +52,7 @@ def test_scores_and_gradients_are_autograds(comparator, seed, shape):
 def test_a_step_is_the_same_with_them_and_without(model, chunk):
     given = {"negatives.count": 5, "negatives.chunk": chunk}
     fused, plain = (Setup(WHERE, model, given) for _ in range(2))
-    fused.device.has_triton, plain.device.has_triton = True, False
+    fused.backend._device.has_triton, plain.backend._device.has_triton = True, False
     assert_same(fused.gradients(), plain.gradients())
 
 

@@ -37,7 +37,7 @@ def test_a_killed_worker_takes_its_rows_with_it_so_the_run_goes_back(demo, tmp_p
     line = command("train", demo, "--out", tmp_path / "model", settings=given)
     with Running(line, tmp_path / "log") as running:
         running.workers[1].kill()
-        eventually(lambda: "Recovering from step 0 (1 of 5)" in running.output)
+        eventually(lambda: "steps/s" in running.output.partition("from step 0 (1 of 5)")[2])
 
 
 @pytest.mark.parametrize("placement", [{"train.tables": "device"}, SHARED], ids=["own", "shared"])

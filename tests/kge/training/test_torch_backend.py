@@ -1,5 +1,8 @@
 """Where rows live, how far the host runs ahead, and what a full device does."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -20,6 +23,35 @@ PLACEMENTS = {
     "some relations too": {"train.tables": "host", "train.workers": 2},
 }
 EVERYTHING = {"negatives.mask_known": True, "loss.relation_weight": 1, "regularizer.weight": 0.1}
+ON_A_FAKE_GPU = """
+import pytest, torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from kgeflow.models.comparators import DOT
+from kgeflow.models.definitions import MODELS
+from kgeflow.settings.schema import LossSettings
+from kgeflow.training.torch_formulas import losses, penalties
+
+class Slicing(torch.overrides.TorchFunctionMode):  # which torch's CPU build refuses on a fake GPU
+    def __torch_function__(self, function, _, arguments=(), options=None):
+        if function is not torch.Tensor.__getitem__:
+            return function(*arguments, **options or {})
+        whole, index = arguments
+        return whole.new_empty(torch.empty(whole.shape, device="meta")[index].shape)
+
+with FakeTensorMode(), Slicing():
+    rows, scores = torch.empty(3, 4, device="cuda"), torch.empty(3, device="cuda")
+    found = [penalties(rows, 3, by_modulus=True)]
+    for model in MODELS.values():
+        relations = rows.new_empty(3, max(4, model.relation_dim(4)))
+        for operator in (model.tail_query, model.head_query):
+            found.append(model.comparator.crossed(operator(rows, relations), rows))
+    for name in ("softmax", "logsigmoid", "hinge"):
+        loss = LossSettings(name=name, adversarial_temperature=1)
+        found += losses(scores, rows, rows > 0, rows, loss)
+    assert {tensor.device.type for tensor in found} == {"cuda"}
+    with pytest.raises(RuntimeError, match="device"):
+        DOT.crossed(rows, torch.empty(3, 4))
+"""
 each_placement = pytest.mark.parametrize("placement", PLACEMENTS.values(), ids=PLACEMENTS)
 
 
@@ -38,7 +70,7 @@ def test_steps_leave_the_tables_as_the_fused_back_end_does(
     for name, table in fused.tables.items():
         assert_allclose(plain.tables[name].rows, table.rows, atol=1e-4)
         assert_allclose(plain.tables[name].state, table.state, rtol=1e-3, atol=1e-4)
-    assert_allclose(plain.ledger.total[:3], fused.ledger.total[:3], rtol=1e-4)
+    assert_allclose(*(np.hstack(setup.ledger.total[:3]) for setup in setups), rtol=1e-4)
 
 
 @pytest.mark.parametrize("staleness", [0, 1, 3])
@@ -118,6 +150,11 @@ def test_a_step_reads_no_value_and_strays_from_no_device(model_name, placement, 
     with OnOneDevice() as mode:
         setup.backend.step(setup.sampler.batch(0), 0.1)
     assert torch.ops.aten.index_add_.default in mode.operations
+
+
+def test_the_formulas_keep_a_gpus_tensors_on_it():
+    """In a process of its own, which a fake GPU can abort."""
+    subprocess.run([sys.executable, "-P", "-c", ON_A_FAKE_GPU], check=True)
 
 
 @pytest.mark.gpu

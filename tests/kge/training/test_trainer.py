@@ -11,7 +11,7 @@ import pytest
 import kgeflow
 from kgeflow import TrainingError
 
-from support import TINY, deactivate, read_labels, tables, write_source
+from support import TINY, Oracle, deactivate, read_labels, tables, write_source
 
 
 def validation_curve(model):
@@ -188,11 +188,11 @@ def test_an_inactive_entity_is_never_a_negative(tmp_path):
     dataset = kgeflow.ingest(source, tmp_path / "dataset").path
     deactivate(dataset / "entities.parquet", {"gone"})
     start, end = (
-        kgeflow.load_model(kgeflow.train(dataset, tmp_path / f"m{n}", {"train.steps": n}).path)
-        for n in (0, 10)
+        Oracle(kgeflow.train(dataset, tmp_path / f"m{n}", {"train.steps": n}).path) for n in (0, 10)
     )
-    assert (start.embed("gone") == end.embed("gone")).all()
-    assert (start.embed("kept") != end.embed("kept")).any()
+    gone, kept = map(start.entities.index, ("gone", "kept"))
+    assert (start.entity[gone] == end.entity[gone]).all()
+    assert (start.entity[kept] != end.entity[kept]).any()
 
 
 @pytest.mark.parametrize("validate_every", [0, 1])
