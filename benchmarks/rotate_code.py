@@ -1,0 +1,54 @@
+"""`kgeflow rotate` beside models that the RotatE reference code has trained, with their flags.
+
+    KGEFLOW_DATA=graphs python benchmarks/rotate_code.py GRAPH FOLDER [FOLDER ...]
+
+The exit status is 1 if a target is missed.
+"""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+
+from kgeflow.flows.peers.rotate.flags import SCHEDULE, SHAPE, TRAINING
+
+from harness import graph, kgeflow, print_table
+
+MOST_MRR_LOST = 0.02
+
+
+def flags_of(folder: Path) -> Iterator[str]:
+    config = json.loads((folder / "config.json").read_text())
+    for flag in (*SHAPE, *SCHEDULE, *TRAINING):
+        if (value := config[flag.key]) != flag.default:
+            yield flag.name if value is True else f"{flag.name}={value}"
+
+
+def main() -> int:
+    parser = ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("graph", type=graph)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments, rows = parser.parse_args(), []
+    with TemporaryDirectory() as scratch:
+        os.environ["KGEFLOW_HOME"] = scratch
+        dataset = kgeflow("ingest", arguments.graph, "--out", f"{scratch}/dataset")["path"]
+        for folder in arguments.folders:
+            model = kgeflow("import", folder, "--out", f"{scratch}/model")["path"]
+            theirs = kgeflow("evaluate", model, dataset)["mrr"]
+            line = ["rotate", "--do_train", "--do_test", "--data_path", arguments.graph]
+            line += ["-save", f"{scratch}/run", *flags_of(folder)]
+            runs = (kgeflow(*line, settings={"train.seed": s}) for s in range(arguments.seeds))
+            ours = [run["metrics"]["test"]["MRR"] for run in runs]
+            result = f"{mean(ours):.3f} ({min(ours):.3f} to {max(ours):.3f})"
+            rows.append([folder.name, f"{theirs:.3f}", result, mean(ours) > theirs - MOST_MRR_LOST])
+    print_table(["", "the reference", "kgeflow rotate", "met"], rows)
+    return 0 if all(row[-1] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
