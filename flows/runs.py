@@ -24,6 +24,7 @@ from kgeflow.tasks.assignment import Assignment
 
 SERVED_BY = "KGEFLOW_SERVED_BY"  # a process id
 SECONDS_BETWEEN_LOOKS, SECONDS_FOR_A_WORKER = 2, 12 * 3600
+SECONDS_TO_STOP = 30  # as Prefect gives a cancelled run
 RUNS_PER_PAGE = 200
 
 
@@ -67,6 +68,8 @@ def end_with_the_serving_process() -> None:
         while os.getppid() == server:
             time.sleep(SECONDS_BETWEEN_LOOKS)
         os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(SECONDS_TO_STOP)  # then Prefect is only trying to tell a server that is gone
+        os.kill(os.getpid(), signal.SIGKILL)
 
     if server := os.environ.get(SERVED_BY):
         threading.Thread(target=watch, args=[int(server)], daemon=True).start()

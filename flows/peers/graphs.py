@@ -93,14 +93,16 @@ class GraphFiles:
     def _batches(self, reading: Reading, has_weights: bool) -> Iterator[Batch]:
         places = {role: self.order.index(role[0]) for role in TRIPLE_COLUMNS}
         places |= {WEIGHT: 3} if has_weights else {}
+        width = 0
         for lines, line_numbers in filled_blocks(reading):
             cells = pc.split_pattern(lines, self.delimiter)
             widths = np.array(pc.list_value_length(cells))
-            for row in np.flatnonzero((widths < len(places)) | (widths > 4))[:1]:
+            width = width or int(np.clip(widths[0], len(places), 4))  # weights may be there unused
+            for row in np.flatnonzero(widths != width)[:1]:
                 reading.reject(
                     line_numbers[row],
                     f"the delimiter {self.delimiter!r} cuts {shown(lines[row].as_py())} into "
-                    f"{widths[row]} column(s), not {len(places)}",
+                    f"{widths[row]} column(s), not {width}",
                 )
             columns = {role: pc.list_element(cells, place) for role, place in places.items()}
             yield Batch(columns, line_numbers.tolist())

@@ -45,7 +45,8 @@ def read_mapping(source: Path | File, delimiter: str = TAB) -> pa.Array:
     lines, _ = read_lines(source, strips=not str(source.name).endswith(".tsv"))
     if len(lines) > 1 and lines[0].as_py() == str(len(lines) - 1):
         lines = lines[1:]
-    found = (re.search(pattern, lines[0].as_py()) for pattern in BESIDE_AN_ID)
+    first, lines = lines[0].as_py(), pc.utf8_rtrim(lines, TAB)
+    found = (re.search(pattern, first) for pattern in BESIDE_AN_ID if TAB not in first)
     marks = dict.fromkeys([delimiter, TAB, *(match[1] for match in found if match)])
     # Where names are numbers too, both orders may fit.
     orders = (False, True) if "2id" in str(source.name) else (True, False)
@@ -54,7 +55,7 @@ def read_mapping(source: Path | File, delimiter: str = TAB) -> pa.Array:
             return _distinct(names, source)
     raise InputError(
         f"{source} is no mapping: its {len(lines):,} lines do not have each id from 0 to "
-        f"{len(lines) - 1:,} once, beside a name. It starts with {shown(lines[0].as_py())}. "
+        f"{len(lines) - 1:,} once, beside a name. It starts with {shown(first)}. "
         "Restore the file that the model was trained with."
     )
 

@@ -48,7 +48,7 @@ def read_queries(path: Path, columns: Sequence[str]) -> list[list[str | None]]:
     names, queries = header if has_header else list(columns), []
     for number, row in rows[has_header:]:
         cells = dict(zip(names, row, strict=False))
-        query = [None if cells.get(c, "") in BLANKS else cells[c] for c in columns]
+        query = [None if cells.get(c, "").strip() in BLANKS else cells[c] for c in columns]
         if any(row[len(names) :]) or query.count(None) != 1:
             raise InputError(f"{path}:{number}: it does not leave out exactly one part. {advice}.")
         queries.append(query)
