@@ -14,6 +14,8 @@ from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, NamedTuple
 
+from kgeflow.models.folder import MODEL
+
 from gauges import peak, watch
 from harness import CORES, Settings, command, graph, kgeflow, note, print_table
 from hosts import Hosts
@@ -34,7 +36,7 @@ class Row(NamedTuple):
     alone: str
     together: str
     result: str
-    is_met: bool
+    is_met: bool | None = None  # if it has a target
 
 
 def train(dataset: Path, settings: Settings, ranks: int, every: float = 1) -> Run:
@@ -59,26 +61,32 @@ def quality(dataset: Path, _: int) -> Iterator[Row]:
 
 
 def speed(dataset: Path, rounds: int) -> Iterator[Row]:
-    pairs = []
+    """Ranks derive a larger chunk, so one worker is also timed with theirs."""
+    rates: dict[str, list[float]] = {"default": [], "ranks": [], "same": []}
     for _ in range(rounds):
-        runs = [train(dataset, STEPS_ALONE, ranks, every=5) for ranks in (1, 2)]
-        pairs.append([run.report["triples_per_second"] for run in runs])
-        note(f"{pairs[-1]}; two ranks' seconds: {runs[1].report['phase_seconds']}")
-    ratios = sorted(together / alone for alone, together in pairs)
-    rates = (f"{median(side):,.0f}" for side in zip(*pairs, strict=True))
-    result = f"{median(ratios):.2f} × ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    yield Row("triples per second", *rates, result, median(ratios) >= LEAST_SPEEDUP)
+        reports = [train(dataset, STEPS_ALONE, ranks, every=5).report for ranks in (1, 2)]
+        chunk = MODEL.read_manifest(Path(reports[1]["path"]))["negatives"]["chunk"]
+        reports.append(train(dataset, STEPS_ALONE | {"negatives.chunk": chunk}, 1, every=5).report)
+        note(f"two ranks' seconds: {reports[1]['phase_seconds']}")
+        for side, report in zip(rates.values(), reports, strict=True):
+            side.append(report["triples_per_second"])
+    for what, side in {"triples per second": "default", "both at the ranks' chunk": "same"}.items():
+        ratios = sorted(
+            ours / alone for ours, alone in zip(rates["ranks"], rates[side], strict=True)
+        )
+        result = f"{median(ratios):.2f} × ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        medians = (f"{median(rates[each]):,.0f}" for each in (side, "ranks"))
+        yield Row(
+            what, *medians, result, median(ratios) >= LEAST_SPEEDUP if side == "default" else None
+        )
 
 
 def memory(dataset: Path, _: int) -> Iterator[Row]:
     source, large = generate(dataset.with_name("source"), *LARGE_GRAPH), dataset.with_name("large")
     note(f"{kgeflow('ingest', source, '--out', large)['entities']:,} entities")
-    runs = [train(large, STEPS_ALONE | {"train.steps": 300}, ranks) for ranks in (1, 2)]
+    runs = [train(large, STEPS_ALONE, ranks) for ranks in (1, 2)]
     share, sizes = runs[1].memory / runs[0].memory, (f"{run.memory / 1e9:.2f}" for run in runs)
     yield Row("GB on each host", *sizes, f"{share:.0%}", share <= MOST_MEMORY)
-    rates = [run.report["triples_per_second"] for run in runs]
-    shown = (f"{rate:,.0f}" for rate in rates)
-    yield Row("triples per second there", *shown, f"{rates[1] / rates[0]:.2f} ×", True)
 
 
 def main() -> int:
@@ -91,7 +99,7 @@ def main() -> int:
         dataset = Path(kgeflow("ingest", graph("fb15k-237"), "--out", f"{scratch}/dataset")["path"])
         rows = [row for name in arguments.parts for row in parts[name](dataset, arguments.rounds)]
     print_table(["", "one worker", "two ranks", "", "met"], rows)
-    return 0 if all(row.is_met for row in rows) else 1
+    return 0 if all(row.is_met is not False for row in rows) else 1
 
 
 if __name__ == "__main__":

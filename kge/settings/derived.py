@@ -18,6 +18,7 @@ Number = TypeVar("Number", int, float)
 
 FEWEST_TO_JUDGE_BY = 100  # validation triples
 SHORTEST_TRIAL = 200_000  # triples presented, unless the whole run has fewer
+SHARING_OVER_RANKS = 2  # a chunk's negatives cross the network, so more positives use them
 MOST_FLOATS_TO_WIDEN = 2**27  # in the entity table
 ALWAYS_AFFORDABLE = 5e9  # scores in ranking the test split; FB15k has 2e9
 FEWEST_TO_REPORT = 1000  # test triples
@@ -144,7 +145,8 @@ def _derive_step(values: Given, tuning: Tuning, graph: GraphSize) -> None:
     usual = _within(graph.train_triples // 25_000 * 500, 250, tuning.batch_size)
     batch_size = values.setdefault("train.batch_size", usual)
     values.setdefault("partition.strategy", tuning.partition)
-    values.setdefault("negatives.chunk", min(tuning.chunk, batch_size))
+    sharing = SHARING_OVER_RANKS if values["train.tables"] == "sharded" else 1
+    values.setdefault("negatives.chunk", min(sharing * tuning.chunk, batch_size))
     more = _within(round(2 * math.sqrt(graph.entities / 16_000)), 1, 8) / 2
     values.setdefault("negatives.count", min(int(more * tuning.negatives), graph.entities))
 

@@ -122,7 +122,9 @@ class NegativeSettings(Section):
         "TransR takes them before it sorts the batch by relation.",
     )
     chunk: int = Field(
-        ge=1, description="How many positives share one draw of negatives; 1 gives each its own."
+        ge=1,
+        description="How many positives share one draw of negatives; 1 gives each its own. Under "
+        "torchrun, where negatives cross the network, it is derived twice as large.",
     )
     mask_known: bool = Field(
         False,
