@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
 # The editable install is a tree of links, as mypy needs, so a new file calls for a new install.
 SOURCE_FOLDERS := $(shell find kge tasks flows -type d -not -name __pycache__)

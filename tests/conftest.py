@@ -8,6 +8,7 @@ from pathlib import Path
 _KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="kgeflow-kernels-")
 if not (os.environ.get("NUMBA_BOUNDSCHECK") and os.environ.get("NUMBA_CACHE_DIR")):
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": _KERNEL_CACHE.name}
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle ones would spin on the other tests' cores
 for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
     os.environ.pop(_name, None)
 

@@ -273,7 +273,10 @@ def cli(*arguments, settings=None, **options):
 
 
 def cli_json(*arguments, **options):
-    done = cli(*arguments, "--json", **options)
+    return json_of(cli(*arguments, "--json", **options))
+
+
+def json_of(done):
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

@@ -131,7 +131,8 @@ class Ids:
             known.get(name, -1) if self.mapping else known.setdefault(name, len(known))
             for name in coded.dictionary.to_pylist()
         ]
-        return np.array(distinct, np.int64)[np.array(coded.indices)]
+        found: Ints = np.array(distinct, np.int64).take(coded.indices)
+        return found
 
 
 def _numbered(batch: Batch, entities: Ids, relations: Ids, reading: Reading) -> Ints:

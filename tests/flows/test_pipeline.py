@@ -16,14 +16,17 @@ from mlflow import MlflowClient
 
 import kgeflow
 
+from forking import forking_cli
 from support import (
     SECRETS,
     TINY,
     Running,
+    checkpoints,
     cli,
     cli_json,
     command,
     delimited,
+    json_of,
     random_splits,
     step_of,
     texts_under,
@@ -50,6 +53,12 @@ def result(shared_home, tmp_path_factory):
     found = cli_json(*arguments, cwd=cwd, env=os.environ | environment)
     assert not list(cwd.iterdir())
     return found
+
+
+@pytest.fixture(scope="module")
+def forked(shared_home, tmp_path_factory):
+    with forking_cli(shared_home, tmp_path_factory.mktemp("outputs")) as run:
+        yield run
 
 
 @pytest.fixture
@@ -116,30 +125,32 @@ def test_prefect_records_every_stage_and_shard(result, store, home):
     assert prefect_record(home, flow_run_id) == ("COMPLETED", expected)
 
 
-def test_running_again_changes_nothing_and_says_where_to_look(result, store):
-    done = cli("run", "demo", "--name", "families")
+def test_running_again_changes_nothing_and_says_where_to_look(forked, result, store):
+    done = forked("run", "demo", "--name", "families")
     assert done.returncode == 0, done.stderr
     assert "kgeflow predict models:/families/1" in done.stdout
     assert "steps/s" not in done.stderr
     assert len(store.search_model_versions("name = 'families'")) == 1
 
 
-def test_commands_take_a_registry_uri(result):
+def test_commands_take_a_registry_uri(forked, result):
     query = ("--head", "person/0042", "--relation", "lives_in")
     expected = cli_json("predict", result["model_path"], *query)
-    assert cli_json("predict", "models:/families@champion", *query) == expected
+    assert json_of(forked("predict", "models:/families@champion", *query, "--json")) == expected
 
 
-def test_a_malformed_line_fails_the_flow_without_a_traceback(home, tmp_path):
-    done = cli("run", write_source(tmp_path / "bad", [("a", "r", "b"), ("a", "r")]), "--json")
+def test_a_malformed_line_fails_the_flow_without_a_traceback(forked, home, tmp_path):
+    done = forked("run", write_source(tmp_path / "bad", [("a", "r", "b"), ("a", "r")]), "--json")
     assert (done.returncode, done.stdout) == (2, "")
     assert "train.txt:2: expected 3" in done.stderr
     assert "Traceback" not in done.stderr
     assert prefect_record(home) == ("FAILED", [("ingest", "FAILED")])
 
 
-def test_a_graph_without_test_triples_has_no_metrics(tmp_path):
-    found = cli_json("run", write_source(tmp_path / "all train", [("a", "r", "b")]))
+def test_a_graph_without_test_triples_has_no_metrics(forked, tmp_path):
+    found = json_of(
+        forked("run", write_source(tmp_path / "all train", [("a", "r", "b")]), "--json")
+    )
     assert (found["metrics"], found["model_uri"]) == (None, "models:/all-train/1")
 
 
@@ -217,8 +228,8 @@ def test_a_prefect_retry_resumes_in_the_same_mlflow_run(home, store, tmp_path):
     assert run.data.metrics["train_steps"] == 6000
 
 
-def test_a_diverged_run_is_neither_retried_nor_published(store):
-    done = cli("run", "demo", "--name", "nan", settings={"train.lr": 1e30, "train.steps": 50})
+def test_a_diverged_run_is_neither_retried_nor_published(forked, store):
+    done = forked("run", "demo", "--name", "nan", settings={"train.lr": 1e30, "train.steps": 50})
     assert (done.returncode, done.stderr.count("Training ComplEx")) == (1, 1)
     assert "not finite" in done.stderr
     assert [run.info.status for run in mlflow_runs(store, "nan")] == ["FAILED"]
@@ -226,14 +237,15 @@ def test_a_diverged_run_is_neither_retried_nor_published(store):
 
 
 @pytest.mark.parametrize("variable", ["PREFECT_API_URL", "MLFLOW_TRACKING_URI"])
-def test_a_named_server_that_is_down_is_explained(tmp_path, monkeypatch, variable):
+def test_a_named_server_that_is_down_is_explained(forked, tmp_path, monkeypatch, variable):
     with socket.socket() as refusing:  # bound, so that it is ours, and not listening
         refusing.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{refusing.getsockname()[1]}"
         monkeypatch.setenv(variable, f"http://me:secret@{address}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-        done = cli("run", "demo", settings=TINY | {"train.steps": 2, "publish.retry_seconds": 1})
+        run = cli if variable == "PREFECT_API_URL" else forked
+        done = run("run", "demo", settings=TINY | {"train.steps": 2, "publish.retry_seconds": 1})
     assert done.returncode == 1
     assert address in done.stderr
     assert variable in done.stderr
@@ -241,12 +253,41 @@ def test_a_named_server_that_is_down_is_explained(tmp_path, monkeypatch, variabl
     assert "secret" not in done.stderr
 
 
-def test_a_store_that_cannot_work_is_refused_before_training(tmp_path, monkeypatch):
+def test_a_store_that_cannot_work_is_refused_before_training(forked, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
-    done = cli("run", "demo", "--name", "never")
+    done = forked("run", "demo", "--name", "never")
     assert done.returncode == 2
     assert "MLFLOW_TRACKING_URI" in done.stderr
     assert "Training" not in done.stderr
+
+
+def test_it_trains_on_other_hosts_and_goes_on_to_the_registry(forked, hosts, tmp_path, monkeypatch):
+    monkeypatch.setenv("KGEFLOW_SSH", str(hosts.write_ssh(tmp_path / "ssh")))
+    given = TINY | {"train.steps": 300, "cluster.hosts": ",".join(hosts.addresses)}
+    result = json_of(forked("run", "demo", "--name", "spread", "--json", settings=given))
+    assert (result["model_uri"], result["promoted"]) == ("models:/spread/1", True)
+    assert result["metrics"]["mrr"] > 0.05
+    [checkpoint] = checkpoints(result["model_path"])
+    assert (checkpoint / "entity.1.npy").exists()
+
+
+def test_an_imported_champion_is_where_the_next_run_starts(forked, demo, tmp_path):
+    given = TINY | {"model.reciprocal": False, "train.steps": 400}
+    own, theirs, model = (tmp_path / name for name in ("own", "theirs", "imported"))
+    before = kgeflow.evaluate(kgeflow.train(demo, own, given).path, demo).mrr
+    json_of(forked("export", own, "--format", "dglke", "--out", theirs, "--json"))
+    first = json_of(forked("import", theirs, "--out", model, "--register", "moved", "--json"))
+    assert (first["model_uri"], first["champion"]) == ("models:/moved/1", True)
+
+    brief = {"train.steps": 10}
+    result = json_of(forked("run", "demo", "--name", "moved", "--json", settings=brief))
+    assert (result["warm_start"], result["metrics"]["contaminated"]) == (True, True)
+    assert result["metrics"]["mrr"] > 0.8 * before
+    assert not result["gate"]["promoted"]  # since what it was trained on is not known
+
+    json_of(forked("import", theirs, "--out", model, "--trained-on", demo, "--json"))
+    report = kgeflow.train(demo, tmp_path / "child", brief, warm_start=model)
+    assert (report.warm_start, report.contaminated) == (str(model), False)
 
 
 def test_telemetry_is_off(tmp_path):

@@ -1,5 +1,6 @@
 """dglke_partition and dglke_dist_train, which print the lines that do their work under torchrun."""
 
+import os
 import re
 import shlex
 from argparse import Namespace
@@ -61,7 +62,8 @@ def _dataset(flags: Namespace, workspace: Path) -> Path:
     flags.data_path = workspace / flags.data_path
     is_built_in = flags.format == data.BUILT_IN
     source = flags.data_path / flags.dataset if is_built_in else flags.data_path
-    target = Path(source, native.WORK_FOLDER).absolute()
+    is_read_only = source.exists() and not os.access(source, os.W_OK)
+    target = Path(workspace if is_read_only else source, native.WORK_FOLDER).absolute()
     if source.exists():
         data.graph_files(flags).read().into(target)
         say(f"# Every host needs {str(target)!r}, which is ready on this one.")

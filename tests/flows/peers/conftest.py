@@ -1,6 +1,8 @@
 import logging
+import os
 import shlex
 from collections import namedtuple
+from unittest.mock import patch
 
 import pytest
 
@@ -29,6 +31,7 @@ def typed(capsys, monkeypatch):
     for name in ("handlers", "propagate", "level"):
         monkeypatch.setattr(log, name, getattr(log, name))
 
+    @patch.dict(os.environ)  # which a command changes
     def run(line, status=0):
         program, *words = shlex.split(line)
         main = cli.main if program == "kgeflow" else getattr(dglke, program.removeprefix("dglke_"))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import kgeflow
 from kgeflow.flows.peers.mappings import read_mapping
 
-from support import Oracle, cli_json, deactivate, write_model
+from support import Oracle, deactivate, write_model
 
 ENTITIES, RELATIONS = ["007", "NA", "New York", "é"], ["is", "in"]
 
@@ -130,22 +130,3 @@ def test_a_mapping_is_read_in_any_order(tmp_path_factory, names, delimiter, is_i
         "\n".join(delimiter.join(p if is_id_first else p[::-1]) for p in pairs), "utf-8"
     )
     assert read_mapping(file, delimiter).to_pylist() == names
-
-
-def test_an_imported_champion_is_where_the_next_run_starts(typed):
-    flags = "--model ComplEx --hidden_dim 16 --batch_size 256 --neg_sample_size 32 --lr 0.25 -adv"
-    typed(f"dglke_train --dataset demo {flags} --max_step 600")
-    typed("kgeflow ingest data/demo --out dataset")
-    line = ["import", "ckpts/ComplEx_demo_0", "--out", "model", "--register", "demo"]
-    first = cli_json(*line)
-    assert (first["model_uri"], first["champion"]) == ("models:/demo/1", True)
-    before = kgeflow.evaluate("model", "dataset").mrr
-
-    result = cli_json("run", "data/demo", settings={"train.steps": 20})
-    assert (result["warm_start"], result["metrics"]["contaminated"]) == (True, True)
-    assert result["metrics"]["mrr"] > 0.8 * before
-    assert not result["gate"]["promoted"]  # since what it was trained on is not known
-
-    typed("kgeflow import ckpts/ComplEx_demo_0 --out model --trained-on dataset")
-    report = kgeflow.train("dataset", "child", {"train.steps": 20}, warm_start="model")
-    assert (report.warm_start, report.contaminated) == (str(Path("model").absolute()), False)

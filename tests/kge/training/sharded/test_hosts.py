@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import signal
 import sys
 from contextlib import ExitStack
@@ -13,7 +12,16 @@ import pytest
 import kgeflow
 
 from services import Service
-from support import TINY, checkpoints, cli_json, command, eventually, is_alive, step_of, tables
+from support import (
+    KGEFLOW,
+    TINY,
+    checkpoints,
+    command,
+    eventually,
+    is_alive,
+    step_of,
+    tables,
+)
 
 LONG = TINY | {"train.batch_size": 32, "train.steps": 6000, "train.validate_every": 1000}
 WATCHFUL = {"train.checkpoint_seconds": 0.2, "train.stall_seconds": 4}
@@ -30,6 +38,12 @@ reports = [
     for protocol in ({}, {"candidates": 9, "share": 0.5})
 ]
 sys.stdout.write(json.dumps(reports) + "\\n")
+"""
+IN_TURN = """
+import json, sys
+from kgeflow.flows.cli import main
+
+sys.exit(max(main(words) for words in json.loads(sys.argv[1])))
 """
 
 
@@ -120,10 +134,9 @@ def test_each_fault_ends_both_ranks_with_its_cause_and_a_restart_is_exact(hosts,
         assert int(told[2].replace(",", "")) == (stopped_at := latest())
 
     reference = command("train", demo, "--out", tmp_path / "undisturbed", settings=LONG)
-    script = "; ".join(
-        map(shlex.join, [line, reference, command("evaluate", model, demo, "--json")])
-    )
-    with Job(hosts, tmp_path, ["sh", "-ec", script]) as job:
+    lines = [line, reference, command("evaluate", model, demo, "--json")]
+    program = [sys.executable, "-c", IN_TURN, json.dumps([each[len(KGEFLOW) :] for each in lines])]
+    with Job(hosts, tmp_path, program) as job:
         [report, metrics], others = map(printed_json, job.outputs(0))
     assert metrics["mrr"] == kgeflow.evaluate(model, demo).mrr
     assert (report["resumed_from_step"], report["steps"], others) == (stopped_at, 6000, [])
@@ -162,16 +175,6 @@ def test_what_ranks_cannot_do_is_refused(demo, tmp_path, monkeypatch, given, cau
 def test_the_hosts_gpus_need_not_be_on_the_machine_that_launches_them(demo):
     planned = kgeflow.plan(demo, {"cluster.hosts": "a,b", "train.device": "0"})
     assert (planned.settings["train"]["device"], planned.problem) == ("cuda:0", None)
-
-
-def test_the_flow_trains_on_the_hosts_and_goes_on_to_the_registry(hosts, tmp_path, monkeypatch):
-    monkeypatch.setenv("KGEFLOW_SSH", str(hosts.write_ssh(tmp_path / "ssh")))
-    given = TINY | {"train.steps": 300, "cluster.hosts": ",".join(hosts.addresses)}
-    result = cli_json("run", "demo", settings=given)
-    assert (result["model_uri"], result["promoted"]) == ("models:/demo/1", True)
-    assert result["metrics"]["mrr"] > 0.05
-    [checkpoint] = checkpoints(result["model_path"])
-    assert (checkpoint / "entity.1.npy").exists()
 
 
 def test_a_host_that_cannot_be_reached_stops_the_others(hosts, demo, tmp_path, monkeypatch):
