@@ -7,6 +7,9 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 SOURCE_FOLDERS := $(shell find kge tasks flows -type d -not -name __pycache__)
 INSTALLED := build/installed
 
+# Bytecode is compiled at first use and kept, or each of the tests' processes would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install run test lint settings-page constraints
 
 install: $(INSTALLED)
