@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import json
 import re
 import shutil
 import subprocess
@@ -12,10 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from harness import note, run
+from harness import kgeflow, note, run
 
 DEFAULT_PREFIX = Path(__file__).with_name(".dglke")
 REQUIREMENTS = ("torch==1.12.1", "dgl==0.4.3.post2", "dglke==0.1.2")
@@ -99,13 +95,8 @@ class DglKe:
         self._train([*COMPLEX, "--regularization_coef", 2e-6, *length])
         seconds = time.perf_counter() - started
 
-        model.mkdir(exist_ok=True)
-        for table, names in {"entity": "entities", "relation": "relations"}.items():
-            [file] = self.folder.glob(f"runs/*/*_{table}.npy")
-            shutil.copyfile(file, model / f"{table}.npy")
-            _copy_labels(self.folder / f"{names}.tsv", model / f"{names}.parquet")
-        shape = {"name": "ComplEx", "dim": 400, "gamma": 143, "reciprocal": False}
-        (model / "model.json").write_text(json.dumps({"format_version": 1, "model": shape}))
+        [saved] = self.folder.glob("runs/*")
+        kgeflow("import", saved, "--out", model, "--mappings", self.folder)
         return seconds
 
     def _seconds_for(self, steps: int, flags: Sequence[object], threads: int = 1) -> float:
@@ -121,9 +112,3 @@ class DglKe:
         output = ["--save_path", self.folder / "runs"]
         command = [self.prefix / "bin/dglke_train", *data, *files, *output, *flags]
         return run(command, self.cores, AT_ITS_BEST | {"OMP_NUM_THREADS": str(threads)})
-
-
-def _copy_labels(mapping: Path, label_file: Path) -> None:
-    ids, labels = zip(*(line.split("\t") for line in mapping.read_text().splitlines()), strict=True)
-    flags = {"active": [True] * len(ids), "train_degree": [1] * len(ids)}
-    pq.write_table(pa.table({"id": list(map(int, ids)), "label": labels, **flags}), label_file)

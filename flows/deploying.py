@@ -14,8 +14,8 @@ from prefect.types.entrypoint import EntrypointType
 from kgeflow.errors import InputError
 from kgeflow.flows.launch import check_prefect
 from kgeflow.flows.pipeline import pipeline, training
-from kgeflow.flows.pipelines import Pipeline
-from kgeflow.tasks.placement import mark_store
+from kgeflow.flows.pipeline_file import Pipeline
+from kgeflow.tasks.store import mark_store
 
 BY_HAND = "by-hand"  # the deployment that there is without a file
 
@@ -41,12 +41,12 @@ def deploy(
     check_prefect()
     for name in filter(None, (pool, training_pool)):
         _check_pool(name)
-    placement, made = mark_store(store), []
+    briefing, made = mark_store(store), []
     if training_pool and training_pool != pool:  # or a run would wait for its own worker
-        variables = _job_variables(placement.environment)
+        variables = _job_variables(briefing.environment)
         made.append(_deployment(training, training_pool, training_pool, job_variables=variables))
-        placement = placement._replace(trainer=made[0].full_name)
-    variables = _job_variables(placement.environment)
+        briefing = briefing._replace(trainer=made[0].full_name)
+    variables = _job_variables(briefing.environment)
     made += [
         deployment_for(entry, pool, job_variables=variables, concurrency_limit=1 if entry else None)
         for entry in entries

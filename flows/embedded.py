@@ -15,6 +15,7 @@ from filelock import FileLock
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.home import home
 from kgeflow.progress import log
+from kgeflow.tasks.addresses import MLFLOW_URL, TRACKING_URI
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_START, SECONDS_TO_STOP = 300, 10
@@ -30,7 +31,7 @@ class Program(NamedTuple):
 PREFECT = Program(
     "Prefect", "prefect.server.api.server:create_app", "/api/health", "PREFECT_API_URL"
 )
-MLFLOW = Program("MLflow", "kgeflow.tasks.store:server_app", "/health", "MLFLOW_TRACKING_URI")
+MLFLOW = Program("MLflow", "kgeflow.tasks.client:server_app", "/health", TRACKING_URI)
 
 
 class Server:
@@ -65,7 +66,7 @@ class Server:
     def spawn(self) -> None:
         log.info("Starting %s on %s", self.program.name, home())
         descriptor = self._listener.fileno()
-        module = ["kgeflow.flows.server", self.program.factory, str(descriptor)]
+        module = ["kgeflow.flows.server_process", self.program.factory, str(descriptor)]
         with self._listener, self._log_file.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", *module],
@@ -98,7 +99,7 @@ class Server:
         )
 
 
-def is_embedded() -> bool:
+def is_prefect_embedded() -> bool:
     return not os.environ.get(PREFECT.variable)
 
 
@@ -138,7 +139,7 @@ def mlflow_server(port: int) -> Server:
     """Runs write to its database themselves, and only link to it."""
     server = Server(MLFLOW, port, home() / "mlflow.log")
     server.environment = {"MLFLOW_ENABLE_AI_GATEWAY": "false"}  # it would fetch a catalogue
-    os.environ.setdefault("KGEFLOW_MLFLOW_URL", server.url)
+    os.environ.setdefault(MLFLOW_URL, server.url)
     return server
 
 

@@ -17,7 +17,8 @@ from kgeflow.flows.pipeline import RunResult, pipeline
 from kgeflow.progress import log
 from kgeflow.settings.given import Given
 from kgeflow.tasks import stages
-from kgeflow.tasks.store import mlflow_client, without_credentials
+from kgeflow.tasks.addresses import without_credentials
+from kgeflow.tasks.client import mlflow_client
 
 SECONDS_TO_RECORD = 15
 

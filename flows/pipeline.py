@@ -27,9 +27,9 @@ from kgeflow.settings.schema import GateSettings, PublishSettings
 from kgeflow.tasks import attempts, leases, showing, stages
 from kgeflow.tasks.assignment import Assignment
 from kgeflow.tasks.gate import Decision, Gate
-from kgeflow.tasks.home import model_name
-from kgeflow.tasks.placement import Placement
+from kgeflow.tasks.names import model_name
 from kgeflow.tasks.registry import Release
+from kgeflow.tasks.store import Briefing
 from kgeflow.training.plan import size_of
 
 SHARD_RUNNER: Any = ThreadPoolTaskRunner(max_workers=usable_cores())
@@ -115,10 +115,10 @@ def _on_this_worker() -> Iterator[str | None]:
     """Yields the deployment that does the training, if another does."""
     showing.forward_logs()
     runs.end_with_the_serving_process()
-    if placement := Placement.of_this_run():
-        placement.check()
+    if briefing := Briefing.of_this_run():
+        briefing.check()
     with leases.leasing():
-        yield placement.trainer if placement else None
+        yield briefing.trainer if briefing else None
 
 
 def _evaluate(
@@ -154,5 +154,7 @@ def _release(
         run_id=published.run_id,
         gate=decision,
         warm_start="lineage" in MODEL.read_manifest(model),
-        report_path=stages.report.with_options(**patiently)(release, published, decision),
+        report_path=stages.report.with_options(**patiently)(
+            release, dataset.path, published, decision
+        ),
     )

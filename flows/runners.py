@@ -22,7 +22,7 @@ from kgeflow.errors import KgeflowError
 from kgeflow.flows import runs
 from kgeflow.flows.deploying import deployment_for
 from kgeflow.flows.pipeline import close_mlflow_runs, pipeline
-from kgeflow.flows.pipelines import Pipeline
+from kgeflow.flows.pipeline_file import Pipeline
 from kgeflow.progress import log
 
 SECONDS_BETWEEN_POLLS = 2

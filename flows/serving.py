@@ -1,6 +1,5 @@
 """`kgeflow serve`: both servers, and a runner for each deployment, until it is told to stop."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -12,6 +11,7 @@ from kgeflow.errors import InUseError
 from kgeflow.flows import embedded
 from kgeflow.flows.embedded import Server
 from kgeflow.home import home
+from kgeflow.tasks.addresses import is_mlflow_embedded, mlflow_url
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ def serve(
     """Prefect reads its environment when it is imported, so that comes after the ports are had."""
     with suppress(KeyboardInterrupt, SystemExit), ExitStack() as stack:
         servers: list[Server] = []
-        if is_own_prefect := embedded.is_embedded():
+        if is_own_prefect := embedded.is_prefect_embedded():
             servers.append(stack.enter_context(embedded.prefect_server(prefect_port, has_ui=True)))
-        if not os.environ.get("MLFLOW_TRACKING_URI"):
+        if is_mlflow_embedded():
             servers.append(stack.enter_context(embedded.mlflow_server(mlflow_port)))
         _be_the_only_one(stack)
 
         from kgeflow.flows import launch, runners
-        from kgeflow.flows.pipelines import read_pipelines
+        from kgeflow.flows.pipeline_file import read_pipelines
         from kgeflow.tasks import showing
 
         pipelines = read_pipelines(config)
@@ -43,7 +43,7 @@ def serve(
         launch.check_mlflow()
         with runners.running(pipelines, is_own_prefect) as served:
             names = [each.name for each in served]
-            announce(Serving(showing.prefect_url(), showing.mlflow_url(), names))
+            announce(Serving(showing.prefect_url(), mlflow_url(), names))
             while True:
                 for check in [s.check_alive for s in servers] + [s.check_alive for s in served]:
                     check()

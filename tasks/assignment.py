@@ -18,9 +18,9 @@ from kgeflow.settings.given import Given, section
 from kgeflow.settings.schema import OPERATIONAL, PublishSettings, RetrainSettings
 from kgeflow.storage import fingerprint_of
 from kgeflow.tasks.attempts import FINGERPRINT_TAG
-from kgeflow.tasks.home import all_datasets, dataset_folder, model_folder, note_file
+from kgeflow.tasks.client import mlflow_client, unless_down
+from kgeflow.tasks.folders import all_datasets, dataset_folder, model_folder, note_file
 from kgeflow.tasks.notes import last_champion, remember_champion, write_note
-from kgeflow.tasks.store import mlflow_client, unless_down
 from kgeflow.tasks.versions import (
     REQUEST_TAG,
     champion_of,

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from kgeflow.tasks.store import mlflow_client, unless_down
+from kgeflow.tasks.client import mlflow_client, unless_down
 from kgeflow.tasks.tracking import experiment_id, experiment_title
 
 TRAINING_TAG = "training_fingerprint"  # of the triples and the settings

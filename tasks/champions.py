@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from kgeflow.errors import InputError
+from kgeflow.tasks.client import mlflow_client
 from kgeflow.tasks.notes import has_had_a_champion, remember_champion
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.turns import Turn, turn_at
 from kgeflow.tasks.versions import CHAMPION, champion_of, folder_of, uri_of, version_at
 

@@ -18,8 +18,8 @@ from kgeflow.models.folder import StoredModel
 from kgeflow.settings.schema import GateSettings
 from kgeflow.storage import Json
 from kgeflow.tasks.champions import SHORTFALL_TAG, crown, number_of
+from kgeflow.tasks.client import mlflow_client
 from kgeflow.tasks.registry import Publication
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.turns import turn_at
 from kgeflow.tasks.versions import REQUEST_TAG, champion_of, folder_of
 

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from filelock import FileLock
 
-from kgeflow.tasks.placement import store_root
+from kgeflow.tasks.store import store_root
 
 SECONDS_TO_WAIT_FOR_PRUNING = 600
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kgeflow.drafts import replacing
-from kgeflow.tasks.home import model_folder, note_file
+from kgeflow.tasks.folders import model_folder, note_file
 
 _CHAMPION = "champion"
 

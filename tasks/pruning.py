@@ -18,10 +18,17 @@ from kgeflow.home import home
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks import leases
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, TRAINING_TAG
-from kgeflow.tasks.home import DATASETS, MODELS, all_datasets, all_models, copy_folder, model_folder
+from kgeflow.tasks.client import is_absent, mlflow_client
+from kgeflow.tasks.folders import (
+    DATASETS,
+    MODELS,
+    all_datasets,
+    all_models,
+    copy_folder,
+    model_folder,
+)
 from kgeflow.tasks.notes import has_had_a_champion
-from kgeflow.tasks.placement import store_root
-from kgeflow.tasks.store import is_absent, mlflow_client
+from kgeflow.tasks.store import store_root
 from kgeflow.tasks.versions import fingerprints_of
 from kgeflow.training.shelf import Shelf, checkpoints_of
 

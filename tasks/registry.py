@@ -15,8 +15,8 @@ from kgeflow.home import home
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks import tracking
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, ending, reopened
+from kgeflow.tasks.client import mlflow_client
 from kgeflow.tasks.packaging import package
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.turns import turn_at
 from kgeflow.tasks.versions import ARTIFACT_PATH, REQUEST_TAG, fingerprints_of, version_with
 
@@ -27,7 +27,7 @@ class Release:
 
     name: str
     request: str
-    dataset: IngestReport | None
+    dataset: IngestReport | None  # an imported model has none
     model_path: Path
     evaluation: EvaluationReport | None
     known_triples: bool = True

@@ -2,7 +2,6 @@
 
 import contextvars
 import logging
-import os
 import re
 import threading
 from collections.abc import Iterator
@@ -27,11 +26,10 @@ from prefect.settings import get_current_settings
 
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.progress import Progress, log, watching
+from kgeflow.tasks.addresses import mlflow_url, without_credentials
 from kgeflow.tasks.attempts import FLOW_RUN_TAG
-from kgeflow.tasks.store import tracking_uri, without_credentials
 from kgeflow.tasks.tracking import SCORES
 
-MLFLOW_URL = "KGEFLOW_MLFLOW_URL"  # as a browser reaches it
 SECONDS_BETWEEN_UPDATES = 2
 
 
@@ -47,10 +45,6 @@ def prefect_url() -> str | None:
     settings = get_current_settings()
     url = settings.ui_url if settings.server.ui.enabled else None
     return url and without_credentials(url).rstrip("/")
-
-
-def mlflow_url() -> str:
-    return without_credentials(os.environ.get(MLFLOW_URL) or tracking_uri()).rstrip("/")
 
 
 def tags_for_mlflow() -> dict[str, str]:

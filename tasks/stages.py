@@ -26,10 +26,10 @@ from kgeflow.reporting.page import write_report
 from kgeflow.settings.given import Given
 from kgeflow.tasks import attempts, registry, showing
 from kgeflow.tasks.assignment import Assignment, assign
+from kgeflow.tasks.client import mlflow_client
+from kgeflow.tasks.folders import model_folder
 from kgeflow.tasks.gate import Decision, Gate
-from kgeflow.tasks.home import model_folder
 from kgeflow.tasks.notes import remember_champion
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.training.plan import Plan
 from kgeflow.training.trainer import carry_out
 
@@ -140,14 +140,11 @@ def gate(entry: Gate, model: Path) -> tuple[Decision | None, bool]:
 
 @retried
 def report(
-    release: registry.Release, published: registry.Publication, gate: Decision | None
+    release: registry.Release, dataset: Path, published: registry.Publication, gate: Decision | None
 ) -> Path:
     """Write the HTML report, and add it to the MLflow run."""
-    assert release.dataset
     notes = {"Gate": f"{'Promoted' if gate.promoted else 'Refused'}. {gate.reason}"} if gate else {}
-    page = write_report(
-        published.uri, release.model_path, release.dataset.path, release.evaluation, notes
-    )
+    page = write_report(published.uri, release.model_path, dataset, release.evaluation, notes)
     with mlflow_client() as client:
         client.log_artifact(published.run_id, str(page))
     return page

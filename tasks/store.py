@@ -1,91 +1,75 @@
-"""The MLflow store: embedded SQLite under KGEFLOW_HOME, unless MLFLOW_TRACKING_URI names one."""
+"""The store of datasets and models, which workers on several machines may share."""
 
+import json
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from logging import DEBUG, WARNING
-from urllib.parse import quote
+import socket
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
-from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-
-from kgeflow.errors import InputError, KgeflowError
+from kgeflow.errors import InputError
 from kgeflow.home import home
-from kgeflow.progress import log
+from kgeflow.storage import absolute
+from kgeflow.tasks.addresses import is_mlflow_embedded
 
-SECONDS_TO_WAIT_FOR_LOCK = 600
-
-
-class MlflowDownError(KgeflowError):
-    """The store did not answer, or failed. It may come back."""
-
-
-def is_embedded() -> bool:
-    return not os.environ.get("MLFLOW_TRACKING_URI")
+STORE = "KGEFLOW_STORE"
+BRIEFING = "KGEFLOW_PLACEMENT"  # stored deployments have this name
+MARK = "store-id"
 
 
-def tracking_uri() -> str:
-    if is_embedded():
-        return f"sqlite:///{quote(str(home() / 'mlflow.db'))}"
-    return os.environ["MLFLOW_TRACKING_URI"]
+class Briefing(NamedTuple):
+    """What a deployment to a work pool tells its runs, through the environment."""
+
+    store: str  # where it was at deployment; a worker's KGEFLOW_STORE overrides it
+    store_id: str
+    trainer: str | None = None  # the deployment to hand training to
+
+    @classmethod
+    def of_this_run(cls) -> "Briefing | None":
+        return cls(**json.loads(os.environ[BRIEFING])) if os.environ.get(BRIEFING) else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {BRIEFING: json.dumps(self._asdict())}
+
+    def check(self) -> None:
+        """Work that is done in the wrong place would be lost to the next stage."""
+        worker, root = f"This worker, on {socket.gethostname()},", store_root()
+        if _id_at(root) != self.store_id:
+            raise InputError(
+                f"{worker} cannot see the shared store: {root / MARK} is missing, or is another "
+                f"store's. Mount {self.store} there, or set {STORE} to where it is mounted."
+            )
+        if not os.access(root, os.W_OK):
+            raise InputError(f"{worker} cannot write to the shared store {root}. Give it access.")
+        if is_mlflow_embedded():
+            raise InputError(
+                f"{worker} would register models in a store of its own. Start it with "
+                "MLFLOW_TRACKING_URI set to the server that all the workers use."
+            )
 
 
-def is_bare_database() -> bool:
-    """With no server in front of it, it has no place of its own for artifacts."""
-    return tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
+def store_root() -> Path:
+    briefing = Briefing.of_this_run()
+    named = os.environ.get(STORE) or (briefing and briefing.store)
+    return absolute(named) if named else home()
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-@contextmanager
-def mlflow_client() -> Iterator[MlflowClient]:
-    """A client of its own, since MLflow's fluent API keeps its state in the whole process."""
-    uri = tracking_uri()
-    with (
-        _explained(uri, advice="Check MLFLOW_TRACKING_URI, and that the store is up"),
-        # MLflow creates its tables on first use, without a lock.
-        FileLock(home() / "mlflow.lock", timeout=SECONDS_TO_WAIT_FOR_LOCK),
-    ):
-        client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-        client.search_registered_models(max_results=1)
-    with _explained(uri, advice="Check the model's name and version, and that the store is up"):
-        yield client
-
-
-@contextmanager
-def unless_down(warning: str | None = None) -> Iterator[None]:
-    """For work that can go on without MLflow. A mistake is still an error."""
+def mark_store(folder: Path) -> Briefing:
+    """The mark tells the store from an empty mount point of the same name."""
     try:
-        yield
-    except MlflowDownError as error:
-        log.log(WARNING if warning else DEBUG, "%s %s", error, warning or "Going on without it.")
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), (folder / MARK).open("x") as mark:
+            mark.write(uuid.uuid4().hex)
+        return Briefing(str(folder), (folder / MARK).read_text())
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the shared store in {folder}: {error.strerror}. Choose another --store."
+        ) from error
 
 
-def is_absent(error: MlflowException) -> bool:
-    """A missing alias counts as an invalid parameter."""
-    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
-
-
-def server_app() -> object:
-    """MLflow's server and UI, on the embedded store. `mlflow server` cannot be given a socket."""
-    from mlflow.server import constants
-
-    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = tracking_uri()
-    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = (home() / "artifacts").as_uri()
-    with mlflow_client():  # creates the tables
-        from mlflow.server.fastapi_app import app
-    return app
-
-
-@contextmanager
-def _explained(uri: str, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except MlflowException as error:
-        message = f"MLflow at {uri} failed: {error.message.rstrip('.')}. {advice}."
-        kind = InputError if is_absent(error) else MlflowDownError
-        raise kind(without_credentials(message)) from error
+def _id_at(folder: Path) -> str | None:
+    with suppress(OSError):
+        return (folder / MARK).read_text()
+    return None

@@ -17,8 +17,8 @@ from kgeflow.home import home
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.settings.given import flattened
 from kgeflow.settings.schema import FIELDS
-from kgeflow.tasks.placement import store_root
-from kgeflow.tasks.store import is_bare_database, is_embedded
+from kgeflow.tasks.addresses import is_bare_database, is_mlflow_embedded
+from kgeflow.tasks.store import store_root
 
 LONGEST_DIGEST = 32  # MLflow's field is too short for a SHA-256, so a tag has the whole of it
 # Or its UI opens on the pages for language models.
@@ -35,7 +35,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     experiment = client.get_experiment_by_name(title)
     if experiment is None:
         # Left to itself, MLflow would put artifacts under the working directory.
-        root = home() if is_embedded() else store_root()
+        root = home() if is_mlflow_embedded() else store_root()
         location = (root / "artifacts" / name).as_uri() if is_bare_database() else None
         try:
             return str(client.create_experiment(title, location, EXPERIMENT_TAGS))

@@ -15,9 +15,9 @@ from kgeflow.home import home
 from kgeflow.models.folder import StoredModel
 from kgeflow.storage import fingerprint_of
 from kgeflow.tasks.attempts import FINGERPRINT_TAG, TRAINING_TAG
-from kgeflow.tasks.home import copy_folder, model_folder
+from kgeflow.tasks.client import is_absent, mlflow_client
+from kgeflow.tasks.folders import copy_folder, model_folder
 from kgeflow.tasks.packaging import FOLDER_IN_PACKAGE
-from kgeflow.tasks.store import is_absent, mlflow_client
 
 CHAMPION = "champion"
 REQUEST_TAG = "request"  # a hash of the triples and the given settings

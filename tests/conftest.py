@@ -9,6 +9,8 @@ _KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="kgeflow-kernels-")
 if not (os.environ.get("NUMBA_BOUNDSCHECK") and os.environ.get("NUMBA_CACHE_DIR")):
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": _KERNEL_CACHE.name}
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle ones would spin on the other tests' cores
+_STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
     os.environ.pop(_name, None)
 

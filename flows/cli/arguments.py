@@ -193,6 +193,13 @@ def _add_protocol(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--candidates", type=_count, metavar="K", help="rank against K sampled entities, not all"
     )
+    parser.add_argument(
+        "--plus-by-degree",
+        type=_count,
+        default=0,
+        metavar="K",
+        help="and K more, drawn by their degree",
+    )
     parser.add_argument("--unfiltered", action="store_true", help="let known answers compete")
     parser.add_argument(
         "--share", type=float, default=1.0, metavar="F", help="rank this share of the triples"

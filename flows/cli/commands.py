@@ -9,23 +9,23 @@ from typing import Any
 import kgeflow
 from kgeflow.data.options import IngestOptions
 from kgeflow.flows.cli import text
-from kgeflow.flows.cli.lookups import model_folder
+from kgeflow.flows.cli.lookups import local_folder
 from kgeflow.flows.cli.outcome import Outcome
 
 
 def run(arguments: Namespace) -> Outcome:
     """Ingest, train, evaluate and register a model, under Prefect."""
     from kgeflow.data.sources.locating import check_exists
-    from kgeflow.flows.embedded import embedded_prefect, is_embedded
-    from kgeflow.tasks.home import model_name
+    from kgeflow.flows.embedded import embedded_prefect, is_prefect_embedded
+    from kgeflow.tasks.addresses import tracking_uri, without_credentials
+    from kgeflow.tasks.names import model_name
 
     # The quick checks come first, so that a typo does not wait for Prefect to start.
     name, given = model_name(arguments.source, arguments.name), _given_settings(arguments)
     options = IngestOptions.checked(**_ingest_options(arguments))
     check_exists(arguments.source)
-    with embedded_prefect() if is_embedded() else nullcontext():
+    with embedded_prefect() if is_prefect_embedded() else nullcontext():
         from kgeflow.flows.launch import launch
-        from kgeflow.tasks.store import tracking_uri, without_credentials
 
         result = launch(arguments.source, name, given, arguments.shards, options)
     return result, text.describe_run(result, without_credentials(tracking_uri()))
@@ -65,13 +65,14 @@ def evaluate(arguments: Namespace) -> Outcome | None:
     from kgeflow.data.readers.label_lists import read_labels
 
     tails = read_labels(arguments.auc_pr) if arguments.auc_pr else None
-    with model_folder(arguments.model) as model:
+    with local_folder(arguments.model) as model:
         report = kgeflow.evaluate(
             model,
             arguments.dataset,
             arguments.split,
             arguments.shards,
             candidates=arguments.candidates,
+            by_degree=arguments.plus_by_degree,
             filtered=not arguments.unfiltered,
             share=arguments.share,
             auc_pr_tails=tails,
@@ -125,7 +126,7 @@ def _parent_folder(model: str | None) -> Iterator[Path | str | None]:
         yield model
         return
     from kgeflow.tasks import leases, versions
-    from kgeflow.tasks.store import mlflow_client
+    from kgeflow.tasks.client import mlflow_client
 
     with leases.leasing():
         with mlflow_client() as client:

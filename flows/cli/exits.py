@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.signals import unwinding_on_sigterm
+from kgeflow.startup import collect_seldom
 
 FAILED, MISTAKEN = 1, 2  # argparse also gives 2
 QUIET = "CRITICAL"  # Prefect would print a traceback for every mistake. Its server gets them still.
 
 
 def status_of(command: Callable[[], int | None], verbose: bool, prefect_level: str = QUIET) -> int:
+    collect_seldom()
     _log_to_stderr(logging.DEBUG if verbose else logging.INFO, prefect_level)
     try:
         with unwinding_on_sigterm():

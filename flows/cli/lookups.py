@@ -25,7 +25,7 @@ def predict(arguments: Namespace) -> Outcome:
         raise InputError("Give either --queries, or two of --head, --relation and --tail.")
     queries = read_queries(arguments.queries, TRIPLE) if arguments.queries else [single]
     options, names = _options(arguments, arguments.exclude_known), _names(arguments)
-    with model_folder(arguments.model) as folder:
+    with local_folder(arguments.model) as folder:
         found = _lookups(folder, arguments.device).completions(queries, options)
     asked = [dict(zip(TRIPLE, query, strict=True)) for query in queries]
     return _outcome(asked, found, names, is_batch=bool(arguments.queries))
@@ -39,7 +39,7 @@ def similar(arguments: Namespace) -> Outcome:
         raise InputError("Give either an ENTITY, or a file of them as --queries.")
     entities = read_labels(arguments.queries) if arguments.queries else [arguments.entity]
     options, names = _options(arguments), _names(arguments)
-    with model_folder(arguments.model) as folder:
+    with local_folder(arguments.model) as folder:
         found = _lookups(folder, arguments.device).neighbours(entities, options)
     asked = [({"near": e} if arguments.queries else {}) | {"entity": None} for e in entities]
     return _outcome(asked, found, names, is_batch=bool(arguments.queries))
@@ -54,12 +54,12 @@ def export(arguments: Namespace) -> Outcome:
         raise InputError("Only --format dglke takes --dataset, and only the others take --names.")
     names = _names(arguments)
     formats = exporting.FORMATS | {"dglke": as_format(arguments.dataset or "kgeflow")}
-    with model_folder(arguments.model) as folder:
+    with local_folder(arguments.model) as folder:
         report = exporting.export(folder, arguments.out, arguments.format, names, formats)
     return report, f"Wrote {', '.join(report.files)} to {report.path}"
 
 
-def model_folder(model: str) -> AbstractContextManager[Path]:
+def local_folder(model: str) -> AbstractContextManager[Path]:
     if not model.startswith("models:"):
         return nullcontext(Path(model))
     from kgeflow.tasks.versions import fetched_model

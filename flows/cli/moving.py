@@ -11,7 +11,7 @@ from kgeflow.flows.cli.outcome import Outcome
 def import_(arguments: Namespace) -> Outcome:
     """Turn a folder of DGL-KE's or the RotatE reference code's into a model."""
     from kgeflow.flows.peers.importing import import_model
-    from kgeflow.tasks.home import model_name
+    from kgeflow.tasks.names import model_name
 
     name = None if arguments.register is None else model_name("", arguments.register)
     folders = Path(arguments.folder), Path(arguments.out)

@@ -7,6 +7,7 @@ from kgeflow.errors import InputError
 from kgeflow.flows.cli import text
 from kgeflow.flows.cli.outcome import Outcome
 from kgeflow.storage import absolute
+from kgeflow.tasks.store import STORE
 
 
 def serve(arguments: Namespace) -> None:
@@ -23,10 +24,10 @@ def deploy(arguments: Namespace) -> Outcome:
     """Deploy the pipelines to Prefect's work pools."""
     if not os.environ.get("PREFECT_API_URL"):
         raise InputError("Set PREFECT_API_URL to the server that has the work pools.")
-    if not (store := arguments.store or os.environ.get("KGEFLOW_STORE")):
-        raise InputError("Name a folder that every worker mounts, with --store or KGEFLOW_STORE.")
+    if not (store := arguments.store or os.environ.get(STORE)):
+        raise InputError(f"Name a folder that every worker mounts, with --store or {STORE}.")
     from kgeflow.flows import deploying
-    from kgeflow.flows.pipelines import read_pipelines
+    from kgeflow.flows.pipeline_file import read_pipelines
 
     pipelines = read_pipelines(arguments.config)
     done = deploying.deploy(pipelines, arguments.pool, arguments.training_pool, absolute(store))

@@ -1,7 +1,7 @@
 """A peer's flags: parsing them as it does, and knowing which were given."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from logging import getLogger
 from typing import Any
@@ -70,6 +70,12 @@ def filled(
 
 def note(flag: str, text: str) -> None:
     getLogger("kgeflow").warning("Note: %s %s.", flag, text)
+
+
+def note_unused(flags: Namespace, keys: Iterable[str], when: str) -> None:
+    """Those of them that were given."""
+    for key in sorted(flags.given.intersection(keys)):
+        note(f"--{key}", f"has no purpose {when}")
 
 
 def at_least(lowest: int) -> Callable[[str], int]:

@@ -32,7 +32,7 @@ from kgeflow.flows.peers.mappings import (
 )
 from kgeflow.progress import Progress, log
 from kgeflow.tasks import leases
-from kgeflow.tasks.home import dataset_folder
+from kgeflow.tasks.folders import dataset_folder
 
 FREEBASE_MAPPINGS = ("entity2id.txt", "relation2id.txt")
 

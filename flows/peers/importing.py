@@ -3,10 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Dataset
 from kgeflow.drafts import drafting, owning
@@ -17,10 +13,10 @@ from kgeflow.flows.peers.mappings import Names
 from kgeflow.flows.peers.rotate import folder as rotate
 from kgeflow.flows.peers.saved import Saved, read_config
 from kgeflow.models.folder import MODEL, StoredModel
-from kgeflow.models.labels import ENTITIES, RELATIONS, UNKNOWN, Labels
+from kgeflow.models.labels import ENTITIES, RELATIONS
 from kgeflow.storage import absolute, file_digest, fingerprint_of
 from kgeflow.training.known import save_known
-from kgeflow.training.saving import save_array
+from kgeflow.training.saving import describe_tables, save_array
 
 
 @dataclass(frozen=True)
@@ -73,31 +69,17 @@ def _write(folder: Path, saved: Saved, model: StoredModel, dataset: Dataset | No
         save_array(folder / f"{name}.npy", table)
     for file, kind in {ENTITIES: "entities", RELATIONS: "relations"}.items():
         labels = getattr(model, kind)
-        _write_labels(folder / file, _as_in(getattr(dataset, kind), labels) if dataset else labels)
+        if dataset:
+            labels = replace(labels, train_degree=labels.degrees_in(getattr(dataset, kind)))
+        labels.write(folder / file)
     if dataset:
         save_known(folder, dataset, Alignment(model, dataset).translated)
     scorer = model.scorer
     description = {"name": scorer.definition.name, "dim": scorer.dim, "gamma": scorer.gamma}
     manifest = {
         "model": description | {"reciprocal": False},
-        "tables": scorer.table_shapes(len(model.entities)),
-        **({"phase_scale": scorer.phase_scale} if scorer.phase_scale else {}),
+        **describe_tables(scorer, len(model.entities)),
     }
     fingerprint = fingerprint_of([manifest, *map(file_digest, sorted(folder.iterdir()))])
     origin = {"program": saved.program, "config": saved.config}
     MODEL.write_manifest(folder, manifest | {"origin": origin, "fingerprint": fingerprint})
-
-
-def _as_in(theirs: Labels, own: Labels) -> Labels:
-    ids = theirs.ids_of(own)
-    return replace(own, train_degree=np.where(ids == UNKNOWN, 0, theirs.train_degree[ids]))
-
-
-def _write_labels(file: Path, labels: Labels) -> None:
-    columns = {
-        "id": np.arange(len(labels), dtype=np.int32),
-        "label": labels.texts.cast(pa.string()),
-    }
-    columns |= {"active": labels.active, "train_degree": labels.train_degree}
-    with file.open("wb") as out:
-        pq.write_table(pa.table(columns), out)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +13,7 @@ from kgeflow.data.options import IngestOptions
 from kgeflow.data.readers import text
 from kgeflow.data.readers.reading import BadRows, Reading
 from kgeflow.data.sources.files import File
-from kgeflow.data.sources.layout import Layout
-from kgeflow.data.sources.unpacking import Unpacker
+from kgeflow.data.sources.unpacking import unpacked
 from kgeflow.errors import InputError
 
 TAB = "\t"
@@ -29,11 +27,7 @@ class StrictReading(Reading):
 @contextmanager
 def reading_of(source: Path | File) -> Iterator[Reading]:
     """It may be compressed."""
-    if isinstance(source, Path):
-        source = File(source, PurePosixPath(source.name), str(source))
-    with TemporaryDirectory() as scratch:
-        with source.reading():
-            file, *_ = Unpacker(Path(scratch)).expand(Layout({"train": [source]})).files
+    with unpacked(source) as file:
         yield StrictReading(file, IngestOptions(), BadRows())
 
 

@@ -141,15 +141,6 @@ def checked_table(array: Floats) -> Floats:
     return table
 
 
-def shape_from(name: str, hidden_dim: object, gamma: object, *doublings: object) -> Shape:
-    """From a file's values."""
-    if type(hidden_dim) is not int or hidden_dim < 1:
-        raise ValueError(f"its hidden dim is {hidden_dim!r}")
-    if not isinstance(gamma, int | float) or not 0 <= gamma < np.inf:
-        raise ValueError(f"its gamma is {gamma!r}")
-    return Shape(name, hidden_dim, float(gamma), *map(bool, doublings))
-
-
 @contextmanager
 def reading(file: Path) -> Iterator[None]:
     try:

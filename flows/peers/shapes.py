@@ -1,12 +1,16 @@
 """A model as the peers describe it: by a hidden dim, which either table may double."""
 
 import math
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kgeflow.errors import InputError
 from kgeflow.models.definitions import MODELS, PROJECTION, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.given import Given
+from kgeflow.storage import Json
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,26 @@ class Shape:
             "model.init": "uniform",
             "model.init_scale": self.embedding_range,
         } | ({"model.projection_init": "uniform"} if model.lens is PROJECTION else {})
+
+
+class Spelling(NamedTuple):
+    """How a peer's flags and its config.json give a shape."""
+
+    models: Mapping[str, str]  # kgeflow's names, by the peer's
+    keys: Sequence[str]  # for the fields of `Shape`
+
+    def in_config(self, config: Json) -> Shape:
+        name, hidden_dim, gamma, *doublings = (config[key] for key in self.keys)
+        if name not in self.models:
+            raise ValueError(f"its model is {name!r}, and not one of {', '.join(self.models)}")
+        if type(hidden_dim) is not int or hidden_dim < 1:
+            raise ValueError(f"its hidden dim is {hidden_dim!r}")
+        if not isinstance(gamma, int | float) or not 0 <= gamma < math.inf:
+            raise ValueError(f"its gamma is {gamma!r}")
+        return Shape(self.models[name], hidden_dim, float(gamma), *map(bool, doublings))
+
+    def in_flags(self, flags: Namespace) -> Shape:
+        try:
+            return self.in_config(vars(flags))
+        except ValueError as error:
+            raise InputError(f"The model cannot be built: {error}. Correct the flag.") from error

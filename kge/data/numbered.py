@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class NumberedGraph:
     splits: dict[str, Ints]  # [n, 3] each; only train must be there
     weights: Floats | None = None  # of train
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         labels = [
             [fingerprint_of(texts[rows].to_pylist()) for rows in blocks(len(texts), 2**16)]

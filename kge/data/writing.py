@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, blocks
 from kgeflow.data.dataset import SPLIT_FILES, read_triples
 from kgeflow.data.numbering import count
-from kgeflow.models.labels import ENTITIES, RELATIONS
+from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
 from kgeflow.storage import Json, fingerprint_of
 
 COPY = """
@@ -54,9 +53,7 @@ def write_labels(labels: dict[str, pa.Table], folder: Path) -> Json:
 
     active = {name: _are_active(table) for name, table in labels.items()}
     for name, table in labels.items():
-        more = {"active": active[name], "train_degree": degrees[name]}
-        with (folder / name).open("wb") as file:
-            pq.write_table(pa.table({"id": table["id"], "label": table["label"], **more}), file)
+        Labels(table["label"], active[name], degrees[name]).write(folder / name)
     return {
         "entities": len(labels[ENTITIES]),
         "relations": len(labels[RELATIONS]),

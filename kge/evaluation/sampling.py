@@ -26,9 +26,17 @@ def sample_of(dataset: Dataset, split: str, size: int) -> Ints:
     return np.concatenate(chosen)
 
 
-def candidate_draws(positions: Ints, entities: Ints, count: int) -> Iterator[tuple[Ints, Ints]]:
-    """Groups of indices into `positions`, each with its own `count` of `entities`, rising."""
-    draws = positions // TRIPLES_PER_DRAW
+def candidate_draws(
+    positions: Ints, entities: Ints, count: int, degrees: Ints, by_degree: int
+) -> Iterator[tuple[Ints, Ints]]:
+    """Groups of indices into `positions`, each with its own distinct `entities`, rising.
+
+    `count` are drawn uniformly, and `by_degree` among the ends of the training triples.
+    """
+    draws, ends = positions // TRIPLES_PER_DRAW, np.cumsum(degrees)
+    first_ends = np.arange(min(by_degree, ends[-1]))
     for number in np.unique(draws).tolist():
         drawn = permute(np.arange(count), len(entities), key_for("candidates", number))
-        yield np.flatnonzero(draws == number), entities[np.sort(drawn)]
+        met = permute(first_ends, ends[-1], key_for("ends", number))
+        drawn = np.union1d(drawn, np.searchsorted(ends, met, side="right"))
+        yield np.flatnonzero(draws == number), entities[drawn]

@@ -27,7 +27,7 @@ from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
 from kgeflow.progress import Progress, log
-from kgeflow.settings.given import layered, nested
+from kgeflow.settings.given import layered, section
 from kgeflow.settings.schema import EvaluationSettings
 from kgeflow.storage import PathLike, fingerprint_of
 
@@ -44,6 +44,7 @@ def evaluate(
     shards: int | None = None,
     *,
     candidates: int | None = None,
+    by_degree: int = 0,
     filtered: bool = True,
     share: float = 1.0,
     auc_pr_tails: Sequence[str] | None = None,
@@ -54,14 +55,13 @@ def evaluate(
 
     The two are matched by label. `shards` defaults to the number of cores. Neither it nor the
     `device`, which is named as in `train.device`, changes the result. For less work, sample the
-    `candidates` or a `share` of the triples. With `auc_pr_tails`, the report also has the AUC-PR
-    of telling each triple's tail from those. With `distributed`, the processes that torchrun has
-    started are the shards, and each reads only its share of the entity table.
+    `candidates`, with any more that are drawn `by_degree`, or a `share` of the triples. With
+    `auc_pr_tails`, the report also has the AUC-PR of telling each triple's tail from those. With
+    `distributed`, the processes that torchrun has started are the shards, and each reads only its
+    share of the entity table.
     """
-    given = layered(
-        {"evaluation": {"candidates": candidates, "filtered": filtered, "share": share}}
-    )
-    settings = EvaluationSettings.model_validate(nested(given)["evaluation"])
+    given = {"candidates": candidates, "by_degree": by_degree, "filtered": filtered, "share": share}
+    settings = section(layered({"evaluation": given}), "evaluation", EvaluationSettings)
     with _team(distributed) as team:
         evaluation = Evaluation(model, dataset, split, shards, settings, device, team)
         precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
@@ -149,10 +149,14 @@ class Evaluation:
         if total.skipped_triples:
             log.warning("%s triples have a label that the model lacks", total.skipped_triples)
         report = total.report(self._split, time.perf_counter() - self._started)
-        filtered, candidates = self._settings.filtered, self._settings.candidates
-        share = self._chosen / self._total
-        report = replace(report, filtered=filtered, candidates=candidates, share=share)
-        return replace(report, contaminated=self._is_contaminated())
+        settings = self._settings
+        return replace(
+            report,
+            filtered=settings.filtered,
+            candidates=settings.candidates and settings.candidates + settings.by_degree,
+            share=self._chosen / self._total,
+            contaminated=self._is_contaminated(),
+        )
 
     def auc_pr(self, tails: Sequence[str]) -> float:
         triples = np.concatenate([found for found, _ in self._chosen_triples(0, self._total)])
@@ -224,6 +228,9 @@ class Evaluation:
             raise CancelledError
 
     def _rounds(self, positions: Ints) -> Iterable[tuple[slice | Ints, Ints]]:
-        if self._settings.candidates:
-            return candidate_draws(positions, self._active, self._settings.candidates)
+        if count := self._settings.candidates:
+            degrees = self._model.entities.degrees_in(self._dataset.entities)[self._active]
+            return candidate_draws(
+                positions, self._active, count, degrees, self._settings.by_degree
+            )
         return ((rows, self._active) for rows in blocks(len(positions), QUERIES_PER_BLOCK))

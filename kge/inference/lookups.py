@@ -13,7 +13,7 @@ from ..models.folder import StoredModel
 from ..models.known import KnownAnswers
 from ..models.labels import UNKNOWN, Labels
 from ..models.scorer import Side
-from .search import Host, Place, Search, Wanted
+from .search import OnTheHost, Place, Search, Wanted
 from .spelling import Speller
 
 Query = Sequence[str | None]  # a head, a relation and a tail, with None for what is left out
@@ -33,7 +33,7 @@ class Options(NamedTuple):
 
 class Lookups:
     def __init__(self, stored: StoredModel, place: Place | None = None) -> None:
-        self._stored, self._search = stored, Search(stored, place or Host())
+        self._stored, self._search = stored, Search(stored, place or OnTheHost())
         self._known = KnownAnswers(stored)
 
     def scores(self, triples: Iterable[Query]) -> list[float | InputError]:

@@ -74,7 +74,7 @@ class Model:
         """
         query = (head, relation, tail)
         [found] = self._lookups.completions([query], Options(top, candidates, exclude_known))
-        return predictions(query, _sound(found))
+        return _predictions(query, _sound(found))
 
     def similar(
         self, entity: str, top: int = 10, *, candidates: Iterable[str] | None = None
@@ -89,7 +89,7 @@ class Model:
         return _sound(found)
 
 
-def predictions(query: Query, ranking: Ranking) -> list[Prediction]:
+def _predictions(query: Query, ranking: Ranking) -> list[Prediction]:
     found = []
     for label, score in ranking:
         head, relation, tail = (label if part is None else part for part in query)

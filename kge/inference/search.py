@@ -27,7 +27,7 @@ class Place(Protocol):
     def get(self, array: Array, /) -> NDArray[Any]: ...
 
 
-class Host:
+class OnTheHost:
     put = put_table = get = staticmethod(np.asarray)
 
 

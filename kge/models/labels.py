@@ -31,6 +31,12 @@ class Labels:
             texts = table["label"].cast(pa.large_string()).combine_chunks()
             return cls(texts, np.array(table["active"]), np.array(table["train_degree"]))
 
+    def write(self, path: Path) -> None:
+        columns = {"id": np.arange(len(self), dtype=np.int32), "label": self.texts}
+        columns |= {"active": self.active, "train_degree": self.train_degree}
+        with path.open("wb") as file:
+            pq.write_table(pa.table(columns), file)
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -46,6 +52,11 @@ class Labels:
     def ids_of(self, other: "Labels") -> Ints:
         """For each id of `other`, the id that its label has here, or UNKNOWN."""
         return np.array(pc.index_in(other.texts, self.texts).fill_null(UNKNOWN))
+
+    def degrees_in(self, other: "Labels") -> Ints:
+        """For each id here, the `train_degree` that its label has there, or 0."""
+        ids = other.ids_of(self)
+        return np.where(ids == UNKNOWN, 0, other.train_degree[ids])
 
     @cached_property
     def _ids(self) -> dict[str, int]:

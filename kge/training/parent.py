@@ -113,9 +113,7 @@ class Parent:
         own: Labels = getattr(self.model, kind)
         if has_known_triples(self.model) or not self.model.is_imported:
             return own.train_degree
-        childs: Labels = getattr(self.alignment.dataset, kind)
-        ids = childs.ids_of(own)
-        return np.where(ids == UNKNOWN, 0, childs.train_degree[ids])
+        return own.degrees_in(getattr(self.alignment.dataset, kind))
 
     def mismatch(self, child: Scorer) -> str | None:
         """Why its rows would mean nothing to the child."""

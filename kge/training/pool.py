@@ -70,7 +70,7 @@ class WorkerPool:
         arguments: Mapping[int, Sequence[object]],
         meanwhile: Callable[[], None] = lambda: None,
     ) -> list[Any]:
-        """Call a method of `Worker` in the workers that `arguments` names, and wait for them all.
+        """Call a method of `Duties` in the workers that `arguments` names, and wait for them all.
 
         Workers never wait for each other, only for the parent, so they cannot deadlock.
         """

@@ -55,7 +55,7 @@ class Runner:
                 if state.is_worth_saving:
                     _try_to_checkpoint(state)
                 if latest := self.shelf.latest:
-                    log.info("It can be resumed from %s: %s", latest.record.place, latest.path)
+                    log.info("It can be resumed from %s", latest.record.place)
                 raise
             ledger = workspace.ledger
             return Outcome(state.standing, ledger.total, ledger.by_worker, sum(done), stopped_by)

@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from kgeflow.arrays import Floats, row_blocks
-from kgeflow.data.dataset import Dataset
 from kgeflow.errors import DivergedError
-from kgeflow.settings.schema import Settings
+from kgeflow.models.scorer import Scorer
 from kgeflow.storage import Json
-from kgeflow.training.tables import scorer_for
 
 
 def diverged(what: str, step: int) -> DivergedError:
@@ -27,7 +25,6 @@ def save_array(path: Path, array: Floats) -> None:
             file.write(array[rows].data)
 
 
-def describe_tables(settings: Settings, dataset: Dataset) -> Json:
-    scorer = scorer_for(settings, len(dataset.relations))
+def describe_tables(scorer: Scorer, entities: int) -> Json:
     phase_scale = {} if scorer.phase_scale is None else {"phase_scale": scorer.phase_scale}
-    return {"tables": scorer.table_shapes(len(dataset.entities)), **phase_scale}
+    return {"tables": scorer.table_shapes(entities), **phase_scale}

@@ -29,6 +29,7 @@ from kgeflow.training.run import Outcome, Runner
 from kgeflow.training.saving import describe_tables
 from kgeflow.training.sharded.launch import launch
 from kgeflow.training.shelf import Shelf
+from kgeflow.training.tables import scorer_for
 from kgeflow.training.trials import Trials
 from kgeflow.training.warm_start import plan_warm_start, shaped_like
 from kgeflow.training.workspace import Site
@@ -174,7 +175,7 @@ def _train_into(folder: Path, plan: Plan, shelf: Shelf, site: Site) -> None:
     write_json(folder / HISTORY, curves | {"trials": runner.trials})
     manifest = {
         **settings.for_training(),
-        **describe_tables(settings, dataset),
+        **describe_tables(scorer_for(settings, len(dataset.relations)), len(dataset.entities)),
         "dataset_digest": dataset.digest,
         "fingerprint": plan.fingerprint,
         **({"lineage": plan.lineage} if plan.lineage else {}),

@@ -13,10 +13,10 @@ import pytest
 
 import kgeflow
 from kgeflow.tasks import champions, leases
-from kgeflow.tasks.home import dataset_folder
+from kgeflow.tasks.client import mlflow_client
+from kgeflow.tasks.folders import dataset_folder
 from kgeflow.tasks.notes import remember_champion
 from kgeflow.tasks.pruning import prune
-from kgeflow.tasks.store import mlflow_client
 
 from support import TINY, cli_json, demo_triples, read_labels, read_split, write_triples
 

@@ -17,9 +17,9 @@ from packaging.requirements import Requirement
 import kgeflow
 from kgeflow.models.definitions import MODELS
 from kgeflow.tasks import champions
+from kgeflow.tasks.addresses import tracking_uri
 from kgeflow.tasks.packaging import package
 from kgeflow.tasks.registry import Release, publish
-from kgeflow.tasks.store import tracking_uri
 
 from services import Service, free_port, program
 from support import TINY, Oracle, demo_triples, examples, write_source

@@ -13,9 +13,9 @@ from kgeflow.data.report import IngestReport
 from kgeflow.evaluation.duel import Duel, duel
 from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks import champions, gate, turns
+from kgeflow.tasks.client import mlflow_client
 from kgeflow.tasks.gate import Gate, verdict
 from kgeflow.tasks.registry import Release, publish
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.versions import champion_of
 
 from support import TINY

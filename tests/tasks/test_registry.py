@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 import kgeflow
 from kgeflow import InputError
 from kgeflow.tasks import champions
-from kgeflow.tasks.home import model_name as registry_name
+from kgeflow.tasks.client import mlflow_client
+from kgeflow.tasks.names import model_name as registry_name
 from kgeflow.tasks.packaging import package
 from kgeflow.tasks.registry import Release, publish
-from kgeflow.tasks.store import mlflow_client
 from kgeflow.tasks.versions import fetched_model
 
 from support import TINY, Oracle, write_source

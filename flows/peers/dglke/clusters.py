@@ -11,8 +11,8 @@ from kgeflow.data.sources.benchmarks import BENCHMARKS
 from kgeflow.errors import InputError
 from kgeflow.flows.peers import native
 from kgeflow.flows.peers.dglke import data, folder, settings
-from kgeflow.flows.peers.dglke.evaluation import say
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.dglke.printing import say
+from kgeflow.flows.peers.flags import note_unused
 from kgeflow.flows.peers.lines import read_lines
 from kgeflow.progress import log
 from kgeflow.settings.schema import ClusterSettings
@@ -38,8 +38,8 @@ def dist_train(flags: Namespace) -> None:
     if not flags.ip_config:
         raise InputError("--ip_config is missing. Give a file with a line for each machine.")
     (hosts, port), workspace = _read_hosts(Path(flags.ip_config)), Path(flags.path or "").absolute()
-    for key in sorted(flags.given & IDLE.keys()):
-        note(f"--{key}", f"has no purpose here: {IDLE[key]}")
+    for key, why in IDLE.items():
+        note_unused(flags, [key], f"here: {why}")
     settings.note_unused_ranking_flags(flags, flags.test)
     each, protocol = flags.num_client_proc, settings.protocol_of(flags, "cpu")
     translated = settings.for_the_objective(flags, each * len(hosts))

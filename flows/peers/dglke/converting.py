@@ -8,7 +8,7 @@ from kgeflow.arrays import blocks
 from kgeflow.drafts import replacing
 from kgeflow.flows.peers import native
 from kgeflow.flows.peers.dglke import data
-from kgeflow.flows.peers.dglke.evaluation import say
+from kgeflow.flows.peers.dglke.printing import say
 from kgeflow.flows.peers.lines import write_rows
 
 

@@ -9,7 +9,7 @@ from kgeflow.data.numbered import NumberedGraph
 from kgeflow.data.sources.benchmarks import BENCHMARKS
 from kgeflow.drafts import replacing
 from kgeflow.errors import InputError
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.flags import note_unused
 from kgeflow.flows.peers.graphs import GraphFiles, fetch
 from kgeflow.flows.peers.lines import TAB
 from kgeflow.flows.peers.mappings import TSV_FILES, Names, write_mapping
@@ -21,8 +21,7 @@ BUILT_IN, NAMES, IDS = "built_in", "raw_udd", "udd"
 def graph_files(flags: Namespace, has_weights: bool = False) -> GraphFiles:
     if flags.format != BUILT_IN:
         return users_files(flags, "--format", flags.format, has_weights)
-    for key in sorted(flags.given & {"data_files", "delimiter"}):
-        note(f"--{key}", "has no purpose with --format built_in, whose files are fixed")
+    note_unused(flags, ["data_files", "delimiter"], "with --format built_in, whose files are fixed")
     if has_weights:
         raise InputError("A built-in graph has no weights. Leave out --has_edge_importance.")
     if not (folder := Path(flags.data_path, flags.dataset)).exists():

@@ -1,13 +1,13 @@
-"""dglke_eval, and printing as DGL-KE does."""
+"""dglke_eval."""
 
 from argparse import Namespace
 from pathlib import Path
 
 from kgeflow.errors import InputError
-from kgeflow.evaluation.metrics import Metrics
 from kgeflow.flows.peers import graphs, native
 from kgeflow.flows.peers.dglke import data, folder, settings
 from kgeflow.flows.peers.dglke.flags import MODELS
+from kgeflow.flows.peers.dglke.printing import print_metrics, say
 from kgeflow.flows.peers.flags import note
 from kgeflow.flows.peers.mappings import TSV_FILES
 from kgeflow.flows.peers.saved import CONFIG, Saved, read_config
@@ -37,21 +37,13 @@ def evaluate(flags: Namespace) -> None:
     say(f"Test takes {report.seconds:.3f} seconds")
 
 
-def print_metrics(line: str, metrics: Metrics) -> None:
-    say(*(line.format(*pair) for pair in native.by_peers_name(metrics).items()))
-
-
-def say(*lines: str) -> None:
-    print(*lines, sep="\n", flush=True)
-
-
 def _saved(flags: Namespace) -> Saved:
     """DGL-KE goes by the flags alone, and a wrong one silently gives wrong metrics."""
     path = Path(flags.model_path)
     if path.is_dir() and not (path / CONFIG).exists():
         return folder.read(path, vars(flags))
     saved = folder.read(path, read_config(path))
-    for key in flags.given.intersection(folder.SHAPE_KEYS):
+    for key in flags.given.intersection(folder.SPELLING.keys):
         wanted, had = getattr(flags, key), saved.config[key]
         if MODELS.get(wanted, wanted) == MODELS.get(had, had):
             continue

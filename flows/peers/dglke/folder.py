@@ -19,11 +19,10 @@ from kgeflow.flows.peers.saved import (
     Saved,
     read_table,
     reading,
-    shape_from,
     write_config,
     write_table,
 )
-from kgeflow.flows.peers.shapes import Shape
+from kgeflow.flows.peers.shapes import Spelling
 from kgeflow.models.definitions import PROJECTION
 from kgeflow.models.folder import StoredModel
 from kgeflow.storage import Json
@@ -38,20 +37,13 @@ OLDER_KEYS = {
     "emp_file": "emap_file",
 }
 MAPPING_KEYS = dict(zip(("emp_file", "rmap_file"), TSV_FILES, strict=True))
-SHAPE_KEYS = ("model_name", "hidden_dim", "gamma", "double_ent", "double_rel")
-
-
-def shape_of(config: Json) -> Shape:
-    name, *numbers = (config[key] for key in SHAPE_KEYS)
-    if name not in MODELS:
-        raise ValueError(f"its model is {name!r}, and DGL-KE has {', '.join(MODELS)}")
-    return shape_from(MODELS[name], *numbers)
+SPELLING = Spelling(MODELS, ("model_name", "hidden_dim", "gamma", "double_ent", "double_rel"))
 
 
 def read(folder: Path, config: Json) -> Saved:
     config = {new: config[old] for new, old in OLDER_KEYS.items() if old in config} | config
     with reading(folder / CONFIG):
-        shape = shape_of(config)
+        shape = SPELLING.in_config(config)
         files = {table: _table_file(folder, config, table) for table in shape.table_widths}
         data = Path(config.get("data_path") or "data")
         may_be_built_in = config.get("format", BUILT_IN) == BUILT_IN  # 0.1.2 does not say
@@ -102,7 +94,7 @@ def _export(model: StoredModel, folder: Path, dataset: str) -> None:
             )
     is_doubled = name == "RotatE"
     shape = (name, scorer.dim // (1 + is_doubled), scorer.gamma, is_doubled, False)
-    write(folder, model, dict(zip(SHAPE_KEYS, shape, strict=True)) | {"dataset": dataset})
+    write(folder, model, dict(zip(SPELLING.keys, shape, strict=True)) | {"dataset": dataset})
 
 
 def unused(save_path: Path, model_name: str, dataset: str) -> Path:

@@ -17,15 +17,15 @@ from kgeflow.errors import InputError, did_you_mean
 from kgeflow.flows.peers import native
 from kgeflow.flows.peers.dglke import folder
 from kgeflow.flows.peers.dglke.best import Found, best_pairs, best_triples
-from kgeflow.flows.peers.dglke.evaluation import say
 from kgeflow.flows.peers.dglke.flags import ALL
+from kgeflow.flows.peers.dglke.printing import say
 from kgeflow.flows.peers.dglke.settings import device_of
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.flags import note_unused
 from kgeflow.flows.peers.graphs import Ids
 from kgeflow.flows.peers.lines import read_lines, write_rows
 from kgeflow.flows.peers.mappings import TABLES, Names, numbers, read_mapping
 from kgeflow.flows.peers.saved import Saved, read_config, read_table
-from kgeflow.inference.search import Host
+from kgeflow.inference.search import OnTheHost
 from kgeflow.loading import place_for
 
 TRIPLE, PAIR = ("head", "rel", "tail"), ("left", "right")
@@ -33,7 +33,7 @@ MOST_TO_SUGGEST_FROM = 100_000
 
 
 def predict(flags: Namespace) -> None:
-    place, path = place_for(device_of([flags.gpu])) or Host(), Path(flags.model_path)
+    place, path = place_for(device_of([flags.gpu])) or OnTheHost(), Path(flags.model_path)
     saved = folder.read(path, read_config(path))
     names = _names_for(saved, flags)
     model, by_slot = saved.as_model(names), (names.entities, names.relations, names.entities)
@@ -52,7 +52,7 @@ def predict(flags: Namespace) -> None:
 
 
 def emb_sim(flags: Namespace) -> None:
-    place = place_for(device_of([flags.gpu])) or Host()
+    place = place_for(device_of([flags.gpu])) or OnTheHost()
     if not flags.emb_file:
         raise InputError("--emb_file is missing. Give a table, such as a run's *_entity.npy.")
     table = read_table(Path(flags.emb_file))
@@ -87,8 +87,8 @@ def _names_for(saved: Saved, flags: Namespace) -> Names:
 
 
 def _note_unused_mappings(flags: Namespace, *keys: str) -> None:
-    for key in () if flags.raw_data else sorted(flags.given.intersection(keys)):
-        note(f"--{key}", "has no purpose without --raw_data")
+    if not flags.raw_data:
+        note_unused(flags, keys, "without --raw_data")
 
 
 def _lists(flags: Namespace, by_slot: Sequence[pa.Array]) -> list[Ints]:

@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from kgeflow.devices.names import CPU, find
 from kgeflow.errors import InputError
-from kgeflow.flows.peers.dglke.folder import shape_of
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.dglke.folder import SPELLING
+from kgeflow.flows.peers.flags import note, note_unused
 from kgeflow.flows.peers.native import Protocol
 from kgeflow.machine import usable_cores
 from kgeflow.settings.given import Given
 
-RANKING_FLAGS = {"neg_sample_size_eval", "eval_percent", "no_eval_filter"}
+RANKING_FLAGS = {"neg_sample_size_eval", "neg_deg_sample_eval", "eval_percent", "no_eval_filter"}
 HOW_IT_TRAINS = {
     "train.optimizer": "per_use_adagrad",
     "train.matrix_lr_share": 1,
@@ -20,14 +20,10 @@ HOW_IT_TRAINS = {
 
 
 def for_the_objective(flags: Namespace, processes: int) -> Given:
-    try:
-        shape = shape_of(vars(flags))
-    except ValueError as error:
-        raise InputError(f"The model cannot be built: {error}. Correct the flag.") from error
     power = flags.regularization_norm
     return {
         **HOW_IT_TRAINS,
-        **shape.settings(),
+        **SPELLING.in_flags(flags).settings(),
         **_batches(flags),
         **_loss(flags),
         "regularizer.power": power or 1,
@@ -45,8 +41,8 @@ def for_this_machine(flags: Namespace) -> Given:
         raise InputError(
             f"--num_proc {workers} cannot be dealt evenly to {len(devices)} GPUs. Give a multiple."
         )
-    for key in sorted(flags.given & {"rel_part", "force_sync_interval"}) if workers == 1 else ():
-        note(f"--{key}", "has no purpose with one process")
+    if workers == 1:
+        note_unused(flags, ["rel_part", "force_sync_interval"], "with one process")
     given = {
         "train.device": ",".join(devices),
         "train.workers": workers,
@@ -55,8 +51,8 @@ def for_this_machine(flags: Namespace) -> Given:
         "loss.edge_weights": flags.has_edge_importance,
     }
     if CPU in devices:
-        for key in sorted(flags.given & {"mix_cpu_gpu", "async_update"}):
-            note(f"--{key}", "has no purpose without --gpu. Training goes on, on the CPU")
+        when = "without --gpu. Training goes on, on the CPU"
+        note_unused(flags, ["mix_cpu_gpu", "async_update"], when)
         return given
     is_mixed = flags.mix_cpu_gpu or workers > 1
     return given | {
@@ -72,15 +68,21 @@ def device_of(gpus: list[int]) -> str:
 def protocol_of(flags: Namespace, device: str) -> Protocol:
     if not 0 < flags.eval_percent <= 1:
         raise InputError(f"--eval_percent cannot be {flags.eval_percent}. Give 0.1 for a tenth.")
-    if flags.neg_deg_sample_eval:
-        note("--neg_deg_sample_eval", "is not supported: only uniform candidates are ranked")
-    candidates = flags.neg_sample_size_eval if flags.neg_sample_size_eval > 0 else None
-    return Protocol(device, candidates, not flags.no_eval_filter, flags.eval_percent)
+    candidates, by_degree = max(0, flags.neg_sample_size_eval), 0
+    if flags.neg_deg_sample_eval:  # DGL-KE adds the answers of a chunk of the batch
+        by_degree = min(candidates, flags.batch_size_eval)
+    if not candidates:
+        note_unused(flags, ["neg_deg_sample_eval"], "without --neg_sample_size_eval")
+    if not by_degree:
+        when = "here: ranking chooses its own blocks, in bounded memory"
+        note_unused(flags, ["batch_size_eval"], when)
+    is_filtered = not flags.no_eval_filter
+    return Protocol(device, candidates or None, by_degree, is_filtered, flags.eval_percent)
 
 
 def note_unused_ranking_flags(flags: Namespace, is_ranking: bool) -> None:
-    for key in () if is_ranking else sorted(flags.given & RANKING_FLAGS):
-        note(f"--{key}", "has no purpose when no triples are ranked")
+    if not is_ranking:
+        note_unused(flags, RANKING_FLAGS, "when no triples are ranked")
 
 
 def _batches(flags: Namespace) -> Given:
@@ -105,10 +107,10 @@ def _loss(flags: Namespace) -> Given:
         )
     if flags.neg_adversarial_sampling and flags.pairwise:
         note("-adv", "has no purpose with --pairwise")
-    if "adversarial_temperature" in flags.given and not is_adversarial:
-        note("--adversarial_temperature", "has no purpose without -adv")
-    if "margin" in flags.given and flags.loss_genre != "Hinge":
-        note("--margin", "has no purpose without --loss_genre Hinge")
+    if not is_adversarial:
+        note_unused(flags, ["adversarial_temperature"], "without -adv")
+    if flags.loss_genre != "Hinge":
+        note_unused(flags, ["margin"], "without --loss_genre Hinge")
     return {
         "loss.name": flags.loss_genre.lower(),
         "loss.pairwise": flags.pairwise,

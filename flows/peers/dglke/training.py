@@ -10,8 +10,8 @@ from kgeflow.data.dataset import SPLITS
 from kgeflow.errors import InputError
 from kgeflow.flows.peers import graphs, native
 from kgeflow.flows.peers.dglke import data, folder, settings
-from kgeflow.flows.peers.dglke.evaluation import print_metrics, say
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.dglke.printing import print_metrics, say
+from kgeflow.flows.peers.flags import note_unused
 from kgeflow.flows.peers.watching import Means, Scene, next_multiple, train_before
 from kgeflow.settings.given import Given
 from kgeflow.storage import absolute
@@ -56,8 +56,8 @@ def _check_purposes(flags: Namespace) -> None:
         raise InputError(f"--format {flags.format} needs a --dataset, which names the outputs.")
     folder.check_name(flags.dataset)
     settings.note_unused_ranking_flags(flags, flags.valid or flags.test)
-    if "eval_interval" in flags.given and not flags.valid:
-        note("--eval_interval", "has no purpose without --valid")
+    if not flags.valid:
+        note_unused(flags, ["eval_interval"], "without --valid")
 
 
 class Reporter:

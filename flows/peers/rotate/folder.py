@@ -13,11 +13,10 @@ from kgeflow.flows.peers.saved import (
     Saved,
     read_table,
     reading,
-    shape_from,
     write_config,
     write_table,
 )
-from kgeflow.flows.peers.shapes import Shape
+from kgeflow.flows.peers.shapes import Spelling
 from kgeflow.models.definitions import RADIUS
 from kgeflow.models.folder import StoredModel
 from kgeflow.storage import Json
@@ -26,17 +25,11 @@ if TYPE_CHECKING:
     from kgeflow.flows.peers.rotate.checkpoint import Checkpoint
 
 PROGRAM, CHECKPOINT = "the RotatE reference code", "checkpoint"
+SPELLING = Spelling(MODELS, [flag.key for flag in SHAPE])
 
 
 def describes_one(config: Json) -> bool:
     return "double_entity_embedding" in config
-
-
-def shape_of(config: Json) -> Shape:
-    name, *numbers = (config[flag.key] for flag in SHAPE)
-    if name not in MODELS:
-        raise ValueError(f"its model is {name!r}, and the reference has {', '.join(MODELS)}")
-    return shape_from(MODELS[name], *numbers)
 
 
 def checkpoint_in(folder: Path) -> "Checkpoint | None":
@@ -50,7 +43,7 @@ def checkpoint_in(folder: Path) -> "Checkpoint | None":
 def read(folder: Path, config: Json, checkpoint: "Checkpoint | None") -> Saved:
     """After a resumed run, the γ in config.json may be the flag's default, and not the model's."""
     with reading(folder / CONFIG):
-        shape = shape_of(config | ({"gamma": checkpoint.gamma} if checkpoint else {}))
+        shape = SPELLING.in_config(config | ({"gamma": checkpoint.gamma} if checkpoint else {}))
         data = Path(config.get("data_path") or "")
     tables = {}
     for name in shape.table_widths:

@@ -7,7 +7,7 @@ from pathlib import Path
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import InputError
 from kgeflow.flows.peers import native
-from kgeflow.flows.peers.flags import filled, note
+from kgeflow.flows.peers.flags import filled, note, note_unused
 from kgeflow.flows.peers.rotate import folder
 from kgeflow.flows.peers.rotate.checkpoint import Checkpoint
 from kgeflow.flows.peers.rotate.flags import OTHERS, RUN, SCHEDULE, SHAPE, TRAINING
@@ -21,7 +21,7 @@ from kgeflow.training.tables import Tables
 
 RANKINGS = {"valid": "do_valid", "test": "do_test", "train": "evaluate_train"}  # flags, by split
 INHERITED = [flag.key for flag in (*SHAPE, *SCHEDULE, *TRAINING, *OTHERS)]
-FOR_TRAINING = ["set", *(flag.key for flag in (*SCHEDULE, *TRAINING))]
+FOR_TRAINING = [flag.key for flag in (*SCHEDULE, *TRAINING)]
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,7 @@ class Request:
 
     def settings(self, device: str) -> Given:
         flags, checkpoint = self.flags, self.checkpoint
-        try:
-            translated = settings_for(flags, folder.shape_of(vars(flags)), device)
-        except ValueError as error:
-            raise InputError(f"The model cannot be built: {error}. Correct the flag.") from error
+        translated = settings_for(flags, device)
         if checkpoint and checkpoint.seed is not None:
             translated["train.seed"] = checkpoint.seed
         if checkpoint and checkpoint.steps > flags.max_steps:
@@ -110,7 +107,9 @@ class Request:
 
     def _note_idle_flags(self) -> None:
         flags = self.flags
-        needs = {} if flags.do_valid else {"valid_steps": "--do_valid"}
-        needs |= {} if flags.do_train else dict.fromkeys(FOR_TRAINING, "--do_train")
-        for key in sorted(needs.keys() & (flags.given | {"set"} if flags.set else flags.given)):
-            note(f"--{key}", f"has no purpose without {needs[key]}")
+        if not flags.do_train:
+            note_unused(flags, FOR_TRAINING, "without --do_train")
+            if flags.set:
+                note("--set", "has no purpose without --do_train")
+        elif not flags.do_valid:
+            note_unused(flags, ["valid_steps"], "without --do_valid")

@@ -12,7 +12,6 @@ from kgeflow.devices.names import CPU, find
 from kgeflow.flows.peers import graphs, native
 from kgeflow.flows.peers.flags import note
 from kgeflow.flows.peers.lines import read_lines
-from kgeflow.flows.peers.rotate import folder
 from kgeflow.flows.peers.rotate.journal import journal, kept_in, record
 from kgeflow.flows.peers.rotate.request import RANKINGS, Request
 from kgeflow.flows.peers.rotate.training import Reporter
@@ -98,8 +97,7 @@ class Phases:
         else:
             self.show_native(native.train_line(self.dataset.path, work, given), work)
         validate = self._validate if "valid" in self.splits else None
-        shape = folder.shape_of(vars(self.flags))
-        reporter = Reporter(self.flags, shape, plan.settings.train, validate, self.conclude)
+        reporter = Reporter(self.flags, plan.settings.train, validate, self.conclude)
         shutil.rmtree(scratch := self.report.path / SCRATCH, ignore_errors=True)
         try:
             train_before(reporter, plan, scratch / "model", start)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kgeflow.flows.peers.flags import note
+from kgeflow.flows.peers.flags import note_unused
 from kgeflow.flows.peers.rotate import checkpoint, folder
 from kgeflow.flows.peers.rotate.flags import RUN
 from kgeflow.flows.peers.rotate.journal import journal, record
-from kgeflow.flows.peers.shapes import Shape
 from kgeflow.flows.peers.watching import Scene, next_multiple
 from kgeflow.models.folder import StoredModel
 from kgeflow.progress import log
@@ -28,13 +27,13 @@ HOW_IT_TRAINS = {
 }
 
 
-def settings_for(flags: Namespace, shape: Shape, device: str) -> Given:
+def settings_for(flags: Namespace, device: str) -> Given:
     is_adversarial = flags.negative_adversarial_sampling
-    if "adversarial_temperature" in flags.given and not is_adversarial:
-        note("--adversarial_temperature", "has no purpose without -adv")
+    if not is_adversarial:
+        note_unused(flags, ["adversarial_temperature"], "without -adv")
     return {
         **HOW_IT_TRAINS,
-        **shape.settings(),
+        **folder.SPELLING.in_flags(flags).settings(),
         "loss.adversarial_temperature": flags.adversarial_temperature if is_adversarial else 0,
         "loss.subsampling": not flags.uni_weight,
         "negatives.count": flags.negative_sample_size,
@@ -50,7 +49,6 @@ def settings_for(flags: Namespace, shape: Shape, device: str) -> Given:
 @dataclass(frozen=True)
 class Reporter:
     flags: Namespace
-    shape: Shape
     train: TrainSettings
     validate: Callable[[StoredModel, int], object] | None
     conclude: Callable[[StoredModel, int], None]
@@ -101,7 +99,8 @@ class Reporter:
         model, target, last = scene.model, Path(self.flags.save_path), scene.step - 1
         next_drop = self.train.lr_drop_step * 3 ** drops_by(last, self.train)
         progress = (scene.step, self._rate(last), next_drop, self.train.seed)
-        checkpoint.write(target / folder.CHECKPOINT, self.shape, scene.tables, *progress)
+        shape = folder.SPELLING.in_flags(self.flags)
+        checkpoint.write(target / folder.CHECKPOINT, shape, scene.tables, *progress)
         sizes = {"nentity": len(model.entities), "nrelation": len(model.relations)}
         folder.write(target, model, {f.key: getattr(self.flags, f.key) for f in RUN} | sizes)
 

@@ -2,16 +2,13 @@
 
 import csv
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 from kgeflow.data.options import IngestOptions
 from kgeflow.data.readers import text
 from kgeflow.data.readers.dialects import EXCELS_HINT, TAB, Dialect, dialect_with
 from kgeflow.data.readers.reading import BadRows, Reading, Row
-from kgeflow.data.sources.files import File
-from kgeflow.data.sources.layout import Layout
-from kgeflow.data.sources.unpacking import Unpacker
+from kgeflow.data.sources.unpacking import unpacked
 from kgeflow.errors import InputError
 
 Numbered = list[tuple[int, str]]
@@ -76,10 +73,7 @@ def _dialect(lines: list[str], reading: Reading) -> Dialect:
 
 
 def _lines(path: Path, advice: str) -> tuple[Numbered, Reading]:
-    with TemporaryDirectory() as scratch:
-        given = File(path, PurePosixPath(path.name), str(path))
-        with given.reading():
-            file, *_ = Unpacker(Path(scratch)).expand(Layout({"train": [given]})).files
+    with unpacked(path) as file:
         lines = text.filled_lines(reading := Reading(file, IngestOptions(), BadRows()))
     for number, line in lines:
         if fault := text.fault_in(line):

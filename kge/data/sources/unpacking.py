@@ -11,10 +11,12 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import pyarrow as pa
@@ -119,6 +121,17 @@ class Unpacker:
     def _reserve(self, file: File, size: int) -> None:
         if self._written + size > self._allowed:
             raise _too_large(file)
+
+
+@contextmanager
+def unpacked(source: Path | File) -> Iterator[File]:
+    """One file that may be compressed, as a plain one for the length of the block."""
+    if isinstance(source, Path):
+        source = File(source, PurePosixPath(source.name), str(source))
+    with TemporaryDirectory() as scratch:
+        with source.reading():
+            file, *_ = Unpacker(Path(scratch)).expand(Layout({"train": [source]})).files
+        yield file
 
 
 def _member(archive: File, name: str, path: Path) -> File:

@@ -13,6 +13,7 @@ from kgeflow.cluster.seat import Seat
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import KgeflowError, described
 from kgeflow.progress import log
+from kgeflow.startup import collect_seldom
 from kgeflow.storage import Json
 from kgeflow.training.plan import Plan
 from kgeflow.training.report import TrainReport
@@ -64,6 +65,7 @@ def run_rank(job: Json) -> int:
 
 
 if __name__ == "__main__":
+    collect_seldom()
     if JOB in os.environ:
         sys.exit(run_rank(json.loads(os.environ[JOB])))
     sys.exit(run_torchrun(json.loads(sys.stdin.readline())))

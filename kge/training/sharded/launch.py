@@ -25,7 +25,7 @@ SECONDS_TO_STOP = 60
 FAILURE = "kgeflow-failure "  # starts the line in which a rank gives its cause
 
 
-class Host:
+class RemoteHost:
     """Its job goes to its standard input, never through a shell. Closing that input stops it."""
 
     def __init__(self, name: str, job: Json) -> None:
@@ -83,12 +83,12 @@ def launch(plan: Plan, target: Path, resume: bool) -> None:
         "master-addr": names[0].rpartition("@")[2],
         "master-port": cluster.port,
     }
-    hosts: list[Host] = []
+    hosts: list[RemoteHost] = []
     with ExitStack() as started:
         try:
             for index, name in enumerate(names):
                 own = {"resume": resume, "torchrun": torchrun | {"node-rank": index}}
-                hosts.append(Host(name, job | own))
+                hosts.append(RemoteHost(name, job | own))
                 started.callback(hosts[-1].end)
             _relay(hosts, until=lambda: any(host.process.poll() for host in hosts))
             failed = [host for host in hosts if host.process.poll()]
@@ -101,7 +101,7 @@ def launch(plan: Plan, target: Path, resume: bool) -> None:
             raise next((host.cause for host in hosts if host.cause), failed[0].failure())
 
 
-def _relay(hosts: Sequence[Host], until: Callable[[], bool]) -> None:
+def _relay(hosts: Sequence[RemoteHost], until: Callable[[], bool]) -> None:
     """Or until they have all ended."""
     with selectors.DefaultSelector() as selector:
         for host in hosts:

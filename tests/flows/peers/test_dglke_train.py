@@ -74,6 +74,12 @@ def test_it_logs_saves_and_tests_as_dglke_does_and_the_native_lines_do_the_same(
     assert figures("Test average MRR", again.out) == [mrr]
     assert "has 16" in typed(f"dglke_eval --model_path {run} {RAW} --hidden_dim 8", 2).err
 
+    sampled = f"dglke_eval --model_path {run} {RAW} --neg_sample_size_eval 50 --batch_size_eval 20"
+    uniform, harder = (typed(sampled + more) for more in ("", " --neg_deg_sample_eval"))
+    assert ["no purpose" in done.err for done in (uniform, harder)] == [True, False]
+    [easy], [hard] = (figures(r"\[0\]Test average MRR", done.out) for done in (uniform, harder))
+    assert json.loads(typed(f"{native_lines(harder)[1]} --json").out)["mrr"] == hard < easy
+
 
 def test_the_line_that_froze_dglke_runs(typed):
     assert "There is no GPU" in typed(FROZE, 2).err

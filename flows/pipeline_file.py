@@ -17,7 +17,7 @@ from kgeflow.settings.derived import check_consistent
 from kgeflow.settings.given import layered, nested, read_toml
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.storage import Json, absolute
-from kgeflow.tasks.home import model_name
+from kgeflow.tasks.names import model_name
 
 EXAMPLE = 'Start each pipeline with [[pipelines]], then lines such as name = "products"'
 SCHEDULING = {"cron", "timezone"}

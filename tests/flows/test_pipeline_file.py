@@ -1,7 +1,7 @@
 import pytest
 
 from kgeflow import InputError
-from kgeflow.flows.pipelines import read_pipelines
+from kgeflow.flows.pipeline_file import read_pipelines
 
 START = '[[pipelines]]\nname = "a"\nsource = "demo"\n'
 

@@ -1,4 +1,4 @@
-"""An embedded server: `python -m kgeflow.flows.server FACTORY SOCKET_DESCRIPTOR`.
+"""An embedded server: `python -m kgeflow.flows.server_process FACTORY SOCKET_DESCRIPTOR`.
 
 Unlike Prefect's own temporary server, it cannot outlive its parent, and Ctrl-C does not stop it
 before the interrupted run is recorded. It lives until its standard input closes.
@@ -10,10 +10,13 @@ import threading
 
 import uvicorn
 
+from kgeflow.startup import collect_seldom
+
 SECONDS_TO_SHUT_DOWN = 2
 
 
 def main() -> None:
+    collect_seldom()
     config = uvicorn.Config(
         sys.argv[1],
         factory=True,

@@ -1,18 +1,13 @@
-"""Where the pipeline keeps its folders, and what models may be called."""
+"""Where the store keeps each dataset, model and note."""
 
 import re
 from pathlib import Path
 
-from kgeflow.data.sources.credentials import public
-from kgeflow.errors import InputError
-from kgeflow.storage import absolute, fingerprint_of
+from kgeflow.storage import fingerprint_of
 from kgeflow.tasks.leases import held
-from kgeflow.tasks.placement import store_root
+from kgeflow.tasks.names import NAME
+from kgeflow.tasks.store import store_root
 
-NAME = re.compile(r"\w([\w. -]{0,98}[\w.-])?")  # safe in a folder's name and in a models:/ URI
-SUFFIXES = re.compile(
-    r"(?i)(\.([ct]sv|txt|jsonl?|parquet|xlsx?|n[tq]|ttl|rdf|owl|db|sqlite|duckdb|zip|tar|t?gz|bz2|xz|zst))+$"
-)
 DATASETS, MODELS = "datasets", "models"
 LENGTH = 16  # of a folder's name
 FOLDER = re.compile(f"[0-9a-f]{{{LENGTH}}}")
@@ -47,17 +42,3 @@ def all_models() -> dict[str, list[Path]]:
         for folder in store_root().glob(f"{MODELS}/*/")
         if NAME.fullmatch(folder.name)
     }
-
-
-def model_name(source: str, given: str | None) -> str:
-    """The name in the registry: as given, or else that of the source."""
-    if given is None:
-        path = absolute(public(source))
-        stem = path.name if path.is_dir() else SUFFIXES.sub("", path.name)
-        return "-".join(re.findall(r"\w[\w.-]*", stem))[:100] or "model"
-    if not NAME.fullmatch(given):
-        raise InputError(
-            f"A model cannot be called {given!r}. Start with a letter or a digit, and use up to "
-            "100 letters, digits, dots, dashes, underscores and spaces."
-        )
-    return given
