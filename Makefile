@@ -17,7 +17,7 @@ install: $(INSTALLED)
 run: install
 	$(BIN)/kgeflow run demo
 
-# The slow files come first as they are, and wait for servers enough to share a core.
+# The slow files wait for servers enough to share a core.
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 

@@ -16,8 +16,10 @@ for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
+from filelock import FileLock  # noqa: E402
 
 import kgeflow  # noqa: E402
+import kgeflow.startup  # noqa: E402
 import kgeflow.tasks  # noqa: E402 - turns telemetry off
 from kgeflow.devices import names  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
@@ -25,9 +27,11 @@ from kgeflow.models.definitions import MODELS  # noqa: E402
 from hosts import Hosts, can_make_hosts  # noqa: E402
 from support import Ingested, Web, read_split  # noqa: E402
 
+SLOW_FILES = ("pipeline", "pools", "serving", "retraining", "failures", "hosts", "trainer", "docs")
 HAS_GPU = names.gpu_count() > 0
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
+kgeflow.startup.collect_seldom()
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
@@ -36,6 +40,12 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_unconfigure():
     _KERNEL_CACHE.cleanup()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The slow files come first, or one of them would run on alone at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
 
 
 def pytest_runtest_setup(item):
@@ -84,7 +94,10 @@ def trained(model_name, demo, tmp_path_factory):
         "train.epochs": 20,
         "train.device": "cpu",
     }
-    return kgeflow.train(demo, tmp_path_factory.mktemp("trained") / "model", settings).path
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with FileLock(shared / f"{model_name}.lock"):  # the first to come trains it for all
+        return kgeflow.train(demo, shared / "trained" / model_name, settings).path
 
 
 @pytest.fixture

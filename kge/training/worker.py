@@ -21,7 +21,8 @@ from kgeflow.training.ledger import Stopwatch
 from kgeflow.training.messages import Job, receive, send
 
 PR_SET_PDEATHSIG = 1
-NUMBAS_BLAS = "scipy.linalg.cython_blas"  # no kernel calls it, and it is a third of the start
+# numba imports these if it can, which is a third of the start. No kernel needs them.
+UNUSED = ("scipy.linalg.cython_blas", "cffi")
 LONGEST_CAUSE = 2000  # characters, so that the message is one write, which no stop can cut in two
 
 
@@ -33,7 +34,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     try:
         collect_seldom()
-        sys.modules[NUMBAS_BLAS] = None  # type: ignore[assignment]
+        sys.modules.update(dict.fromkeys(UNUSED))  # type: ignore[arg-type]
         from kgeflow.training.duties import Duties  # only now, to gain from those two
 
         duties = Duties(Job(**commands.get()), lambda: send(parent, {}))
