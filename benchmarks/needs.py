@@ -50,6 +50,8 @@ def measure(case: Case, scratch: Path) -> tuple[list[str], bool]:
     kgeflow("ingest", graph(case.graph), "--out", dataset)
     options = [word if word.startswith("--") else f"--set={word}" for word in case.options.split()]
     planned = kgeflow("plan", dataset, *options)
+    with TemporaryDirectory(dir=scratch) as out:  # fills the kernel cache
+        kgeflow("train", dataset, f"--out={out}/m", *options, "--set=train.steps=1")
     with TemporaryDirectory(dir=scratch) as out:
         _, readings = watch(command("train", dataset, f"--out={out}/m", *options), Path(out), 0.1)
     memory, disk = peak(readings).memory, readings[-1].disk

@@ -85,7 +85,7 @@ def model_name(request):
 
 
 @pytest.fixture(scope="session")
-def trained(model_name, demo, tmp_path_factory):
+def trained(model_name, demo, tmp_path_factory, pytestconfig):
     """A small model of each kind, trained on the demo graph with its own defaults."""
     settings = {
         "model.name": model_name,
@@ -95,7 +95,7 @@ def trained(model_name, demo, tmp_path_factory):
         "train.device": "cpu",
     }
     own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    shared = own.parent if hasattr(pytestconfig, "workerinput") else own
     with FileLock(shared / f"{model_name}.lock"):  # the first to come trains it for all
         return kgeflow.train(demo, shared / "trained" / model_name, settings).path
 

@@ -72,7 +72,7 @@ def evaluate(arguments: Namespace) -> Outcome | None:
             arguments.split,
             arguments.shards,
             candidates=arguments.candidates,
-            by_degree=arguments.plus_by_degree,
+            plus_by_degree=arguments.plus_by_degree,
             filtered=not arguments.unfiltered,
             share=arguments.share,
             auc_pr_tails=tails,

@@ -166,7 +166,8 @@ def _describe_protocol(report: EvaluationReport) -> str:
     kind = "Filtered" if report.filtered else "Unfiltered"
     triples = report.split if report.share == 1 else f"{100 * report.share:.3g} % of {report.split}"
     rivals = "all" if report.candidates is None else f"{report.candidates:,} sampled"
-    return f"{kind} ranks on {triples}, against {rivals} entities; ties take the mean rank"
+    more = f", and {report.plus_by_degree:,} drawn by degree" if report.plus_by_degree else ""
+    return f"{kind} ranks on {triples}, against {rivals} entities{more}; ties take the mean rank"
 
 
 def _metrics_line(name: str, metrics: Metrics) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Dataset
 from kgeflow.drafts import drafting, owning
@@ -71,7 +73,7 @@ def _write(folder: Path, saved: Saved, model: StoredModel, dataset: Dataset | No
         labels = getattr(model, kind)
         if dataset:
             labels = replace(labels, train_degree=labels.degrees_in(getattr(dataset, kind)))
-        labels.write(folder / file)
+        replace(labels, texts=labels.texts.cast(pa.string())).write(folder / file)
     if dataset:
         save_known(folder, dataset, Alignment(model, dataset).translated)
     scorer = model.scorer

@@ -48,7 +48,7 @@ def settings_from(translated: Given, assignments: Sequence[str]) -> Given:
 class Protocol(NamedTuple):
     device: str
     candidates: int | None = None
-    by_degree: int = 0
+    plus_by_degree: int = 0
     filtered: bool = True
     share: float = 1.0
     shards: int | None = None
@@ -64,7 +64,7 @@ class Protocol(NamedTuple):
     def line(self, model: Path, dataset: Path, split: str = "test") -> list[object]:
         words: list[object] = ["evaluate", model, dataset, "--split", split]
         words += ["--candidates", self.candidates] * bool(self.candidates)
-        words += ["--plus-by-degree", self.by_degree] * bool(self.by_degree)
+        words += ["--plus-by-degree", self.plus_by_degree] * bool(self.plus_by_degree)
         words += ["--unfiltered"] * (not self.filtered) + ["--share", self.share] * (self.share < 1)
         return [*words, "--device", self.device]
 

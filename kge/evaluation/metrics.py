@@ -37,6 +37,7 @@ class EvaluationReport(Metrics):
     share: float = 1.0  # of the split's triples
     auc_pr: float | None = None  # over a list of tails, if one was given
     contaminated: bool = False  # the model or an ancestor may have trained on the split
+    plus_by_degree: int = 0  # how many further candidates were drawn by their degree
 
     @property
     def caveats(self) -> list[str]:

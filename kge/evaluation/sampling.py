@@ -27,14 +27,14 @@ def sample_of(dataset: Dataset, split: str, size: int) -> Ints:
 
 
 def candidate_draws(
-    positions: Ints, entities: Ints, count: int, degrees: Ints, by_degree: int
+    positions: Ints, entities: Ints, count: int, ends: Ints, by_degree: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """Groups of indices into `positions`, each with its own distinct `entities`, rising.
 
-    `count` are drawn uniformly, and `by_degree` among the ends of the training triples.
+    `count` are drawn uniformly, and `by_degree` among the ends of the training triples, of which
+    `ends` is the running count over `entities`.
     """
-    draws, ends = positions // TRIPLES_PER_DRAW, np.cumsum(degrees)
-    first_ends = np.arange(min(by_degree, ends[-1]))
+    draws, first_ends = positions // TRIPLES_PER_DRAW, np.arange(min(by_degree, ends[-1]))
     for number in np.unique(draws).tolist():
         drawn = permute(np.arange(count), len(entities), key_for("candidates", number))
         met = permute(first_ends, ends[-1], key_for("ends", number))

@@ -27,6 +27,7 @@ from kgeflow.evaluation.threads import one_blas_thread
 from kgeflow.machine import usable_cores
 from kgeflow.models.folder import StoredModel
 from kgeflow.progress import Progress, log
+from kgeflow.settings.derived import check_consistent
 from kgeflow.settings.given import layered, section
 from kgeflow.settings.schema import EvaluationSettings
 from kgeflow.storage import PathLike, fingerprint_of
@@ -44,7 +45,7 @@ def evaluate(
     shards: int | None = None,
     *,
     candidates: int | None = None,
-    by_degree: int = 0,
+    plus_by_degree: int = 0,
     filtered: bool = True,
     share: float = 1.0,
     auc_pr_tails: Sequence[str] | None = None,
@@ -55,13 +56,14 @@ def evaluate(
 
     The two are matched by label. `shards` defaults to the number of cores. Neither it nor the
     `device`, which is named as in `train.device`, changes the result. For less work, sample the
-    `candidates`, with any more that are drawn `by_degree`, or a `share` of the triples. With
+    `candidates`, with more that are drawn by degree, or a `share` of the triples. With
     `auc_pr_tails`, the report also has the AUC-PR of telling each triple's tail from those. With
     `distributed`, the processes that torchrun has started are the shards, and each reads only its
     share of the entity table.
     """
-    given = {"candidates": candidates, "by_degree": by_degree, "filtered": filtered, "share": share}
-    settings = section(layered({"evaluation": given}), "evaluation", EvaluationSettings)
+    sampling = {"candidates": candidates, "plus_by_degree": plus_by_degree, "share": share}
+    check_consistent(given := layered({"evaluation": sampling | {"filtered": filtered}}))
+    settings = section(given, "evaluation", EvaluationSettings)
     with _team(distributed) as team:
         evaluation = Evaluation(model, dataset, split, shards, settings, device, team)
         precision = None if auc_pr_tails is None else evaluation.auc_pr(auc_pr_tails)
@@ -97,8 +99,9 @@ class Evaluation:
         self._check_request()
         self._alignment = Alignment(self._model, self._dataset)
         self._active = np.flatnonzero(self._model.entities.active)
-        if settings.candidates and settings.candidates >= len(self._active):
-            settings = settings.model_copy(update={"candidates": None})  # nothing is left out
+        if settings.candidates and settings.candidates >= len(self._active):  # none is left out
+            settings = settings.model_copy(update={"candidates": None, "plus_by_degree": 0})
+        self._ends = self._count_ends() if settings.plus_by_degree else np.zeros(1, np.int64)
         self._settings, self._total = settings, self._dataset.sizes[split]
         self._chosen = max(1, round(settings.share * self._total))
         devices = find(device)
@@ -153,7 +156,8 @@ class Evaluation:
         return replace(
             report,
             filtered=settings.filtered,
-            candidates=settings.candidates and settings.candidates + settings.by_degree,
+            candidates=settings.candidates,
+            plus_by_degree=settings.plus_by_degree,
             share=self._chosen / self._total,
             contaminated=self._is_contaminated(),
         )
@@ -171,6 +175,10 @@ class Evaluation:
         if self._model.manifest.get("dataset_digest") == self._dataset.digest:
             return bool(lineage and lineage["leaks"][self._split])  # counted before it trained
         return self._alignment.leaks(self._split) > 0
+
+    def _count_ends(self) -> Ints:
+        """By the dataset's degrees, since an imported model does not know its own."""
+        return np.cumsum(self._model.entities.degrees_in(self._dataset.entities)[self._active])
 
     def _ranker_on(self, device: str) -> Ranker:
         scorer, tables = self._model.scorer, self._model.tables
@@ -229,8 +237,6 @@ class Evaluation:
 
     def _rounds(self, positions: Ints) -> Iterable[tuple[slice | Ints, Ints]]:
         if count := self._settings.candidates:
-            degrees = self._model.entities.degrees_in(self._dataset.entities)[self._active]
-            return candidate_draws(
-                positions, self._active, count, degrees, self._settings.by_degree
-            )
+            more = self._settings.plus_by_degree
+            return candidate_draws(positions, self._active, count, self._ends, more)
         return ((rows, self._active) for rows in blocks(len(positions), QUERIES_PER_BLOCK))

@@ -50,6 +50,11 @@ def check_consistent(given: Given) -> None:
             f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
         )
     check_devices(given)
+    if given.get("evaluation.plus_by_degree") and not given.get("evaluation.candidates"):
+        raise InputError(
+            "Setting evaluation.plus_by_degree adds to sampled candidates, and without any, all "
+            "entities are ranked. Give evaluation.candidates (--candidates) too."
+        )
     if given.get("train.trials") and "train.max_seconds" in given:
         raise InputError(
             "Settings train.trials and train.max_seconds cannot both be set: trials that a clock "
@@ -88,7 +93,7 @@ def resolve(given: Given, graph: GraphSize) -> Settings:
 
 def protocol_for(trained_with: Given, given: Given, graph: GraphSize) -> EvaluationSettings:
     """How to evaluate a model that is trained already."""
-    values = {key: FIELDS[key].default for key in ("evaluation.candidates", "evaluation.filtered")}
+    values = {key: field.default for key, field in FIELDS.items() if not field.is_required()}
     values |= {key: value for key, value in given.items() if key.startswith("evaluation.")}
     values |= {key: trained_with[key] for key in (*LENGTHS, "train.batch_size", "negatives.count")}
     _derive_evaluation(values, graph)
@@ -199,7 +204,8 @@ def _derive_evaluation(values: Given, graph: GraphSize) -> None:
     """A large test split gets as many scores as training had, at a third of the cost of each."""
     epochs, steps = values["train.epochs"], values["train.steps"] or 0
     trained = 2 * epochs * graph.train_triples if epochs else steps * values["train.batch_size"]
-    for_a_triple = 2 * (values["evaluation.candidates"] or graph.entities)
+    rivals = values["evaluation.candidates"] or graph.entities
+    for_a_triple = 2 * (rivals + values["evaluation.plus_by_degree"])
     affordable = max(FEWEST_TO_REPORT, trained * values["negatives.count"] / for_a_triple)
     is_large = for_a_triple * graph.test_triples > ALWAYS_AFFORDABLE
     share = min(1, rounded(affordable / graph.test_triples)) if is_large else 1

@@ -270,7 +270,7 @@ class EvaluationSettings(Section):
     candidates: int | None = Field(
         None, ge=1, description="Rank against this many sampled entities, not all of them."
     )
-    by_degree: int = Field(
+    plus_by_degree: int = Field(
         0,
         ge=0,
         description="With `candidates`, draw this many more, by their degree in train.",

@@ -16,6 +16,7 @@ from kgeflow.machine import usable_cores
 
 def evaluate(flags: Namespace) -> None:
     protocol = settings.protocol_of(flags, settings.device_of(flags.gpu))
+    settings.note_unused_ranking_flags(flags)
     if flags.given & {"num_proc", "num_thread"}:
         protocol = protocol._replace(shards=min(flags.num_proc * flags.num_thread, usable_cores()))
     saved = _saved(flags)

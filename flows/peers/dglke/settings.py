@@ -71,18 +71,19 @@ def protocol_of(flags: Namespace, device: str) -> Protocol:
     candidates, by_degree = max(0, flags.neg_sample_size_eval), 0
     if flags.neg_deg_sample_eval:  # DGL-KE adds the answers of a chunk of the batch
         by_degree = min(candidates, flags.batch_size_eval)
-    if not candidates:
-        note_unused(flags, ["neg_deg_sample_eval"], "without --neg_sample_size_eval")
-    if not by_degree:
-        when = "here: ranking chooses its own blocks, in bounded memory"
-        note_unused(flags, ["batch_size_eval"], when)
     is_filtered = not flags.no_eval_filter
     return Protocol(device, candidates or None, by_degree, is_filtered, flags.eval_percent)
 
 
-def note_unused_ranking_flags(flags: Namespace, is_ranking: bool) -> None:
+def note_unused_ranking_flags(flags: Namespace, is_ranking: bool = True) -> None:
+    is_sampled = flags.neg_sample_size_eval > 0
     if not is_ranking:
         note_unused(flags, RANKING_FLAGS, "when no triples are ranked")
+    elif not is_sampled:
+        note_unused(flags, ["neg_deg_sample_eval"], "without --neg_sample_size_eval")
+    if not (is_ranking and is_sampled and flags.neg_deg_sample_eval):
+        when = "here: ranking chooses its own blocks, in bounded memory"
+        note_unused(flags, ["batch_size_eval"], when)
 
 
 def _batches(flags: Namespace) -> Given:

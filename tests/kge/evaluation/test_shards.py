@@ -155,7 +155,7 @@ def test_sampled_ranks_are_among_the_drawn_for_any_number_of_shards(dataset, tmp
     monkeypatch.setattr(sampling, "TRIPLES_PER_DRAW", 7)
     oracle, ranks, draws = Oracle(model), [], set()
     for rows, drawn in sampling.candidate_draws(
-        np.arange(60), np.arange(30), 10, np.ones(30, int), 0
+        np.arange(60), np.arange(30), 10, np.zeros(1, int), 0
     ):
         draws.add(frozenset(drawn))
         left_out = [ENTITIES[e] for e in range(30) if e not in drawn]
@@ -174,7 +174,7 @@ def test_sampled_ranks_are_among_the_drawn_for_any_number_of_shards(dataset, tmp
 
 def test_further_candidates_are_drawn_in_proportion_to_their_degree():
     positions, degrees = sampling.TRIPLES_PER_DRAW * np.arange(2000), np.array([0, 1, 3, 0, 6])
-    draws = sampling.candidate_draws(positions, 10 + np.arange(5), 0, degrees, 1)
+    draws = sampling.candidate_draws(positions, 10 + np.arange(5), 0, degrees.cumsum(), 1)
     counts = np.bincount(np.concatenate([drawn for _, drawn in draws]) - 10)
     assert counts / 2000 == pytest.approx(degrees / 10, rel=0.15)
 
@@ -182,10 +182,10 @@ def test_further_candidates_are_drawn_in_proportion_to_their_degree():
 def test_they_join_the_uniform_ones(dataset, tmp_path):
     model = tied_model(tmp_path)
     few, more, everyone = (
-        kgeflow.evaluate(model, dataset, candidates=3, by_degree=n) for n in (0, 5, 10**4)
+        kgeflow.evaluate(model, dataset, candidates=3, plus_by_degree=n) for n in (0, 5, 10**4)
     )
     assert few.mr < more.mr < everyone.mr == kgeflow.evaluate(model, dataset).mr
-    assert (more.candidates, more.caveats) == (8, ["sampled"])
+    assert (more.candidates, more.plus_by_degree, more.caveats) == (3, 5, ["sampled"])
 
 
 def test_a_share_ranks_each_chosen_triple_once(dataset, tmp_path):
@@ -201,6 +201,7 @@ def test_a_share_ranks_each_chosen_triple_once(dataset, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"plus_by_degree": 5}, "Give evaluation.candidates"),
         ({"share": 10}, "share cannot be 10"),
         ({"candidates": 0}, "candidates cannot be 0"),
         ({"auc_pr_tails": ["e1", "asia"]}, "no entity 'asia'"),
