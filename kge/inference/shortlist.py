@@ -40,7 +40,8 @@ class Shortlist:
     def _merge(self, askers: Ints, ids: Ints, scores: Floats) -> None:
         askers, ids = np.concatenate([self._askers, askers]), np.concatenate([self._ids, ids])
         scores = np.concatenate([self._scores, scores])
-        order = np.lexsort((-scores, askers))
+        # As lexsort would, by asker and then by score. But this gains from the sorted part.
+        order = np.argsort(askers - 1j * scores, kind="stable")
         places = np.arange(len(order)) - np.searchsorted(askers[order], askers[order])
         last, kept = order[places == self._top - 1], order[places < self._top]
         self._bars[askers[last]] = scores[last]
