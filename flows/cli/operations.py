@@ -7,7 +7,6 @@ from kgeflow.errors import InputError
 from kgeflow.flows.cli import text
 from kgeflow.flows.cli.outcome import Outcome
 from kgeflow.storage import absolute
-from kgeflow.tasks.store import STORE
 
 
 def serve(arguments: Namespace) -> None:
@@ -22,6 +21,8 @@ def serve(arguments: Namespace) -> None:
 
 def deploy(arguments: Namespace) -> Outcome:
     """Deploy the pipelines to Prefect's work pools."""
+    from kgeflow.tasks.store import STORE
+
     if not os.environ.get("PREFECT_API_URL"):
         raise InputError("Set PREFECT_API_URL to the server that has the work pools.")
     if not (store := arguments.store or os.environ.get(STORE)):

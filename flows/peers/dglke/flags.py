@@ -34,7 +34,7 @@ SHAPE = (
     Flag("-dr --double_rel", False, "double the relations' width"),
 )
 RANKING = (
-    Flag("--batch_size_eval", 8, "its only purpose here is with --neg_deg_sample_eval", COUNT),
+    Flag("--batch_size_eval", 8, "its only purpose here is with --neg_deg_sample_eval"),
     Flag("--neg_sample_size_eval", -1, "rank against so many sampled entities; -1 is all"),
     Flag("--neg_deg_sample_eval", False, "add up to --batch_size_eval more, drawn by degree"),
     Flag("--eval_percent", 1.0, "the share of the triples to rank; 0.1 is a tenth"),

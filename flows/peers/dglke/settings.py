@@ -70,7 +70,7 @@ def protocol_of(flags: Namespace, device: str) -> Protocol:
         raise InputError(f"--eval_percent cannot be {flags.eval_percent}. Give 0.1 for a tenth.")
     candidates, by_degree = max(0, flags.neg_sample_size_eval), 0
     if flags.neg_deg_sample_eval:  # DGL-KE adds the answers of a chunk of the batch
-        by_degree = min(candidates, flags.batch_size_eval)
+        by_degree = min(candidates, max(0, flags.batch_size_eval))
     is_filtered = not flags.no_eval_filter
     return Protocol(device, candidates or None, by_degree, is_filtered, flags.eval_percent)
 
