@@ -147,7 +147,7 @@ def describe_recipes(recipes: list[Recipe]) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     legend = (
         "The cost is the wall time of `kgeflow train` on two cores. T is what DGL-KE's published "
-        "FB15k ComplEx run takes on the same cores: about seven minutes. A dash is not measured."
+        "FB15k ComplEx run takes on the same cores: three to eight minutes. A dash is not measured."
     )
     return "\n".join([*lines, "", *textwrap.wrap(legend, len(lines[0]))])
 
