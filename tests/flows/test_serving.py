@@ -8,13 +8,12 @@ import signal
 import socket
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 from mlflow import MlflowClient
-from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
 from services import Prefect, Service, browser_page
 from support import (
@@ -89,18 +88,6 @@ def upcoming(served):
     return [run for run in runs if run["auto_scheduled"] and run["state_type"] == "SCHEDULED"]
 
 
-def submit(page):
-    """The run that the form makes. A click is repeated only if it sent nothing."""
-    for _ in range(3):
-        with suppress(BrowserTimeoutError):
-            with page.expect_request("**/create_flow_run", timeout=30_000) as sent:
-                page.get_by_role("button", name="Submit").click()
-            response = sent.value.response()
-            assert response.ok, response.text()
-            return response.json()["id"]
-    pytest.fail(f"the form sent nothing: {page.locator('body').inner_text()}")
-
-
 def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
     with serving(folder) as served, browser_page() as (page, foreign):
         listening = {
@@ -125,7 +112,10 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
         if screenshot := os.environ.get("KGEFLOW_SCREENSHOT"):  # the manual's
             page.screenshot(path=screenshot)
         page.get_by_role("spinbutton", name="train.epochs").fill("3")
-        run = submit(page)
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("button", name="Submit").click()
+        assert created.value.ok, created.value.text()
+        run = page.get_by_role("link", name="View run").get_attribute("href").rpartition("/")[2]
         ended = served.prefect.ended(run)
         assert ended["state_type"] == "COMPLETED", served.output
         assert ended["parameters"]["settings"] == {"model": {"dim": 32}, "train": {"epochs": 3}}
