@@ -123,8 +123,8 @@ class Drill:
     def verdict(self, fault: Fault) -> str | None:
         """What went wrong, if anything did."""
         out = Path(mkdtemp(dir=self._scratch), "model")
-        shelf, settings = Path(f"{out}.checkpoints"), SETTINGS | {"train.workers": fault.workers}
-        line = command("train", self._dataset, "--out", out, "--resume", settings=settings)
+        shelf, given = Path(f"{out}.checkpoints"), SETTINGS | {"train.workers": fault.workers}
+        line = command("train", self._dataset, f"--out={out}", "--resume", "--json", settings=given)
         training = Training(line, out)
         saved = self._inject(fault, training, shelf)
         if verdict := training.verdict():

@@ -12,6 +12,7 @@ from typing import Any
 Settings = Mapping[str, object]
 
 CORES = sorted(os.sched_getaffinity(0))
+KGEFLOW = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
 
 
 def graph(name: str) -> Path:
@@ -34,14 +35,13 @@ def run(
 
 def command(*arguments: object, settings: Settings | None = None) -> list[str]:
     assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
-    program = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
-    return [*program, *map(str, arguments), *assignments, "--json"]
+    return [*KGEFLOW, *map(str, arguments), *assignments]
 
 
 def kgeflow(
     *arguments: object, settings: Settings | None = None, cores: Sequence[int] = CORES
 ) -> Any:
-    return json.loads(run(command(*arguments, settings=settings), cores))
+    return json.loads(run(command(*arguments, "--json", settings=settings), cores))
 
 
 def note(text: str) -> None:

@@ -8,6 +8,7 @@ The exit status is 1 if a target is missed.
 import sys
 import time
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -57,7 +58,7 @@ print(time.perf_counter() - started)
 """
 
 
-def timed(line: list[object]) -> float:
+def timed(line: Sequence[object]) -> float:
     started = time.perf_counter()
     run(line)
     return time.perf_counter() - started
@@ -67,7 +68,7 @@ def one_round(source: Path, dglke_prefix: Path) -> dict[str, float]:
     """Whole commands, except that DGL-KE is not charged for its imports."""
     with TemporaryDirectory(dir=source.parent) as out:
         seconds = {
-            "kgeflow": timed([*command("ingest", source, "--out", f"{out}/dataset")]),
+            "kgeflow": timed(command("ingest", source, "--out", f"{out}/dataset", "--json")),
             "bare DuckDB": timed([sys.executable, "-P", "-c", BARE, source, f"{out}/bare"]),
         }
     printed = run([dglke_prefix / "bin/python", "-Ic", LOADER, source], env=dglke.AT_ITS_BEST)

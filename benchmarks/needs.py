@@ -53,7 +53,8 @@ def measure(case: Case, scratch: Path) -> tuple[list[str], bool]:
     with TemporaryDirectory(dir=scratch) as out:  # fills the kernel cache
         kgeflow("train", dataset, f"--out={out}/m", *options, "--set=train.steps=1")
     with TemporaryDirectory(dir=scratch) as out:
-        _, readings = watch(command("train", dataset, f"--out={out}/m", *options), Path(out), 0.1)
+        line = command("train", dataset, f"--out={out}/m", *options, "--json")
+        _, readings = watch(line, Path(out), 0.1)
     memory, disk = peak(readings).memory, readings[-1].disk
     pairs = [(planned["memory_bytes"], memory), (planned["disk_bytes"], disk)]
     met = memory < case.most_memory and all(abs(a / b - 1) <= TOLERANCE for a, b in pairs)

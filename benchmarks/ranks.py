@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 def train(dataset: Path, settings: Settings, ranks: int, every: float = 1) -> Run:
     folder = Path(mkdtemp(dir=dataset.parent))
-    line = command("train", dataset, "--out", folder / "model", settings=settings)
+    line = command("train", dataset, "--out", folder / "model", "--json", settings=settings)
     with Hosts(ranks) as hosts, ThreadPoolExecutor(ranks) as pool:
 
         def on(index: int) -> Run:

@@ -76,7 +76,8 @@ def measure(name: str, scratch: Path) -> tuple[int, dict[str, Stage]]:
     source = generate(scratch / name, *GENERATED[name]) if name in GENERATED else graph(name)
     home = scratch / "home"
     os.environ["KGEFLOW_HOME"] = str(home)
-    result, readings = watch(command("run", source, settings=SETTINGS), home / "models", every=1)
+    line = command("run", source, "--json", settings=SETTINGS)
+    result, readings = watch(line, home / "models", every=1)
     spans = list(task_spans(home))
 
     def stage(*tasks: str) -> Stage:

@@ -23,7 +23,8 @@ import pyarrow.parquet as pq
 
 from kgeflow.data.demo import write_demo
 
-KGEFLOW = [sys.executable, "-P", "-m", "kgeflow.flows.cli"]
+from harness import command
+
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"model.dim": 16, "negatives.count": 32}
 
@@ -260,11 +261,6 @@ def checkpoints(model):
 
 def step_of(checkpoint):
     return int(checkpoint.name.split("-")[2])
-
-
-def command(*arguments, settings=None):
-    assignments = [f"--set={key}={value}" for key, value in (settings or {}).items()]
-    return [*KGEFLOW, *map(str, arguments), *assignments]
 
 
 def cli(*arguments, settings=None, **options):

@@ -14,7 +14,8 @@ import pytest
 import kgeflow
 from kgeflow.settings.given import flattened, read_config
 
-from support import TINY, cli, cli_json, command
+from harness import command
+from support import TINY, cli, cli_json
 
 
 def test_the_stages_work_alone_and_print_one_json_value(tmp_path):

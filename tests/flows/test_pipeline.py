@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 import kgeflow
 
 from forking import forking_cli
+from harness import command
 from support import (
     SECRETS,
     TINY,
@@ -24,7 +25,6 @@ from support import (
     checkpoints,
     cli,
     cli_json,
-    command,
     delimited,
     json_of,
     random_splits,

@@ -15,11 +15,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from mlflow import MlflowClient
 
+from harness import command
 from services import Prefect, Service, browser_page
 from support import (
     TINY,
     cli,
-    command,
     demo_triples,
     eventually,
     examples,

@@ -7,7 +7,8 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from support import Running, command
+from harness import command
+from support import Running
 
 SMALL = "--data_path data/demo -d 8 -b 64 -n 16 -lr 0.05 -adv -r 1e-5 --set train.seed=1"
 RUN_SH = "kgeflow rotate --do_train --do_valid --do_test --cuda -adv"

@@ -15,7 +15,8 @@ import kgeflow
 from kgeflow import KgeflowError, TrainingError
 
 from drill import Drill, Fault
-from support import TINY, Running, checkpoints, command, eventually, step_of, tables
+from harness import command
+from support import TINY, Running, checkpoints, eventually, step_of, tables
 
 OFTEN = TINY | {"train.checkpoint_seconds": 0.1}
 ENDLESS = OFTEN | {"train.steps": 10**9, "train.workers": 2, "train.sync_interval": 0}

@@ -7,7 +7,8 @@ from kgeflow import InputError
 from kgeflow.training import needs
 
 from gauges import peak, watch
-from support import TINY, cli, command
+from harness import command
+from support import TINY, cli
 
 WIDE = {"model.dim": 2**15, "negatives.count": 8, "train.batch_size": 50, "train.steps": 24}
 

@@ -12,7 +12,8 @@ from kgeflow.evaluation.torch_sieve import TorchSieve
 from kgeflow.inference.model import Model
 from kgeflow.models.folder import StoredModel
 
-from support import TINY, Running, checkpoints, command, eventually, step_of, tables
+from harness import command
+from support import TINY, Running, checkpoints, eventually, step_of, tables
 
 TORCH = TINY | {"train.backend": "torch"}
 SHARED = {"train.tables": "host", "train.workers": 2, "train.staleness": 1}

@@ -13,12 +13,12 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.training.parent import Parent
 from kgeflow.training.warm_start import plan_warm_start
 
+from harness import command
 from support import (
     Oracle,
     Running,
     checkpoints,
     cli_json,
-    command,
     demo_triples,
     read_split,
     step_of,

@@ -11,17 +11,9 @@ import pytest
 
 import kgeflow
 
+from harness import KGEFLOW, command
 from services import Service
-from support import (
-    KGEFLOW,
-    TINY,
-    checkpoints,
-    command,
-    eventually,
-    is_alive,
-    step_of,
-    tables,
-)
+from support import TINY, checkpoints, eventually, is_alive, step_of, tables
 
 LONG = TINY | {"train.batch_size": 32, "train.steps": 6000, "train.validate_every": 1000}
 WATCHFUL = {"train.checkpoint_seconds": 0.2, "train.stall_seconds": 4}
