@@ -11,7 +11,6 @@ import numpy as np
 
 from kgeflow.arrays import Floats
 from kgeflow.drafts import drafting
-from kgeflow.errors import InputError
 from kgeflow.settings.given import Given
 from kgeflow.storage import FolderFormat, Json, write_json
 
@@ -72,13 +71,15 @@ class Checkpoint:
         manifest = CHECKPOINT.read_manifest(path)
         with CHECKPOINT.reading(path / CHECKPOINT.manifest):
             checksums = dict(manifest["crc32"])
-            _verify(path / RECORD, checksums[RECORD])
+            expected = checksums[RECORD]
         with CHECKPOINT.reading(path / RECORD):
+            _compare_checksum(path / RECORD, expected)
             return cls(path, Record(**json.loads((path / RECORD).read_bytes())), checksums)
 
     def verify(self) -> None:
         for name, expected in self.checksums.items():
-            _verify(self.path / name, expected)
+            with CHECKPOINT.reading(self.path / name):
+                _compare_checksum(self.path / name, expected)
 
     def read_into(self, name: str, array: Floats) -> None:
         """With no second copy in memory."""
@@ -93,13 +94,9 @@ def checksums_of(files: Iterable[Path]) -> dict[str, int]:
     return {file.name: _checksum(file) for file in files}
 
 
-def _verify(file: Path, expected: int) -> None:
-    try:
-        problem = None if _checksum(file) == expected else "its checksum is wrong"
-    except OSError as error:
-        problem = error.strerror
-    if problem:
-        raise InputError(f"{file} is missing or damaged: {problem}.")
+def _compare_checksum(file: Path, expected: int) -> None:
+    if _checksum(file) != expected:
+        raise ValueError("its checksum is wrong")
 
 
 def _checksum(path: Path) -> int:

@@ -34,6 +34,7 @@ def choose(shelf: Shelf, asked: Plan) -> Checkpoint | None:
         )
 
     def merit(found: Checkpoint) -> tuple[object, ...]:
+        """One that was set aside can be further on than the newest."""
         return found.record.fingerprint == fitting[0].record.fingerprint, found.record.progress
 
     damage = list(shelf.damage)
@@ -44,31 +45,21 @@ def choose(shelf: Shelf, asked: Plan) -> Checkpoint | None:
             damage.append(error)
             continue
         for problem in damage:
-            log.warning("%s That checkpoint is passed over.", problem)
+            log.warning("%s Going on from %s instead.", problem, candidate.path)
         return candidate
     if damage:
         raise InputError(
-            f"{damage[0]} No other checkpoint is whole. Restore it, or delete {shelf.path} to "
-            "start anew."
+            f"{damage[0]} No other checkpoint is whole. To start anew, delete {shelf.path}."
         )
     return None
 
 
-def is_under_way(shelf: Shelf, asked: Plan) -> bool:
-    """Whether the newest checkpoint is of an unfinished run that `asked` leaves the length to."""
-    return asked.has_derived_length and any(
-        not (newest.record.is_finished or _differences(newest.record, asked))
-        for newest in shelf.found[:1]
-    )
-
-
-def was_cut_short(shelf: Shelf, asked: Plan) -> bool:
-    """Whether the newest checkpoint is of this very run, unfinished."""
-    return any(
-        newest.record.fingerprint == asked.fingerprint
-        and not (newest.record.is_finished or _differences(newest.record, asked))
-        for newest in shelf.found[:1]
-    )
+def unfinished_run(shelf: Shelf, asked: Plan) -> str | None:
+    """The newest checkpoint's fingerprint, if its run is unfinished and `asked` fits it."""
+    if not shelf.found:
+        return None
+    newest = shelf.found[0].record
+    return None if newest.is_finished or _differences(newest, asked) else newest.fingerprint
 
 
 def resumed_plan(record: Record, asked: Plan) -> Plan:

@@ -29,17 +29,23 @@ class Shelf:
                 self.found.append(Checkpoint.open(folder))
             except InputError as error:
                 self.damage.append(error)
-        self.furthest = max(self.found, key=_worth, default=None)
         self.latest: Checkpoint | None = None  # that this run wrote, or was resumed from
+        self.aside: Checkpoint | None = None  # an earlier run's, which stays until this one ends
         self.saved_at = time.monotonic()
 
     @property
-    def size(self) -> int:
-        return sum(file.stat().st_size for folder in self._folders() for file in folder.iterdir())
+    def reusable_bytes(self) -> int:
+        folders = self._all_but(self.aside)
+        return sum(file.stat().st_size for folder in folders for file in folder.iterdir())
+
+    def begin(self, resumed: Checkpoint | None) -> None:
+        """The one with most work to lose is set aside, in case --resume was only forgotten."""
+        dearest = max(self.found, key=_worth, default=None)
+        self.latest, self.aside = resumed, None if dearest is resumed else dearest
 
     def add(self, record: Record, fill: Filler) -> None:
         number = 1 + max(map(_number, self._folders()), default=0)
-        self._keep_only(self.latest, self._spared())
+        self._keep_only(self.latest, self.aside)
         path = self.path / f"{number}-step-{sum(record.steps)}"
         self.latest, self.saved_at = Checkpoint.write(path, record, fill), time.monotonic()
 
@@ -47,17 +53,12 @@ class Shelf:
         """Once the model is in place, only the last is needed, to train it further."""
         self._keep_only(self.latest)
 
-    def _spared(self) -> Checkpoint | None:
-        """An earlier run's stays until it is overtaken, in case --resume was only forgotten."""
-        if not (self.latest and self.furthest):
-            return self.furthest
-        record = self.furthest.record
-        is_ahead = not record.is_finished and record.progress > self.latest.record.progress
-        return self.furthest if is_ahead else None
-
     def _keep_only(self, *kept: Checkpoint | None) -> None:
-        for folder in set(self._folders()) - {each.path for each in kept if each}:
+        for folder in self._all_but(*kept):
             discard(folder)
+
+    def _all_but(self, *kept: Checkpoint | None) -> set[Path]:
+        return set(self._folders()) - {each.path for each in kept if each}
 
     def _folders(self) -> list[Path]:
         ours = [path for path in self.path.glob("*/") if NAME.fullmatch(path.name)]

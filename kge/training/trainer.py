@@ -68,7 +68,7 @@ def train(
             graph, sharded_over(seat.size, layered(given, {"cluster.hosts": None})), warm_start
         )
         # torchrun restarts a command as it was, without --resume.
-        is_restart = resuming.was_cut_short(Shelf(absolute(out)), plan)
+        is_restart = resuming.unfinished_run(Shelf(absolute(out)), plan) == plan.fingerprint
         return carry_out(plan, absolute(out), resume or is_restart, site=site)
 
     return train_as_rank(seat, dataset, lead)
@@ -89,9 +89,10 @@ def carry_out(
     site: Site | None = None,
 ) -> TrainReport:
     """`around` is entered only if there is training to do, and this run has the right to do it."""
-    # Without the lock, so that any number of runs can reuse a finished model.
-    if _is_done(plan, target) and not (resume and resuming.is_under_way(Shelf(target), plan)):
-        return _as_it_is(target, resume)
+    if _is_done(plan, target):  # without the lock, so that any number of runs can reuse a model
+        may_go_further = resume and plan.has_derived_length
+        if not (may_go_further and resuming.unfinished_run(Shelf(target), plan)):
+            return _as_it_is(target, resume)
     if plan.settings.cluster.hosts and not site:  # the first rank comes here again, with its site
         with unwinding_on_sigterm(), around():
             launch(plan, target, resume)
@@ -99,14 +100,15 @@ def carry_out(
     with unwinding_on_sigterm(), owning(MODEL, target):
         shelf = Shelf(target)
         sweep(shelf.path)
+        shelf.begin(resuming.choose(shelf, plan) if resume else None)
         if resume:
             plan = _resume(plan, shelf, target)
-        elif shelf.furthest and not shelf.furthest.record.is_finished:
-            log.warning("Starting anew. With --resume, %s would go on", shelf.furthest.path)
+        elif shelf.aside and not shelf.aside.record.is_finished:
+            log.warning("Starting anew. With --resume, %s would go on", shelf.aside.path)
         if _is_done(plan, target):
             return _as_it_is(target, resume)
         plan = resuming.with_parent(plan)
-        check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
+        check_fit(plan, target, reusable_disk=shelf.reusable_bytes)
         with around(), drafting(MODEL, target) as draft:
             _train_into(draft, plan, shelf, site or on_this_machine)
         shelf.close()
@@ -114,7 +116,6 @@ def carry_out(
 
 
 def _resume(asked: Plan, shelf: Shelf, target: Path) -> Plan:
-    shelf.latest = resuming.choose(shelf, asked)
     if shelf.latest:
         return resuming.resumed_plan(shelf.latest.record, asked)
     if _fingerprint_at(target) not in (None, asked.fingerprint):

@@ -169,3 +169,33 @@ def test_forgetting_to_resume_costs_no_checkpoint(demo, model, undisturbed, capl
     assert "With --resume" in caplog.text
     assert list(map(step_of, checkpoints(model))) == [10, 4, 5]
     assert kgeflow.train(demo, model, resume=True).resumed_from_step == 10
+
+
+def test_a_run_with_other_settings_leaves_both_runs_to_resume(demo, model, tmp_path):
+    other = EVENTFUL | {"train.seed": 1}
+    interrupted(demo, model, other, when=at_step(3))
+    interrupted(demo, model, {}, when=at_step(13), resume=True)
+    assert list(map(step_of, checkpoints(model))) == [10, 12, 13]
+
+    twin = shutil.copytree(model.parent, tmp_path / "twin") / "model"
+    assert kgeflow.train(demo, model, resume=True).resumed_from_step == 13
+    assert kgeflow.train(demo, twin, {"train.seed": 0}, resume=True).resumed_from_step == 10
+    assert len(checkpoints(model)) == len(checkpoints(twin)) == 1
+
+
+def test_only_the_checkpoints_that_will_go_count_as_free_disk(model):
+    shelf = Shelf(model)
+    ninth, tenth = (sum(f.stat().st_size for f in each.iterdir()) for each in checkpoints(model))
+    shelf.begin(None)
+    assert shelf.reusable_bytes == ninth
+    shelf.begin(shelf.found[0])
+    assert shelf.reusable_bytes == ninth + tenth
+
+
+def test_training_further_resumes_though_the_model_beside_it_is_finished(demo, tmp_path):
+    settings = TINY | {"train.batch_size": 10**4, "train.trials": 0, "train.validate_every": 0}
+    first = kgeflow.train(demo, tmp_path / "model", settings)
+    longer = {"train.steps": first.steps + 9}
+    interrupted(demo, first.path, longer, when=at_step(first.steps + 2), resume=True)
+    further = kgeflow.train(demo, first.path, settings, resume=True)
+    assert (further.resumed_from_step, further.steps) == (first.steps + 2, first.steps + 9)
