@@ -23,6 +23,7 @@ class FolderFormat:
     version: int
     made_by: str
     contents: frozenset[str]  # the files that the stage writes beside the manifest, or patterns
+    can_be_made_again: bool = True  # if not, whoever meets damage says what to do
 
     @property
     def manifest(self) -> str:
@@ -59,10 +60,10 @@ class FolderFormat:
             yield
         except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise InputError(
-                f"{path} is missing or damaged: {cause}. "
-                f"Restore it, or make the {self.kind} again with `{self.made_by}`."
-            ) from error
+            message = f"{path} is missing or damaged: {cause}."
+            if self.can_be_made_again:
+                message += f" Restore it, or make the {self.kind} again with `{self.made_by}`."
+            raise InputError(message) from error
 
 
 def absolute(path: PathLike) -> Path:

@@ -14,7 +14,9 @@ from kgeflow.drafts import drafting
 from kgeflow.settings.given import Given
 from kgeflow.storage import FolderFormat, Json, write_json
 
-CHECKPOINT = FolderFormat("checkpoint", version=1, made_by="kgeflow train", contents=frozenset())
+CHECKPOINT = FolderFormat(
+    "checkpoint", version=1, made_by="kgeflow train", contents=frozenset(), can_be_made_again=False
+)
 RECORD = "run.json"
 BYTES_PER_READ = 2**22
 

@@ -45,11 +45,12 @@ def choose(shelf: Shelf, asked: Plan) -> Checkpoint | None:
             damage.append(error)
             continue
         for problem in damage:
-            log.warning("%s Going on from %s instead.", problem, candidate.path)
+            log.warning("%s That checkpoint is passed over.", problem)
         return candidate
     if damage:
         raise InputError(
-            f"{damage[0]} No other checkpoint is whole. To start anew, delete {shelf.path}."
+            f"{damage[0]} No other checkpoint is whole. Restore it, or delete {shelf.path} to "
+            "start anew."
         )
     return None
 

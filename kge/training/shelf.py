@@ -29,22 +29,18 @@ class Shelf:
                 self.found.append(Checkpoint.open(folder))
             except InputError as error:
                 self.damage.append(error)
+        self.aside = max(self.found, key=_worth, default=None)  # in case --resume was forgotten
         self.latest: Checkpoint | None = None  # that this run wrote, or was resumed from
-        self.aside: Checkpoint | None = None  # an earlier run's, which stays until this one ends
         self.saved_at = time.monotonic()
 
     @property
-    def reusable_bytes(self) -> int:
-        folders = self._all_but(self.aside)
-        return sum(file.stat().st_size for folder in folders for file in folder.iterdir())
-
-    def begin(self, resumed: Checkpoint | None) -> None:
-        """The one with most work to lose is set aside, in case --resume was only forgotten."""
-        dearest = max(self.found, key=_worth, default=None)
-        self.latest, self.aside = resumed, None if dearest is resumed else dearest
+    def size(self) -> int:
+        return sum(file.stat().st_size for folder in self._folders() for file in folder.iterdir())
 
     def add(self, record: Record, fill: Filler) -> None:
         number = 1 + max(map(_number, self._folders()), default=0)
+        if self.aside and self.latest and _worth(self.aside) <= _worth(self.latest):
+            self.aside = None  # or a later --resume could go back to it, and drop this run's work
         self._keep_only(self.latest, self.aside)
         path = self.path / f"{number}-step-{sum(record.steps)}"
         self.latest, self.saved_at = Checkpoint.write(path, record, fill), time.monotonic()
@@ -54,11 +50,8 @@ class Shelf:
         self._keep_only(self.latest)
 
     def _keep_only(self, *kept: Checkpoint | None) -> None:
-        for folder in self._all_but(*kept):
+        for folder in set(self._folders()) - {each.path for each in kept if each}:
             discard(folder)
-
-    def _all_but(self, *kept: Checkpoint | None) -> set[Path]:
-        return set(self._folders()) - {each.path for each in kept if each}
 
     def _folders(self) -> list[Path]:
         ours = [path for path in self.path.glob("*/") if NAME.fullmatch(path.name)]

@@ -100,7 +100,6 @@ def carry_out(
     with unwinding_on_sigterm(), owning(MODEL, target):
         shelf = Shelf(target)
         sweep(shelf.path)
-        shelf.begin(resuming.choose(shelf, plan) if resume else None)
         if resume:
             plan = _resume(plan, shelf, target)
         elif shelf.aside and not shelf.aside.record.is_finished:
@@ -108,7 +107,7 @@ def carry_out(
         if _is_done(plan, target):
             return _as_it_is(target, resume)
         plan = resuming.with_parent(plan)
-        check_fit(plan, target, reusable_disk=shelf.reusable_bytes)
+        check_fit(plan, target, reusable_disk=shelf.size if shelf.latest else 0)
         with around(), drafting(MODEL, target) as draft:
             _train_into(draft, plan, shelf, site or on_this_machine)
         shelf.close()
@@ -116,6 +115,7 @@ def carry_out(
 
 
 def _resume(asked: Plan, shelf: Shelf, target: Path) -> Plan:
+    shelf.latest = resuming.choose(shelf, asked)
     if shelf.latest:
         return resuming.resumed_plan(shelf.latest.record, asked)
     if _fingerprint_at(target) not in (None, asked.fingerprint):

@@ -171,25 +171,24 @@ def test_forgetting_to_resume_costs_no_checkpoint(demo, model, undisturbed, capl
     assert kgeflow.train(demo, model, resume=True).resumed_from_step == 10
 
 
-def test_a_run_with_other_settings_leaves_both_runs_to_resume(demo, model, tmp_path):
-    other = EVENTFUL | {"train.seed": 1}
-    interrupted(demo, model, other, when=at_step(3))
-    interrupted(demo, model, {}, when=at_step(13), resume=True)
-    assert list(map(step_of, checkpoints(model))) == [10, 12, 13]
-
+def test_an_earlier_run_can_be_resumed_until_it_is_overtaken(demo, model, tmp_path):
+    interrupted(demo, model, EVENTFUL | {"train.seed": 1}, when=at_step(3))
     twin = shutil.copytree(model.parent, tmp_path / "twin") / "model"
-    assert kgeflow.train(demo, model, resume=True).resumed_from_step == 13
     assert kgeflow.train(demo, twin, {"train.seed": 0}, resume=True).resumed_from_step == 10
-    assert len(checkpoints(model)) == len(checkpoints(twin)) == 1
+
+    interrupted(demo, model, {}, when=at_step(13), resume=True)
+    with pytest.raises(InputError, match=r"its train\.seed is 1, not 0"):
+        kgeflow.train(demo, model, {"train.seed": 0}, resume=True)
+    assert list(map(step_of, checkpoints(model))) == [12, 13]
 
 
-def test_only_the_checkpoints_that_will_go_count_as_free_disk(model):
-    shelf = Shelf(model)
-    ninth, tenth = (sum(f.stat().st_size for f in each.iterdir()) for each in checkpoints(model))
-    shelf.begin(None)
-    assert shelf.reusable_bytes == ninth
-    shelf.begin(shelf.found[0])
-    assert shelf.reusable_bytes == ninth + tenth
+def test_a_finished_run_does_not_stand_in_for_a_damaged_one(demo, undisturbed, tmp_path):
+    model = shutil.copytree(undisturbed.path.parent, tmp_path / "out") / "model"
+    interrupted(demo, model, EVENTFUL | {"train.seed": 1}, when=at_step(3))
+    for checkpoint in checkpoints(model)[-2:]:
+        flip_a_bit(checkpoint / "entity.npy")
+    with pytest.raises(InputError, match=r"checksum is wrong\. No other checkpoint is whole"):
+        kgeflow.train(demo, model, resume=True)
 
 
 def test_training_further_resumes_though_the_model_beside_it_is_finished(demo, tmp_path):
