@@ -38,7 +38,8 @@ from kgeflow.devices import discovery  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
 
 from hosts import Hosts, can_make_hosts  # noqa: E402
-from support import Ingested, Web, read_split, train_in_process  # noqa: E402
+from support import Ingested, read_split, train_in_process  # noqa: E402
+from web_server import Web  # noqa: E402
 
 SLOW_FILES = ("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs")
 HAS_GPU = discovery.gpu_count() > 0

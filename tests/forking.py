@@ -16,7 +16,7 @@ CRASHED = 99
 
 @contextmanager
 def forking_cli(environment, scratch):
-    """Yield a function like `support.cli`. Its commands have `environment` and this process's."""
+    """Yield a function like `processes.cli`. Its commands have `environment` and this process's."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     line = [sys.executable, "-P", __file__]
     with subprocess.Popen(line, env=os.environ | environment, **pipes) as server:

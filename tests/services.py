@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 from kgeflow.io.home import home
 
-from support import eventually, heed_ctrl_c, is_alive
+from processes import eventually, heed_ctrl_c, is_alive
 
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 

@@ -23,7 +23,7 @@ from kgeflow.training.tables import (
     scorer_for,
 )
 
-from support import paper_scores
+from oracles import paper_scores
 
 RELATIONS = 3
 BACKENDS = ["numba", "cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]  # or torch's device

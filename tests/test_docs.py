@@ -10,7 +10,8 @@ import nbclient
 import nbformat
 import pytest
 
-from support import REPOSITORY, examples, random_splits, with_scripts, write_source
+from processes import with_scripts
+from support import REPOSITORY, examples, random_splits, write_source
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 CODE_BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.S)
@@ -120,7 +121,7 @@ def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder, ignore=shutil.ignore_patterns(".*"))
     shutil.copy(REPOSITORY / "pyproject.toml", tmp_path)
     steps = {"1. The operators": package / "models/algebra.py"}
-    steps["3. The paper's formula"] = tmp_path / "tests/support.py"
+    steps["3. The paper's formula"] = tmp_path / "tests/oracles.py"
     for heading, file in steps.items():
         file.write_text(file.read_text() + example(page, heading))
     definitions, start = package / "models/definitions.py", "for definition in ("

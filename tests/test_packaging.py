@@ -9,7 +9,8 @@ from packaging.requirements import Requirement
 
 import kgeflow
 
-from support import REPOSITORY, cli_json
+from processes import cli_json
+from support import REPOSITORY
 
 PACKAGES = {"kge": "kgeflow", "tasks": "kgeflow/tasks", "flows": "kgeflow/flows"}
 

@@ -18,14 +18,7 @@ from kgeflow.training.callbacks import Callback
 from kgeflow.training.checkpoint import RunRecord
 
 import released
-from support import (
-    REPOSITORY,
-    checkpoints,
-    read_labels,
-    read_split,
-    train_in_process,
-    write_source,
-)
+from support import REPOSITORY, checkpoints, read_labels, read_split, train_in_process, write_source
 
 GIVEN = {"model.dim": 4, "train.steps": 20, "train.precision": "fp32"}
 # Each public name's parameters, fields, members and bases, as JSON.

@@ -15,12 +15,10 @@ from weakref import WeakKeyDictionary
 
 from kgeflow.devices.discovery import DeviceSpec, normalize_device
 from kgeflow.errors import InputError
-from kgeflow.evaluation.metrics import (
-    EvaluationReport,
-    Tally,
-)
-from kgeflow.evaluation.stage import Evaluation, limit_blas_threads
+from kgeflow.evaluation.metrics import EvaluationReport, Tally
+from kgeflow.evaluation.stage import Evaluation
 from kgeflow.io.folders import PathLike, absolute
+from kgeflow.runtime.blas import limit_blas_threads
 from kgeflow.settings.schema import EvaluationSettings
 
 

@@ -4,12 +4,11 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks, even_slice
 from kgeflow.data.alignment import Alignment, is_matched
@@ -30,6 +29,7 @@ from kgeflow.io.folders import PathLike, fingerprint_of
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.labels import UNKNOWN
 from kgeflow.models.scorer import Side
+from kgeflow.runtime.blas import limit_blas_threads
 from kgeflow.runtime.machine import usable_cores
 from kgeflow.runtime.progress import Progress, log
 from kgeflow.settings.derived import check_consistent
@@ -351,35 +351,3 @@ class Evaluation:
                     "List one label on each line, spelt as in the source."
                 )
         return np.array(list(ids.values()), np.int64)
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread for as long as any thread is inside its `with` block.
-
-    BLAS has one thread count for the whole process, so the last to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limit = ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._limit.enter_context(threadpool_limits(1, user_api="blas"))
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.close()
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
-
-
-def limit_blas_threads(shards: int) -> AbstractContextManager[None]:
-    """Keep BLAS from starting a thread for each core under each of several shards."""
-    return _ONE_BLAS_THREAD if shards > 1 else nullcontext()

@@ -26,24 +26,19 @@ from kgeflow.tasks.callbacks import MlflowRunStatus
 
 from forking import forking_cli
 from harness import command
+from processes import Running, cli, cli_json, eventually, is_alive, json_of
 from services import shows_steps
 from support import (
-    SECRETS,
     TINY,
-    Running,
     checkpoints,
-    cli,
-    cli_json,
     delimited,
-    eventually,
-    is_alive,
-    json_of,
     random_splits,
     step_of,
     texts_under,
     train_in_process,
     write_source,
 )
+from web_server import SECRETS
 
 
 @pytest.fixture(autouse=True)

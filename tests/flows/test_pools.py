@@ -14,8 +14,9 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from processes import cli, cli_json, eventually, with_scripts
 from services import Prefect, Service, free_port, program
-from support import REPOSITORY, TINY, cli, cli_json, eventually, with_scripts
+from support import REPOSITORY, TINY
 
 COMPOSE = REPOSITORY / "docker/compose.yaml"
 PASSWORD = "p@ss/word:1"

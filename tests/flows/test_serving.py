@@ -20,16 +20,9 @@ from kgeflow.settings.schema import FIELDS
 
 from harness import command
 from in_process import cli
+from processes import eventually, with_scripts
 from services import Prefect, Service, browser_page
-from support import (
-    TINY,
-    demo_triples,
-    eventually,
-    examples,
-    step_of,
-    with_scripts,
-    write_triples,
-)
+from support import TINY, demo_triples, examples, step_of, write_triples
 
 ENDLESS = TINY | {"train.steps": 10**9}
 FREE_PORTS = ("--prefect-port", 0, "--mlflow-port", 0)

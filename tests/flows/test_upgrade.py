@@ -22,7 +22,9 @@ from kgeflow.tasks.store.paths import dataset_folder, last_champion
 from kgeflow.training.callbacks import Callback
 
 import released
-from support import TINY, Oracle, cli_json, demo_triples, write_triples
+from oracles import Oracle
+from processes import cli_json
+from support import TINY, demo_triples, write_triples
 
 pytestmark = pytest.mark.skipif(
     not released.is_in_history(), reason="git does not have the released commit"

@@ -6,7 +6,9 @@ from numpy.testing import assert_array_equal
 from kgeflow import InputError
 from kgeflow.exporting import export
 
-from support import Oracle, cli_json, deactivate, write_model
+from oracles import Oracle
+from processes import cli_json
+from support import deactivate, write_model
 
 
 def test_parquet_has_every_row_beside_its_label(trained, tmp_path):

@@ -16,10 +16,11 @@ import pytest
 import kgeflow
 from kgeflow.settings.overrides import flatten, read_config
 
-import support
+import processes
 from harness import command
 from in_process import cli, cli_json
-from support import TINY, eventually, write_model, write_source
+from processes import eventually
+from support import TINY, write_model, write_source
 
 
 def test_the_stages_work_alone_and_print_one_json_value(tmp_path):
@@ -34,7 +35,7 @@ def test_the_stages_work_alone_and_print_one_json_value(tmp_path):
 
     # In a process of its own, whose standard output the workers share.
     line = ["train", dataset, "--out", model, "--config", config]
-    found = support.cli_json(*line, settings=TINY | {"train.steps": 30})
+    found = processes.cli_json(*line, settings=TINY | {"train.steps": 30})
     assert (found["steps"], found["resumed_from_step"]) == (30, 0)
     assert found["triples_per_second"] > 0 < found["seconds"]
     assert '"DistMult"' in (model / "model.json").read_text()
@@ -133,7 +134,7 @@ def test_a_mistake_gets_a_message_and_no_traceback(tmp_path, monkeypatch, line, 
 
 
 def test_a_mistake_is_the_exit_status_of_the_process(tmp_path):
-    done = support.cli("run", "nowhere", "--json", cwd=tmp_path)
+    done = processes.cli("run", "nowhere", "--json", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert re.fullmatch("error: .*nowhere does not exist.*\n", done.stderr)
 

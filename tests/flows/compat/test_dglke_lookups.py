@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from kgeflow.flows.compat.dglke import search
 
-from support import paper_scores
+from oracles import paper_scores
 
 HEADS = [5, 0, 11]
 RELATIONS = [2, 0, 1]

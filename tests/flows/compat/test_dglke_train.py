@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import with_scripts
+from processes import with_scripts
 
 RAW = "--dataset demo --data_path data/demo --format raw_udd_hrt"
 RAW += " --data_files train.txt valid.txt test.txt"

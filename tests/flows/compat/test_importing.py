@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 import kgeflow
 from kgeflow.flows.compat.text_files import read_mapping
 
-from support import Oracle, deactivate, write_model
+from oracles import Oracle
+from support import deactivate, write_model
 
 ENTITIES = ["007", "NA", "New York", "é"]
 RELATIONS = ["is", "in"]

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from harness import command
-from support import Running
+from processes import Running
 
 SMALL = "--data_path data/demo -d 8 -b 64 -n 16 -lr 0.05 -adv -r 1e-5 --set train.seed=1"
 RUN_SH = "kgeflow rotate --do_train --do_valid --do_test --cuda -adv"

@@ -4,7 +4,8 @@ import kgeflow
 from kgeflow import InputError
 from kgeflow.devices import discovery
 
-from support import cli, train_in_process
+from processes import cli
+from support import train_in_process
 
 
 @pytest.fixture

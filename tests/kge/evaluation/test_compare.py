@@ -6,7 +6,8 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.evaluation.compare import compare_models
 from kgeflow.models.folder import StoredModel
 
-from support import TINY, Oracle, random_splits, train_in_process, write_source
+from oracles import Oracle
+from support import TINY, random_splits, train_in_process, write_source
 
 SPLITS = random_splits(0, 30, 3, 500)
 

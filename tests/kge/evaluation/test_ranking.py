@@ -15,8 +15,9 @@ from kgeflow.kernels.twins import FUSED_COMPARATORS
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.scorer import Scorer
 
+from oracles import Oracle
 from steps import BACKENDS
-from support import Oracle, write_model
+from support import write_model
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

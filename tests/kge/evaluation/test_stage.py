@@ -22,8 +22,8 @@ from kgeflow.evaluation.metrics import average_precision
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import EvaluationSettings
 
+from oracles import Oracle
 from support import (
-    Oracle,
     deactivate,
     random_splits,
     read_split,

@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kgeflow import InputError, load_model
 
-from support import Oracle, deactivate, write_model
+from oracles import Oracle
+from support import deactivate, write_model
 
 PERSON = "person/0042"
 TOWN = "town/07"

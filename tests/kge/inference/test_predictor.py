@@ -9,7 +9,8 @@ from kgeflow.inference.predictor import BatchPredictor, Options
 from kgeflow.inference.search import TopK
 from kgeflow.models.folder import StoredModel
 
-from support import Oracle, demo_triples, write_model
+from oracles import Oracle
+from support import demo_triples, write_model
 
 PERSON = "person/0042"
 TOWN = "town/07"

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from kgeflow.models.scorer import Scorer, Side
 
-from support import paper_scores
+from oracles import paper_scores
 
 IDS = np.arange(7)
 

@@ -11,7 +11,8 @@ import pytest
 import kgeflow
 from kgeflow import TrainingError
 
-from support import TINY, Oracle, deactivate, read_labels, tables, train_in_process, write_source
+from oracles import Oracle
+from support import TINY, deactivate, read_labels, tables, train_in_process, write_source
 
 
 def validation_curve(model):

@@ -21,8 +21,9 @@ from kgeflow.tasks.registry.addresses import tracking_uri
 from kgeflow.tasks.registry.packaging import package
 from kgeflow.tasks.registry.publishing import publish
 
+from oracles import Oracle
 from services import Service, free_port, program
-from support import TINY, Oracle, demo_triples, examples, train_in_process, write_source
+from support import TINY, demo_triples, examples, train_in_process, write_source
 
 GUIDE = "guides/downstream.md"
 AWKWARD = [("007", "NA", "NA"), ("7", "NA", "null")]

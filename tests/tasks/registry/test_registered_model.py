@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import kgeflow
 from kgeflow.tasks.registry.packaging import package
 
-from support import Oracle
+from oracles import Oracle
 
 PERSON = "person/0042"
 TOWN = "town/07"

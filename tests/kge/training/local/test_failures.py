@@ -16,7 +16,8 @@ from kgeflow import KgeflowError, TrainingError
 
 from drill import Drill, Fault
 from harness import command
-from support import TINY, Running, checkpoints, eventually, step_of, tables
+from processes import Running, eventually
+from support import TINY, checkpoints, step_of, tables
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,8 @@ from kgeflow.inference.model import Model
 from kgeflow.models.folder import StoredModel
 
 from harness import command
-from support import TINY, Running, checkpoints, eventually, step_of, tables, train_in_process
+from processes import Running, eventually
+from support import TINY, checkpoints, step_of, tables, train_in_process
 
 TORCH = TINY | {"train.backend": "torch"}
 SHARED = {"train.tables": "host", "train.workers": 2, "train.staleness": 1}

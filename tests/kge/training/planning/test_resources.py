@@ -8,7 +8,8 @@ from kgeflow.training.planning import resources
 
 from gauges import peak, watch
 from harness import command
-from support import TINY, cli
+from processes import cli
+from support import TINY
 
 WIDE = {"model.dim": 2**15, "negatives.count": 8, "train.batch_size": 50, "train.steps": 24}
 

@@ -8,7 +8,8 @@ from kgeflow import InputError
 from kgeflow.settings import derived
 from kgeflow.training.checkpoint import CheckpointManager
 
-from support import TINY, checkpoints, cli_json, step_of, tables, train_in_process, write_source
+from processes import cli_json
+from support import TINY, checkpoints, step_of, tables, train_in_process, write_source
 
 # Its learning rate is so high that it peaks at once and stops early, after two drops.
 EVENTFUL = TINY | {

@@ -12,11 +12,11 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.training.planning.plan import plan_warm_start
 from kgeflow.training.planning.warm_start import WarmStartSource
 
+from oracles import Oracle
+from processes import cli_json
 from support import (
     InterruptAt,
-    Oracle,
     checkpoints,
-    cli_json,
     demo_triples,
     read_split,
     step_of,

@@ -12,8 +12,9 @@ import pytest
 import kgeflow
 
 from harness import KGEFLOW, command
+from processes import eventually, is_alive
 from services import Service
-from support import TINY, checkpoints, eventually, is_alive, step_of, tables
+from support import TINY, checkpoints, step_of, tables
 
 LONG = TINY | {"train.batch_size": 32, "train.steps": 6000, "train.validate_every": 1000}
 WATCHFUL = {"train.checkpoint_seconds": 0.2, "train.stall_seconds": 4}

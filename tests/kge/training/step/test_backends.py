@@ -12,8 +12,8 @@ from kgeflow.models.definitions import MODELS
 from kgeflow.training.step import limits
 from kgeflow.training.step.sampler import LazyMatrix
 
+from oracles import as_complex
 from steps import BACKENDS, RELATIONS, Setup, any_settings, assert_same, even
-from support import as_complex
 
 
 def cross_entropies(scores, answers):

@@ -16,7 +16,8 @@ import kgeflow
 from kgeflow import InputError
 from kgeflow.data.ingest.sources import unpacking
 
-from support import AWKWARD, cli, delimited
+from processes import cli
+from support import AWKWARD, delimited
 
 CSV = delimited(AWKWARD).encode()
 ONE, TWO = (delimited(AWKWARD[:count]).encode() for count in (1, 2))

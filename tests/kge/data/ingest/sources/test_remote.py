@@ -23,7 +23,8 @@ from kgeflow.data.ingest.sources import benchmarks
 from kgeflow.data.ingest.sources.credentials import Url, strip_credentials
 from kgeflow.data.ingest.sources.remote import download
 
-from support import AWKWARD, SECRETS, Web, delimited, texts_under
+from support import AWKWARD, delimited, texts_under
+from web_server import SECRETS, Web
 
 CSV = delimited(AWKWARD).encode()
 
