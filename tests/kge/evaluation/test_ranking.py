@@ -19,6 +19,9 @@ from oracles import Oracle
 from steps import BACKENDS
 from support import write_model
 
+# Queries by candidates. Either may be 1, but both are small only in the example, which is slow.
+BLOCKS = [(rows, width) for rows in range(1, 26) for width in range(1, 46) if rows * width >= 20]
+
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("nudge", [0, 1e-7])
@@ -32,7 +35,7 @@ def test_ties_and_near_ties_are_ranked_as_in_float64(backend, model_name, nudge)
 @given(
     seed=st.integers(0, 2**32),
     reciprocal=st.booleans(),
-    blocks=st.tuples(st.integers(1, 25), st.integers(1, 45)),
+    blocks=st.sampled_from(BLOCKS),
     nudge=st.sampled_from([0, 1e-7, 1e-5]),
     scale=st.sampled_from([1e-3, 1, 100]),
 )
