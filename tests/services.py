@@ -33,6 +33,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def with_a_small_file_system(folder, size, script):
+    """Mounted in a namespace of the script's own."""
+    private, mount = ["unshare", "-rm", "sh", "-c"], f"mount -t tmpfs -o size={size} none {folder}"
+    if subprocess.run([*private, mount], capture_output=True).returncode:
+        pytest.skip("this user cannot mount in a namespace")
+    return subprocess.run([*private, f"{mount} && {script}"], capture_output=True, text=True)
+
+
 def create_registry():
     """Give KGEFLOW_HOME an empty MLflow database, unless it has one. Copying is quickest."""
     database = home() / "mlflow.db"
@@ -122,6 +130,21 @@ class Prefect:
 
     def post(self, path, **body):
         return self._client.post(path, json=body).raise_for_status().json()
+
+    def patch(self, path, **body):
+        self._client.patch(path, json=body).raise_for_status()
+
+    def pause(self, deployment):
+        """Turn a deployment and its schedules off, as the switches in the UI do."""
+        found = self.deployment(deployment)
+        self.post(f"/deployments/{found['id']}/pause_deployment")
+        for schedule in found["schedules"]:
+            self.patch(f"/deployments/{found['id']}/schedules/{schedule['id']}", active=False)
+
+    def switches(self, deployment):
+        """Whether a deployment is on, and then whether each of its schedules is."""
+        found = self.deployment(deployment)
+        return [not found["paused"], *(schedule["active"] for schedule in found["schedules"])]
 
     def deployment(self, name):
         return self.get(f"/deployments/name/kgeflow/{name}")

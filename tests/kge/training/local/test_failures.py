@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ from kgeflow import KgeflowError, TrainingError
 from drill import Drill, Fault
 from harness import command
 from processes import Running, eventually
+from services import with_a_small_file_system
 from support import TINY, checkpoints, step_of, tables
 
 pytestmark = pytest.mark.slow
@@ -219,14 +219,6 @@ def test_a_full_disk_is_explained_and_costs_neither_checkpoint_nor_model(
             kgeflow.train(demo, model, {"train.steps": 23}, resume=True)
     assert tables(model) == before
     assert kgeflow.train(demo, model, {"train.steps": 23}, resume=True).resumed_from_step >= 20
-
-
-def with_a_small_file_system(folder, size, script):
-    """Mounted in a namespace of the script's own."""
-    private, mount = ["unshare", "-rm", "sh", "-c"], f"mount -t tmpfs -o size={size} none {folder}"
-    if subprocess.run([*private, mount], capture_output=True).returncode:
-        pytest.skip("this user cannot mount in a namespace")
-    return subprocess.run([*private, f"{mount} && {script}"], capture_output=True, text=True)
 
 
 def test_tables_far_larger_than_dev_shm_are_shared(demo, model):
