@@ -7,14 +7,25 @@ from kgeflow.errors import InputError
 from kgeflow.io.folders import absolute
 
 
+def home_path() -> Path:
+    """Return KGEFLOW_HOME, or else ~/.kgeflow, for reading only. It need not exist."""
+    return absolute(os.environ.get("KGEFLOW_HOME") or "~/.kgeflow")
+
+
 def home() -> Path:
-    """Return KGEFLOW_HOME, or else ~/.kgeflow, and create it if it is missing."""
-    folder = absolute(os.environ.get("KGEFLOW_HOME") or "~/.kgeflow")
+    """Return that folder for writing. It is created if it is missing."""
+    folder = home_path()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"Cannot keep kgeflow's state in {folder}: {error.strerror}. "
-            "Set KGEFLOW_HOME to a folder that you can write to."
-        ) from error
+        raise _unusable(folder, error.strerror) from error
+    if not os.access(folder, os.W_OK):
+        raise _unusable(folder, "it is read-only for this user")
     return folder
+
+
+def _unusable(folder: Path, cause: str | None) -> InputError:
+    return InputError(
+        f"Cannot keep kgeflow's state in {folder}: {cause}. "
+        "Set KGEFLOW_HOME to a folder that you can write to."
+    )

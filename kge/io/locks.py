@@ -6,11 +6,12 @@ would leave it behind, refuse one that another user left, and on a file system w
 back to a marker file, which outlives a killed process.
 """
 
+import itertools
 import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,8 @@ from filelock import lock_descriptor
 
 from kgeflow.errors import InputError, InUseError
 from kgeflow.runtime.progress import log
+
+SECONDS_BETWEEN_TRIES = 0.2
 
 
 @contextmanager
@@ -38,6 +41,23 @@ def exclusive_lock(target: Path) -> Iterator[None]:
         finally:
             with suppress(OSError):
                 path.unlink()
+
+
+@contextmanager
+def wait_for_turn(target: Path) -> Iterator[None]:
+    """Wait until no other run is in such a block for `target`, however long that takes.
+
+    This is a lock of its own, so the block can still take `exclusive_lock(target)`.
+    """
+    with ExitStack() as stack:
+        for attempt in itertools.count():
+            with suppress(InUseError):
+                stack.enter_context(exclusive_lock(target.with_name(f"{target.name}.turn")))
+                break
+            if attempt == 0:
+                log.info("Waiting for another run, which is working on %s", target)
+            time.sleep(SECONDS_BETWEEN_TRIES)
+        yield
 
 
 def _acquire(path: Path, target: Path) -> IO[bytes]:

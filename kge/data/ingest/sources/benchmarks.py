@@ -11,8 +11,9 @@ from kgeflow.data.ingest.sources.remote import download
 from kgeflow.data.ingest.sources.unpacking import Unpacker
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.io.folders import file_digest
-from kgeflow.io.home import home
+from kgeflow.io.home import home, home_path
 
+CACHE = "downloads"  # under KGEFLOW_HOME
 MIRROR_VARIABLE = "KGEFLOW_MIRROR"
 CONVE = (
     "https://raw.githubusercontent.com/TimDettmers/ConvE/f3c0eb286025410fa5b4c04696c918264163d0ca"
@@ -51,8 +52,8 @@ BENCHMARKS = {
 
 def fetch_benchmark(benchmark: Benchmark) -> File:
     """Return a benchmark's archive from the cache, or download it if it is missing or damaged."""
-    cache = home() / "downloads"
-    cached = File(cache / benchmark.file, PurePosixPath(benchmark.file), benchmark.file)
+    path = home_path() / CACHE / benchmark.file
+    cached = File(path, PurePosixPath(benchmark.file), benchmark.file)
     if cached.path.exists() and not _find_mismatch(cached, benchmark):
         return cached
     site = os.getenv(MIRROR_VARIABLE, "").rstrip("/") or benchmark.site
@@ -61,6 +62,7 @@ def fetch_benchmark(benchmark: Benchmark) -> File:
         raise InputError(
             f"{MIRROR_VARIABLE} is no web address. Start it with https://, or unset it."
         )
+    cache = home() / CACHE
     cache.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=cache, prefix=".") as scratch:
         downloaded = download(url, Path(scratch, benchmark.file))
