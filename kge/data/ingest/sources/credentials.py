@@ -19,6 +19,8 @@ URL = re.compile(
     re.DOTALL,
 )
 QUERY_OF_A_PATTERN = re.compile(r"\?[^=]*")  # s3://bucket/part-?.csv
+# These have a container before the @, as in abfss://container@account.dfs.core.windows.net/file.
+AZURE_SCHEMES = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
 
 _full_urls: ContextVar[tuple[str, ...]] = ContextVar("full_urls", default=())
 
@@ -39,6 +41,8 @@ class Url(NamedTuple):
         if not match:
             return None
         url = cls(**match.groupdict(""))
+        if url.is_azure and url.user and ":" not in url.user:
+            url = url._replace(user="", host=f"{url.user}@{url.host}")
         if not url.is_http and QUERY_OF_A_PATTERN.fullmatch(url.query):
             return url._replace(path=url.path + url.query, query="")
         return url
@@ -46,6 +50,10 @@ class Url(NamedTuple):
     @property
     def is_http(self) -> bool:
         return self.scheme.lower() in ("http://", "https://")
+
+    @property
+    def is_azure(self) -> bool:
+        return self.scheme.lower() in AZURE_SCHEMES
 
     @property
     def public(self) -> str:

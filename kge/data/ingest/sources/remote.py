@@ -3,19 +3,21 @@
 Errors are raised `from None`, because a library's own exception may show the URL's credentials.
 """
 
+import errno
 import glob
 import logging
 import ssl
 from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 from urllib.request import build_opener, getproxies, proxy_bypass
 
 from kgeflow.data.ingest.sources.credentials import CREDENTIALS_VARIABLE, Url
 from kgeflow.data.ingest.sources.files import File, may_be_data
-from kgeflow.errors import InputError, KgeflowError
+from kgeflow.data.ingest.sources.outages import SourceDownError, is_outage, is_outage_status
+from kgeflow.errors import InputError, KgeflowError, WriteError
 from kgeflow.runtime.progress import Progress, log
 
 if TYPE_CHECKING:
@@ -44,7 +46,9 @@ def download(url: Url, target: Path) -> File:
         _get(url, target)
     # An ImportError is for a SOCKS proxy, which needs a further package.
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
-        raise KgeflowError(
+        _check_for_full_disk(error, url, target.parent)
+        kind = SourceDownError if is_outage(error) else KgeflowError
+        raise kind(
             f"Cannot download {url.public}: {url.redact(str(error)).rstrip('.')}. Check the "
             "address and the network, and try again."
         ) from None
@@ -132,9 +136,16 @@ def _status_error(url: Url, response: "httpx.Response") -> KgeflowError:
         return InputError(
             f"{problem} Check the credentials, in the URL or in {CREDENTIALS_VARIABLE}."
         )
-    if status >= 500 or status == 429:
-        return KgeflowError(f"{problem} Try again later.")
+    if is_outage_status(status):
+        return SourceDownError(f"{problem} Try again later.")
     return InputError(f"{problem} Check the address.")
+
+
+def _check_for_full_disk(error: Exception, url: Url, folder: Path) -> None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise WriteError(
+            f"Cannot save {url.public} in {folder}: {error.strerror}. Make room on that disk."
+        ) from None
 
 
 def copy_from_store(url: Url, folder: Path) -> list[File]:
@@ -147,10 +158,11 @@ def copy_from_store(url: Url, folder: Path) -> list[File]:
             "kgeflow adds the drivers for S3, Google Cloud Storage and Azure."
         ) from None
     except Exception as error:  # each driver has its own
-        raise InputError(
-            f"Cannot read {url.public}: {url.redact(str(error))}. Check the address and the "
-            "store's credentials."
-        ) from None
+        _check_for_full_disk(error, url, folder)
+        problem = f"Cannot read {url.public}: {url.redact(str(error)) or type(error).__name__}."
+        if is_outage(error):
+            raise SourceDownError(f"{problem} Check the network, and try again.") from None
+        raise InputError(f"{problem} Check the address and the store's credentials.") from None
     if not files:
         raise InputError(f"There is no file at {url.public}. Check the address.")
     return files
@@ -159,13 +171,16 @@ def copy_from_store(url: Url, folder: Path) -> list[File]:
 def _copy_objects(url: Url, folder: Path) -> list[File]:
     import fsspec
 
-    store, path = fsspec.url_to_fs(url.full)
-    if store.isfile(path):
+    # fsspec knows only some of Azure's schemes. They all reach the same store, over HTTPS.
+    address = url._replace(scheme="abfs://") if url.is_azure else url
+    # A cached store would keep its listings, and any connection that has dropped.
+    store, path = fsspec.url_to_fs(address.full, skip_instance_cache=True)
+    if _is_file(store, path):
         root = PurePosixPath(path).parent
         keys = [path]
     elif glob.has_magic(path):
         root = glob_root(path)
-        keys = [key for key in store.glob(path) if store.isfile(key)]
+        keys = [key for key in store.glob(path) if _is_file(store, key)]
     else:
         root = PurePosixPath(path)
         keys = [
@@ -179,6 +194,16 @@ def _copy_objects(url: Url, folder: Path) -> list[File]:
         store.get_file(key, str(copy))
         files.append(File(copy, name, origin))
     return files
+
+
+def _is_file(store: Any, path: str) -> bool:
+    """As fsspec's `isfile`, which would take an outage for a missing file."""
+    try:
+        return bool(store.info(path)["type"] == "file")
+    except Exception as error:
+        if is_outage(error):
+            raise
+        return False
 
 
 def glob_root(pattern: str) -> PurePosixPath:

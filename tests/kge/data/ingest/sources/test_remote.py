@@ -12,15 +12,20 @@ import threading
 import traceback
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
+from unittest.mock import Mock
+from urllib.parse import urlsplit
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import kgeflow
 from kgeflow import InputError, KgeflowError
 from kgeflow.data.ingest.sources import benchmarks
 from kgeflow.data.ingest.sources.credentials import Url, strip_credentials
+from kgeflow.data.ingest.sources.outages import SourceDownError
 from kgeflow.data.ingest.sources.remote import download
 
 from support import AWKWARD, delimited, texts_under
@@ -111,8 +116,9 @@ def test_https_needs_a_trusted_certificate_for_that_host(secure_web, ingested, m
     with pytest.raises(KgeflowError, match="not valid for 'localhost'"):
         ingested(source.replace("127.0.0.1", "localhost"), name=None)
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(KgeflowError, match="certificate verify failed"):
+    with pytest.raises(KgeflowError, match="certificate verify failed") as failure:
         ingested(source, name=None)
+    assert not isinstance(failure.value, SourceDownError)
     assert secure_web.logins == ["me:pa/s@s"]
 
 
@@ -153,6 +159,7 @@ class FtpSession(StreamRequestHandler):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             high, low = divmod(listener.getsockname()[1], 256)
             replies = {"PASV": f"227 (127,0,0,1,{high},{low})", "PWD": '257 "/"'}
+            replies |= self.server.replies
             contents = {
                 "RETR": CSV[: len(CSV) - self.server.missing_bytes],
                 "MLSD": f"type=file;size={len(CSV)}; a.csv\r\n".encode(),
@@ -174,6 +181,7 @@ def ftp():
     server = ThreadingTCPServer(("127.0.0.1", 0), FtpSession)
     server.daemon_threads = True
     server.missing_bytes = 0
+    server.replies = {}
     server.url = f"ftp://127.0.0.1:{server.server_address[1]}"
     with serving(server):
         yield server
@@ -186,6 +194,47 @@ def test_ftp_is_read_directly_and_after_a_redirect(ingested, web, ftp):
     ftp.missing_bytes = 9
     with pytest.raises(KgeflowError, match=f"cut off after {len(CSV) - 9} of {len(CSV)} bytes"):
         ingested(f"{web.url}/moved.csv", name=None)
+
+
+@pytest.mark.parametrize(
+    ("replies", "kind"),
+    [
+        ({"RETR": "426 connection closed"}, SourceDownError),
+        ({"USER": "421 too many users"}, SourceDownError),
+        ({"USER": "530 login incorrect"}, InputError),
+    ],
+)
+def test_a_stores_outage_is_told_from_a_mistake(ingested, ftp, replies, kind):
+    ftp.replies = replies
+    with pytest.raises(kind, match=next(iter(replies.values()))):
+        ingested(f"{ftp.url}/a.csv", name=None)
+
+
+@pytest.mark.parametrize("scheme", ["http", "ftp"])
+def test_a_refused_connection_is_an_outage(ingested, monkeypatch, scheme):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as refusing:  # bound, so that it is ours, and not listening
+        refusing.bind(("127.0.0.1", 0))
+        with pytest.raises(SourceDownError, match="refused"):
+            ingested(f"{scheme}://127.0.0.1:{refusing.getsockname()[1]}/a.csv", name=None)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_down"), [(socket.EAI_AGAIN, True), (socket.EAI_NONAME, False)]
+)
+def test_a_failing_name_server_is_told_from_an_unknown_host(
+    ingested, web, monkeypatch, code, is_down
+):
+    monkeypatch.setattr(socket, "getaddrinfo", Mock(side_effect=socket.gaierror(code, "no name")))
+    with pytest.raises(KgeflowError, match="no name") as failure:
+        ingested(f"{web.url}/a.csv", name=None)
+    assert isinstance(failure.value, SourceDownError) == is_down
+
+
+def test_a_full_disk_is_not_blamed_on_the_network(web):
+    web.files["/a.csv"] = CSV
+    with pytest.raises(KgeflowError, match=r"No space left on device\. Make room"):
+        download(Url.parse(f"{web.url}/a.csv"), Path("/dev/full"))
 
 
 def test_a_redirect_to_a_local_file_is_refused(ingested, web, tmp_path):
@@ -218,17 +267,19 @@ def test_a_chunked_download_that_is_cut_off_is_refused(ingested, web):
 
 
 @pytest.mark.parametrize(
-    ("answer", "told"),
+    ("answer", "kind", "told"),
     [
-        (503, "Try again later"),
-        (404, "answers 404"),
-        (401, "Check the credentials"),
-        (CSV, "cut off"),
+        (503, SourceDownError, "Try again later"),
+        (429, SourceDownError, "Try again later"),
+        (404, InputError, "answers 404"),
+        (401, InputError, "Check the credentials"),
+        (CSV, SourceDownError, "cut off"),
+        (None, SourceDownError, "disconnected"),
     ],
 )
-def test_a_failed_download_is_explained_without_them(ingested, web, answer, told):
+def test_a_failed_download_is_explained_without_them(ingested, web, answer, kind, told):
     web.files["/a.csv?token=t0ken"], web.missing_bytes = answer, 9
-    with pytest.raises(KgeflowError, match=f"Cannot download {web.url}/a.csv: .*{told}") as failure:
+    with pytest.raises(kind, match=f"Cannot download {web.url}/a.csv: .*{told}") as failure:
         ingested(web.private("/a.csv"), name=None)
     printed = "".join(traceback.format_exception(failure.value))
     assert not [secret for secret in SECRETS if secret in printed]
@@ -240,6 +291,8 @@ def test_a_failed_download_is_explained_without_them(ingested, web, answer, told
         ("https://me:p%40ss@host:8/a@b.csv?sig=x", "https://host:8/a@b.csv"),
         ("https://host:8/a@b.csv", "https://host:8/a@b.csv"),
         ("s3://key:se/cret@bucket/part-?.csv", "s3://bucket/part-?.csv"),
+        ("abfss://graphs@account/a.csv?sig=x", "abfss://graphs@account/a.csv"),
+        ("az://me:secret@graphs/a.csv", "az://graphs/a.csv"),
         ("a:b@c?.csv", "a:b@c?.csv"),
     ],
 )
@@ -295,6 +348,30 @@ def test_a_store_gives_files_patterns_and_prefixes(ingested, tmp_path):
     }.items():
         with pytest.raises(InputError, match=told):
             ingested(source, name=None)
+
+
+@pytest.mark.parametrize("scheme", ["abfs", "abfss", "az", "wasbs"])
+def test_azures_container_reaches_the_driver(ingested, tmp_path, monkeypatch, scheme):
+    class Containers(MemoryFileSystem):
+        """Takes the container from before the @, as Azure's driver does."""
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            url = urlsplit(path)
+            return f"/{url.username}{url.path}" if url.scheme else path
+
+    monkeypatch.setattr(fsspec.core, "get_filesystem_class", {"abfs": Containers}.__getitem__)
+    monkeypatch.setattr(fsspec.core, "filesystem", lambda _, **options: Containers(**options))
+    Containers().pipe(f"/{tmp_path.name}/a.csv", CSV)
+    source = f"{scheme}://{tmp_path.name}@account.invalid/a.csv"
+    report, triples = ingested(strip_credentials(source), name=None)  # as `kgeflow run` passes it
+    assert (triples, report.files[0]["file"]) == (AWKWARD, source)
+
+
+def test_a_store_that_times_out_is_not_taken_for_an_empty_one(ingested, monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "info", Mock(side_effect=TimeoutError))
+    with pytest.raises(SourceDownError, match="TimeoutError"):
+        ingested("memory://graph.csv", name=None)
 
 
 def test_a_missing_driver_is_explained(ingested, monkeypatch):
