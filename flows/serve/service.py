@@ -55,9 +55,9 @@ def serve(
         from kgeflow.tasks import ui
 
         pipelines = read_pipelines(config)
+        launch.check_mlflow()  # before its server, which would tell of a migration only in its log
         start_servers(servers)
         launch.check_prefect()
-        launch.check_mlflow()
         with run_deployments(pipelines, pause_others=owns_prefect) as runners:
             announce(
                 ServeReport(ui.prefect_url(), mlflow_url(), [runner.name for runner in runners])

@@ -5,27 +5,62 @@ This module imports neither MLflow nor Prefect, which are slow to import.
 
 import os
 import re
+from pathlib import Path
 from urllib.parse import quote
 
+from kgeflow.errors import InputError
 from kgeflow.io.home import home
 
 TRACKING_URI_VARIABLE = "MLFLOW_TRACKING_URI"
+REGISTRY_URI_VARIABLE = "MLFLOW_REGISTRY_URI"
 MLFLOW_URL_VARIABLE = "KGEFLOW_MLFLOW_URL"
+# MLflow's own schemes for Databricks and Unity Catalog, and the address of a workspace.
+DATABRICKS_URI = re.compile(
+    r"(databricks|databricks-uc|uc)(:|$)"
+    r"|https://[^/]*\.(databricks\.com|azuredatabricks\.net)(:\d+)?([/?]|$)",
+    re.IGNORECASE,
+)
 
 
 def is_mlflow_embedded() -> bool:
     return not os.environ.get(TRACKING_URI_VARIABLE)
 
 
+def embedded_database() -> Path:
+    return home() / "mlflow.db"
+
+
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(str(database))}"
+
+
 def tracking_uri() -> str:
-    if is_mlflow_embedded():
-        return f"sqlite:///{quote(str(home() / 'mlflow.db'))}"
-    return os.environ[TRACKING_URI_VARIABLE]
+    return os.environ.get(TRACKING_URI_VARIABLE) or sqlite_uri(embedded_database())
+
+
+def registry_uri() -> str:
+    return os.environ.get(REGISTRY_URI_VARIABLE) or tracking_uri()
+
+
+def is_database(uri: str) -> bool:
+    return uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
 
 
 def is_bare_database() -> bool:
     """Whether MLflow is a database with no server, and so has no place for artifacts."""
-    return tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
+    return is_database(tracking_uri())
+
+
+def check_supported() -> None:
+    """Refuse Databricks and Unity Catalog, which would fail only once a model is trained."""
+    for variable in (TRACKING_URI_VARIABLE, REGISTRY_URI_VARIABLE):
+        uri = os.environ.get(variable, "")
+        if DATABRICKS_URI.match(uri):
+            raise InputError(
+                f"{variable} is {without_credentials(uri)}, but kgeflow cannot use Databricks or "
+                "Unity Catalog: it finds versions by their tags, and its experiments' names are "
+                "not workspace paths. Name an open-source MLflow server, or unset the variable."
+            )
 
 
 def mlflow_url() -> str:
