@@ -28,6 +28,7 @@ from kgeflow.flows.cli.arguments import build_parser
 from kgeflow.flows.compat.importing import ImportReport
 from kgeflow.flows.compat.rotate.running import RotateReport
 from kgeflow.flows.deployment.deploy import DeployReport
+from kgeflow.flows.deployment.worker import PoolWorkerReport
 from kgeflow.flows.pipeline import RunResult
 from kgeflow.flows.serve.service import ServeReport
 from kgeflow.models.definitions import MODELS
@@ -52,6 +53,7 @@ RESULTS: dict[str, Any] = {
     "export": ExportReport,
     "serve": ServeReport,
     "deploy": DeployReport,
+    "worker": PoolWorkerReport,
     "promote": ChampionChange,
     "rollback": ChampionChange,
     "prune": PruneReport,

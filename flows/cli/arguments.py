@@ -196,6 +196,18 @@ def _add_operations(add: AddCommand) -> None:
         help="a folder for datasets and models that every worker mounts (default: KGEFLOW_STORE)",
     )
 
+    worker = add(operations.worker)
+    worker.set_defaults(prefect_level="INFO")
+    worker.add_argument("--pool", required=True, help="the work pool to take runs from")
+    worker.add_argument(
+        "--limit", type=int, default=1, metavar="N", help="the most runs at once (default: 1)"
+    )
+    worker.add_argument(
+        "--with-healthcheck",
+        action="store_true",
+        help="answer /health at PREFECT_WORKER_WEBSERVER_HOST and PREFECT_WORKER_WEBSERVER_PORT",
+    )
+
     promote = add(operations.promote, model="a version, as in models:/NAME/3, or only its name")
     _add_optional(promote, "version", "the version's number, if MODEL is only a name")
     add(operations.rollback, name="the model's name in the registry")

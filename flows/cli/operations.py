@@ -29,8 +29,7 @@ def deploy(arguments: Namespace) -> Outcome:
     """
     from kgeflow.tasks.store.paths import STORE_VARIABLE
 
-    if not os.environ.get("PREFECT_API_URL"):
-        raise InputError("Set PREFECT_API_URL to the server that has the work pools.")
+    _require_prefect_server()
     store = arguments.store or os.environ.get(STORE_VARIABLE)
     if not store:
         raise InputError(
@@ -43,6 +42,21 @@ def deploy(arguments: Namespace) -> Outcome:
     deployed = deploy.deploy(pipelines, arguments.pool, arguments.training_pool, absolute(store))
     lines = [f"Deployed {name}" for name in deployed.deployments]
     return deployed, "\n".join([*lines, f"Store: {deployed.store}"])
+
+
+def worker(arguments: Namespace) -> Outcome:
+    """Run the pipelines that are deployed to a work pool, on this machine.
+
+    This is Prefect's process worker, except that Ctrl-C or SIGTERM lets its runs write a checkpoint
+    before it ends. `PREFECT_API_URL` names the server. The pool is created if it is missing.
+    """
+    _require_prefect_server()
+    if arguments.limit < 1:
+        raise InputError(f"--limit cannot be {arguments.limit}: it should be at least 1.")
+    from kgeflow.flows.deployment.worker import work
+
+    stopped = work(arguments.pool, arguments.limit, arguments.with_healthcheck)
+    return stopped, f"Stopped {stopped.worker}"
 
 
 def promote(arguments: Namespace) -> Outcome:
@@ -75,3 +89,8 @@ def prune(arguments: Namespace) -> Outcome:
     verb = "Would free" if arguments.dry_run else "Freed"
     total = f"{verb} {format_bytes(pruned.freed_bytes)}" if pruned.removed else "Nothing to free"
     return pruned, "\n".join([*map(str, pruned.removed), total])
+
+
+def _require_prefect_server() -> None:
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError("Set PREFECT_API_URL to the server that has the work pools.")

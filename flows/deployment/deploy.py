@@ -12,6 +12,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
 from kgeflow.errors import InputError
+from kgeflow.flows.deployment.pauses import keep_operators_pause
 from kgeflow.flows.deployment.pipelines_file import Pipeline
 from kgeflow.flows.launch import check_prefect
 from kgeflow.flows.pipeline import pipeline, training
@@ -79,7 +80,6 @@ def _build_deployment(
         version=version("kgeflow"),
         entrypoint_type=EntrypointType.MODULE_PATH,
         enforce_parameter_schema=False,  # the flow's own checks give better messages
-        paused=False,
         **options,
     )
     # These are set even to nothing, to clear what an earlier deployment of the name had.
@@ -89,6 +89,7 @@ def _build_deployment(
     if context:
         # A worker imports Prefect before kgeflow can turn its telemetry off.
         deployment.job_variables = {"env": context.to_environment() | {"DO_NOT_TRACK": "true"}}
+    keep_operators_pause(deployment)
     return deployment
 
 

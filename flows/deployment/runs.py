@@ -1,11 +1,8 @@
 """What a deployed flow run does beside its stages.
 
-It stops when `kgeflow serve` does, skips its schedule's backlog, and has another work pool
-train for it.
+It stops when its parent does, skips its schedule's backlog, and has another work pool train for it.
 """
 
-import os
-import signal
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,7 +19,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling
 
 from kgeflow.errors import TrainingError
-from kgeflow.runtime.processes import on_parent_exit
+from kgeflow.flows.deployment.parent import stop_with_parent
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides
 from kgeflow.tasks import ui
@@ -30,30 +27,17 @@ from kgeflow.tasks.store.jobs import TrainingJob, find_started_job
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import DeploymentContext
 
-PIPE_VARIABLE = "KGEFLOW_SERVE_PIPE"
-STOP_TIMEOUT_SECONDS = 30  # as Prefect gives a cancelled run
 WORKER_TIMEOUT_SECONDS = 12 * 3600
 SECONDS_BETWEEN_POLLS = 2
 RUNS_PER_PAGE = 200
 
 
 def set_up_process() -> None:
-    """Forward this process's log, tie it to any `serve` that started it, and check its worker."""
+    """Forward this process's log, tie it to its parent, and check its worker."""
     ui.forward_logs()
-    if pipe := os.environ.get(PIPE_VARIABLE):
-        _end_with_serve(pipe)
+    stop_with_parent()
     if context := DeploymentContext.from_environment():
         context.check_worker()
-
-
-def tie_runs_to_this_process() -> None:
-    """Make the flow runs that this process starts end with it, even if it is killed.
-
-    Otherwise they would overlap with the runs of the next `serve`. Prefect starts them and passes
-    on no descriptor, so they open the pipe that they watch through /proc.
-    """
-    reader, _ = os.pipe()  # both ends stay open until this process ends
-    os.environ[PIPE_VARIABLE] = f"/proc/{os.getpid()}/fd/{reader}"
 
 
 def list_runs(deployment: UUID, *states: StateType) -> list[FlowRun]:
@@ -117,20 +101,6 @@ def train_in_other_pool(
             f"Training, in run {child.name}, ended as {state.name}: {state.message}"
         )
     return trained.model
-
-
-def _end_with_serve(pipe: str) -> None:
-    try:
-        reader = os.open(pipe, os.O_RDONLY)
-    except OSError:  # `serve` has ended already, and reading this says so at once
-        reader = os.open(os.devnull, os.O_RDONLY)
-    on_parent_exit(_stop_this_process, reader)
-
-
-def _stop_this_process() -> None:
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(STOP_TIMEOUT_SECONDS)  # after that, Prefect is only calling a server that is gone
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _wait_for_end(run: UUID, deployment: str) -> State[Any]:

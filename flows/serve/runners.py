@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import cast
 from uuid import UUID
 
-from prefect import State, get_client
+from prefect import State
 from prefect.client.schemas.objects import StateType
 from prefect.runner import Runner
 from prefect.states import Crashed
@@ -20,6 +20,8 @@ from prefect.states import Crashed
 from kgeflow.errors import KgeflowError
 from kgeflow.flows.deployment import runs
 from kgeflow.flows.deployment.deploy import build_pipeline_deployment
+from kgeflow.flows.deployment.parent import tie_runs_to_this_process
+from kgeflow.flows.deployment.pauses import pause_all_but
 from kgeflow.flows.deployment.pipelines_file import Pipeline
 from kgeflow.flows.pipeline import end_mlflow_runs, pipeline
 from kgeflow.runtime.progress import log
@@ -77,10 +79,10 @@ def run_deployments(
 ) -> Iterator[list[DeploymentRunner]]:
     """Deploy the pipelines, and run what is scheduled for them until the end of the block."""
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it reports every wait
-    runs.tie_runs_to_this_process()
+    tie_runs_to_this_process()  # or they could overlap with the runs of the next `serve`
     runners = [DeploymentRunner(entry) for entry in pipelines]
     if pause_others:
-        _pause_all_but({runner.deployment_id for runner in runners})
+        pause_all_but({runner.deployment_id for runner in runners})
     try:
         for runner in runners:
             runner.start()
@@ -92,12 +94,3 @@ def run_deployments(
         deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
         for runner in runners:
             runner.join(deadline)
-
-
-def _pause_all_but(served: set[UUID]) -> None:
-    """Pause the pipelines that have left the file, whose runs nobody would take up."""
-    with get_client(sync_client=True) as client:
-        flow = client.read_flow_by_name(pipeline.name)
-        for other in client.read_deployments():
-            if other.flow_id == flow.id and other.id not in served and not other.work_pool_name:
-                client.pause_deployment(other.id)

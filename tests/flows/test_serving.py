@@ -25,6 +25,7 @@ from services import Prefect, Service, browser_page
 from support import TINY, demo_triples, examples, step_of, write_triples
 
 ENDLESS = TINY | {"train.steps": 10**9}
+YEARLY = '\n[[pipelines]]\nname = "paused"\nsource = "demo"\ncron = "0 {hour} 1 1 *"\n'
 FREE_PORTS = ("--prefect-port", 0, "--mlflow-port", 0)
 
 
@@ -159,7 +160,7 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
 def test_the_nightly_guide_and_a_restart(folder, home):
     [pipelines] = examples("guides/nightly.md", "1. List the pipeline", "toml")
     serve, trigger, step_in = examples("guides/nightly.md", "2. Serve it", "sh")
-    (folder / "pipelines.toml").write_text(pipelines)
+    (folder / "pipelines.toml").write_text(pipelines + YEARLY.format(hour=1))
     write_triples(folder / "products.csv", demo_triples(), without="person/001")
 
     def shell(script):
@@ -168,6 +169,7 @@ def test_the_nightly_guide_and_a_restart(folder, home):
         return subprocess.check_output(["sh", "-ec", script], text=True, env=environment)
 
     with serving(folder, *shlex.split(serve)[1:]) as served:
+        served.prefect.pause("paused")
         shell(trigger)
         assert served.mlflow.get_model_version_by_alias("products", "champion").version == "1"
 
@@ -191,7 +193,10 @@ def test_the_nightly_guide_and_a_restart(folder, home):
         served.stop(signal.SIGKILL)  # which also waits for the run and the servers to end
 
     missed = let_days_pass(home, 4)
+    (folder / "pipelines.toml").write_text(pipelines + YEARLY.format(hour=2))
     with serving(folder, *shlex.split(serve)[1:]) as served:
+        assert served.prefect.switches("paused") == [False, False]
+        assert "kgeflow/paused stays paused" in served.output
         assert served.prefect.ended(killed)["state_type"] == "CRASHED"
         assert statuses(served, "killed") == ["KILLED"]
         runs = served.prefect.post("/flow_runs/filter", flow_runs={"id": {"any_": missed}})
