@@ -1,19 +1,13 @@
 # From the repository's root:  docker build --file docker/Dockerfile --target cpu --tag kgeflow .
 
-FROM python:3.11-slim-bookworm AS environment
+FROM python:3.11-slim-bookworm AS build
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/kgeflow/bin:$PATH
 RUN python -m venv /opt/kgeflow
 WORKDIR /source
 COPY constraints.txt ./
-
-FROM environment AS build-cpu
-# The index of PyTorch's CPU wheels. Without it, pip takes a build with gigabytes of CUDA.
+# The index of one of PyTorch's builds: for the CPU, or for another version of CUDA than the default.
 ARG TORCH_INDEX
 RUN pip install --constraint constraints.txt --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
-COPY . .
-RUN pip install --constraint constraints.txt ".[postgres,storage]"
-
-FROM environment AS build-cuda
 COPY . .
 RUN pip install --constraint constraints.txt ".[postgres,storage]"
 
@@ -36,9 +30,9 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-COPY --from=build-cuda /opt/kgeflow /opt/kgeflow
+COPY --from=build /opt/kgeflow /opt/kgeflow
 USER 1000
 
 FROM runtime AS cpu
-COPY --from=build-cpu /opt/kgeflow /opt/kgeflow
+COPY --from=build /opt/kgeflow /opt/kgeflow
 USER 1000

@@ -1,7 +1,7 @@
 # Neither UI asks for a login, so their ports are published on loopback only.
 
+# The services share the image's layers but not its tag, which parallel builds would compete for.
 x-kgeflow: &kgeflow
-  image: kgeflow:cpu
   build:
     context: ..
     dockerfile: docker/Dockerfile
@@ -89,7 +89,8 @@ services:
 
   worker:
     <<: *kgeflow
-    command: [prefect, worker, start, --pool=cpu, --type=process, --limit=1, --with-healthcheck]
+    image: kgeflow:cpu
+    command: [kgeflow, worker, --pool=cpu, --with-healthcheck]
     stop_grace_period: 45s # for a checkpoint
     environment:
       <<: *client

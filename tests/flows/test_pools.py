@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 
 from processes import cli, cli_json, eventually, with_scripts
 from services import Prefect, Service, free_port, program
-from support import REPOSITORY, TINY
+from support import REPOSITORY, TINY, step_of
 
 COMPOSE = REPOSITORY / "docker/compose.yaml"
 PASSWORD = "p@ss/word:1"
@@ -103,7 +103,7 @@ class Stack:
         subprocess.run(line, check=True, env=environment | {"PGPASSWORD": PASSWORD})
 
     def worker(self, pool, **environment):
-        line = ["prefect", "worker", "start", "--pool", pool, "--type", "process"]
+        line = ["kgeflow", "worker", "--pool", pool]
         worker = self.spawn(pool, line, env=self.environment("worker", pool) | environment)
         worker.until(lambda: "started" in worker.output)
         return worker
@@ -120,7 +120,7 @@ def stack(tmp_path_factory):
         stack = Stack(tmp_path_factory.mktemp("stack"), exits)
         stack.start_postgres()
         stack.up(prefect=4200, mlflow=5000)
-        stack.up(worker=8080)
+        stack.cpu_worker = stack.up(worker=8080)["worker"]
         urls = [f"http://127.0.0.1:{stack.ports[port]}" for port in (4200, 5000)]
         stack.prefect = Prefect(urls[0])
         stack.mlflow = MlflowClient(urls[1], urls[1])
@@ -134,6 +134,19 @@ def test_the_compose_file_has_no_default_password_and_publishes_only_on_loopback
     published = [port for service in services.values() for port in service.get("ports", ())]
     assert [port.partition(":")[0] for port in published] == ["127.0.0.1"] * 2
     assert [name for name in services if "healthcheck" not in services[name]] == ["deploy"]
+
+
+def test_no_two_services_build_one_tag_and_both_images_take_the_torch_index():
+    config = compose_config(POSTGRES_PASSWORD="x", TORCH_INDEX="chosen")
+    services = yaml.safe_load(config.stdout)["services"]
+    built = {name: service for name, service in services.items() if "build" in service}
+    assert len({service.get("image", name) for name, service in built.items()}) == len(built) == 4
+    assert {service["build"]["args"]["TORCH_INDEX"] for service in built.values()} == {"chosen"}
+    dockerfile = COMPOSE.with_name("Dockerfile").read_text()
+    stages = dict(re.findall(r"^FROM \S+ AS (\S+)$(.*?)(?=^FROM|\Z)", dockerfile, re.M | re.S))
+    for target in ("cpu", "cuda"):
+        [source] = re.findall(r"--from=(\S+)", stages[target])
+        assert '--index-url "$TORCH_INDEX"' in stages[source]
 
 
 def test_its_services_register_a_model_on_postgresql(stack):
@@ -184,3 +197,25 @@ def test_training_goes_to_its_own_pool_through_the_shared_store(stack):
     eventually(lambda: stack.mlflow.search_runs([experiment], "attributes.status != 'RUNNING'"))
     assert [run.info.status for run in stack.mlflow.search_runs([experiment])] == ["KILLED"]
     assert eventually(lambda: list(stack.folder.glob("store/models/stopped/*.checkpoints/[0-9]*")))
+
+
+def test_stopping_the_worker_leaves_a_checkpoint_and_deploying_again_keeps_a_pause(stack):
+    """This comes last, since it stops the compose file's worker."""
+    stack.deploy()
+    run = stack.prefect.trigger("demo", name="halted", settings=TINY | {"train.steps": 10**9})
+    stack.cpu_worker.until(lambda: stack.prefect.progress(run))
+    waiting = stack.prefect.trigger("demo", name="waiting")
+    assert not list(stack.folder.glob("store/models/halted/*.checkpoints/[0-9]*"))
+    assert stack.cpu_worker.stop(signal.SIGTERM) == 0, stack.cpu_worker.output
+
+    [checkpoint] = stack.folder.glob("store/models/halted/*.checkpoints/[0-9]*")
+    assert step_of(checkpoint) > 0
+    states = [stack.prefect.get(f"/flow_runs/{each}")["state_type"] for each in (run, waiting)]
+    assert states == ["CRASHED", "SCHEDULED"]
+    assert stack.prefect.deployment("demo")["global_concurrency_limit"]["active_slots"] == 0
+    experiment = stack.mlflow.get_experiment_by_name("kgeflow/halted").experiment_id
+    assert [run.info.status for run in stack.mlflow.search_runs([experiment])] == ["KILLED"]
+
+    stack.prefect.pause("demo")
+    stack.deploy()
+    assert stack.prefect.switches("demo") == [False, False]
