@@ -20,11 +20,13 @@ from prefect.cache_policies import NO_CACHE
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.sources.credentials import use_credentials
+from kgeflow.data.ingest.sources.outages import SourceDownError
 from kgeflow.errors import DivergedError, InputError, InUseError
 from kgeflow.evaluation import job as evaluation
 from kgeflow.evaluation.job import EvaluationJob
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
 from kgeflow.io.folders import Json
+from kgeflow.io.locks import wait_for_turn
 from kgeflow.reporting.page import write_report
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import request_fingerprint
@@ -69,7 +71,20 @@ def retry_options(overrides: Overrides) -> dict[str, Any]:
     return {"retries": len(delays), "retry_delay_seconds": delays or 0}
 
 
-@task(cache_policy=NO_CACHE)
+def _is_source_down(task: object, task_run: object, state: State[Any]) -> bool:
+    """Only a download is tried again. Standard input or a pipe would be empty the second time."""
+    if not isinstance(state.data, SourceDownError):
+        return False
+    log.warning("%s\nThe download will be repeated.", state.data)
+    return True
+
+
+@task(
+    cache_policy=NO_CACHE,
+    retries=5,
+    retry_delay_seconds=[2, 10, 30, 60, 200],
+    retry_condition_fn=_is_source_down,
+)
 def ingest(
     source: str, options: IngestOptions, secret_block: str | None, downloads: Path, lease: Lease
 ) -> IngestedSource:
@@ -116,7 +131,8 @@ def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
     training_plan = TrainingPlan.from_json(plan, Dataset.open(job.dataset))
     model = jobs.start_job(job, training_plan, lease)
     callbacks = [MlflowRunStatus(job.name), PrefectProgress()]
-    train_from_plan(training_plan, model, resume=True, callbacks=callbacks)
+    with wait_for_turn(model):  # a flow run that had to wait finds the model trained
+        train_from_plan(training_plan, model, resume=True, callbacks=callbacks)
     return model
 
 
