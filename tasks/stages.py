@@ -156,7 +156,7 @@ def publish(
 ) -> RegisteredVersion:
     """Log the run to MLflow, and register its model."""
     known_triples = section(overrides, "publish", PublishSettings).known_triples
-    with _log_kept_model(model):
+    with _log_kept_model(model), wait_for_turn(model):  # or two would log to one MLflow run
         version = publishing.publish(
             job.name, model, job.request, job.dataset, metrics, known_triples, ui.flow_run_tags()
         )
