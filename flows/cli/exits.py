@@ -43,5 +43,6 @@ def _log_to_stderr(level: int, prefect_level: str) -> None:
     if level > logging.DEBUG:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", prefect_level)
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or a lost rank prints C++ frames
-        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it logs what it raises
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+        logging.raiseExceptions = False  # or Prefect reports each log line that it cannot store
