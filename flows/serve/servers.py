@@ -16,8 +16,9 @@ from typing import Self
 import httpx
 from filelock import FileLock
 
-from kgeflow.errors import InputError, KgeflowError
+from kgeflow.errors import InputError, KgeflowError, WriteError
 from kgeflow.io.home import home
+from kgeflow.runtime.machine import free_disk
 from kgeflow.runtime.processes import on_parent_exit, python_module, tune_gc
 from kgeflow.runtime.progress import log
 from kgeflow.tasks.registry.addresses import MLFLOW_URL_VARIABLE, TRACKING_URI_VARIABLE
@@ -26,6 +27,7 @@ LOOPBACK = "127.0.0.1"
 START_TIMEOUT_SECONDS = 300
 STOP_TIMEOUT_SECONDS = 10
 SECONDS_FOR_OPEN_REQUESTS = 2  # when a server stops
+MIN_FREE_BYTES = 2**22  # SQLite's write-ahead log grows to about this
 PREFECT_URL_VARIABLE = "PREFECT_API_URL"
 
 
@@ -98,13 +100,19 @@ class Server:
             response = httpx.get(url, timeout=START_TIMEOUT_SECONDS, trust_env=False)  # no proxy
             if response.status_code == httpx.codes.OK:
                 return
-        raise self._error("did not start")
+        raise self.error("did not start")
 
     def check_alive(self) -> None:
         if self._process and self._process.poll() is not None:
-            raise self._error("has stopped")
+            raise self.error("has stopped")
 
-    def _error(self, problem: str) -> KgeflowError:
+    def error(self, problem: str) -> KgeflowError:
+        """Explain a failure. On a full disk, the server cannot say why in its log."""
+        if free_disk(home()) < MIN_FREE_BYTES:
+            return WriteError(
+                f"The disk of {home()} is full, and the embedded {self._name} server {problem}. "
+                "Make room on it, and repeat the command."
+            )
         return KgeflowError(
             f"The embedded {self._name} server {problem}; {self._log_file} says why. "
             f"To use another server, set {self._variable}."
@@ -120,7 +128,10 @@ def embedded_prefect() -> Iterator[None]:
     """Run a Prefect server, without a UI or a scheduler, until the end of the block."""
     with prefect_server(0, has_ui=False) as server:
         start_servers([server])
-        yield
+        try:
+            yield
+        except httpx.HTTPError as error:  # from Prefect's client
+            raise server.error("has failed") from error
 
 
 def prefect_server(port: int, has_ui: bool) -> Server:
