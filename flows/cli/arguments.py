@@ -1,11 +1,12 @@
 """Declares the `kgeflow` commands, with their arguments and help.
 
 argparse accepts any unambiguous prefix of a flag, and users' scripts may rely on one. So a new flag
-must not share a prefix that is unambiguous in a release. tests/flows/cli/test_arguments.py checks.
+that shares a prefix with a released one needs an entry in RELEASED_PREFIXES.
+tests/flows/cli/test_arguments.py checks.
 """
 
 import inspect
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,8 @@ SOURCE = (
 DATASET = "a folder that `kgeflow ingest` wrote"
 MODEL = "a model folder, or a registered version such as models:/NAME/3 or models:/NAME@champion"
 PATH_METAVARS = {"SOURCE", "DATASET", "MODEL", "FOLDER", "FILE", "PATH", "CHECKPOINT"}
+# Abbreviations of the ingestion options that a later flag would have made ambiguous.
+RELEASED_PREFIXES = {"format": "--f", "table": "--t"}
 
 
 def build_parser() -> ArgumentParser:
@@ -96,6 +99,11 @@ def completion(arguments: Namespace) -> Outcome:
 def _add_stages(add: AddCommand) -> None:
     run = add(commands.run, source=SOURCE)
     run.add_argument("--name", help="the model's name in the registry (default: the source's name)")
+    run.add_argument(
+        "--fail-if-held",
+        action="store_true",
+        help="exit with status 3 if the gate holds the version, so that cron or CI notices",
+    )
     _add_settings(run)
     _add_shards(run)
     _add_ingest_options(run)
@@ -266,6 +274,8 @@ def _add_ingest_options(parser: ArgumentParser) -> None:
             # The values of a `Literal[...] | None`. Other types have none.
             choices = [value for kind in get_args(field.annotation) for value in get_args(kind)]
             group.add_argument(flag(name), choices=choices or None, help=field.description)
+            if prefix := RELEASED_PREFIXES.get(name):
+                group.add_argument(prefix, dest=name, choices=choices or None, help=SUPPRESS)
 
 
 def _add_settings(parser: ArgumentParser) -> None:

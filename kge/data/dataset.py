@@ -15,7 +15,7 @@ SPLITS = ("train", "valid", "test")
 SPLIT_FILES = {split: f"{split}/part-0.parquet" for split in SPLITS}
 TRIPLES_PER_READ = 2**18
 RETIRED = "retired.parquet"  # triples that a predecessor trained on, and that train lacks
-WEIGHT = "weight"  # a column that train may have
+WEIGHT = "weight"  # a column that the splits may have. Held-out triples need it only for a refit
 
 DATASET = FolderFormat(
     "dataset",

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from kgeflow.arrays import TRIPLE_COLUMNS, Floats, Ints
 from kgeflow.data.dataset import DATASET, SPLITS, WEIGHT
-from kgeflow.data.ingest.numbering import LARGEST_WEIGHT, open_database, query_arrow
+from kgeflow.data.ingest.numbering import WEIGHTS, open_database, query_arrow
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.data.ingest.splitting import measure_leakage
 from kgeflow.data.ingest.stage import ensure_dataset
@@ -54,7 +54,7 @@ class NumberedGraph:
     def _build(self, folder: Path, scratch: Path) -> Json:
         labels = {ENTITIES: _label_table(self.entities), RELATIONS: _label_table(self.relations)}
         triples = pa.concat_tables(map(self._split_table, self.splits), promote_options="default")
-        weight = "" if self.weights is None else LARGEST_WEIGHT
+        weight = "" if self.weights is None else WEIGHTS["max"]
         with open_database(scratch) as database:
             query_arrow(database, CREATE_TRIPLES.format(weight=weight), triples)
             query_arrow(database, "CREATE TABLE relations AS FROM arrived", labels[RELATIONS])

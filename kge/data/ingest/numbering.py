@@ -4,9 +4,10 @@ It leaves three tables there for the later steps:
 
     entities (id, label)
     relations (id, label)
-    triples (split, head, relation, tail, and weight if train has any), without duplicates
+    triples (split, head, relation, tail), without duplicates
 
-`split` is an index into SPLITS, so 0 is train.
+`split` is an index into SPLITS, so 0 is train. `triples` also has a weight if train has any, and
+with --time each triple's first time.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import TRIPLE_COLUMNS
-from kgeflow.data.dataset import SPLITS, WEIGHT
+from kgeflow.data.dataset import SPLITS
+from kgeflow.data.ingest.readers.checks import MAX_WEIGHT
 from kgeflow.runtime.machine import usable_cores, usable_memory
 from kgeflow.runtime.progress import log
 
@@ -29,10 +30,16 @@ MAX_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
 BYTES_PER_INSERT = 2**24
 
 CREATE_LABELLED = """
-    CREATE TABLE labelled (split TINYINT, head TEXT, relation TEXT, tail TEXT, weight FLOAT)
+    CREATE TABLE labelled (split TINYINT, head TEXT, relation TEXT, tail TEXT, weight FLOAT {times})
 """
 INSERT_LABELLED = "INSERT INTO labelled BY NAME FROM arrived"
-LARGEST_WEIGHT = ", max(coalesce(weight, 1)) AS weight"  # of a triple's duplicates
+COUNT_TRAIN_WEIGHTS = "SELECT count(weight) FROM labelled WHERE split = 0"
+# A triple's weight, from those of its rows, for each value of --duplicates.
+WEIGHTS = {
+    "max": ", max(coalesce(weight, 1)) AS weight",
+    "sum": f", least(sum(coalesce(weight, 1)), {MAX_WEIGHT})::FLOAT AS weight",
+    "count": ", count(*)::FLOAT AS weight",
+}
 # Ids follow the labels' bytewise order, so they do not depend on the order of the rows.
 NUMBER_LABELS = """
     CREATE TABLE entities AS
@@ -44,7 +51,7 @@ NUMBER_LABELS = """
     FROM (SELECT DISTINCT relation AS label FROM labelled);
 
     CREATE TABLE triples AS
-    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail {weight}
+    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail {further}
     FROM labelled
     JOIN entities AS heads ON heads.label = labelled.head
     JOIN relations ON relations.label = labelled.relation
@@ -55,22 +62,31 @@ NUMBER_LABELS = """
 """
 
 
-def number_triples(
-    database: DuckDBPyConnection, batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool
+def load_rows(
+    database: DuckDBPyConnection,
+    batches: Iterable[tuple[str, pa.Table]],
+    keeps_splits: bool,
+    time_columns: Iterable[str],
 ) -> None:
-    """Fill the three tables from labelled triples. Unless `keeps_splits`, all go to train."""
-    is_weighted = False
+    """Load labelled rows, for `number_triples`. Unless `keeps_splits`, all go to train."""
+    create = CREATE_LABELLED.format(times="".join(f", {name} DOUBLE" for name in time_columns))
     rows = 0
     with ThreadPoolExecutor(1) as pool:  # so that reading goes on while DuckDB inserts
-        pending: Future[Any] = pool.submit(database.execute, CREATE_LABELLED)
+        pending: Future[Any] = pool.submit(database.execute, create)
         for table in _combine_batches(batches, keeps_splits):
-            is_weighted |= WEIGHT in table.column_names
             rows += len(table)
             pending.result()
             pending = pool.submit(query_arrow, database, INSERT_LABELLED, table)
         pending.result()
     log.info("Numbering the labels of %s triples", f"{rows:,}")
-    database.execute(NUMBER_LABELS.format(weight=LARGEST_WEIGHT if is_weighted else ""))
+
+
+def number_triples(database: DuckDBPyConnection, duplicates: str, time_reading: str | None) -> None:
+    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS."""
+    is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
+    weight = WEIGHTS[duplicates] if is_weighted else ""
+    time = f", min({time_reading}) AS time" if time_reading else ""
+    database.execute(NUMBER_LABELS.format(further=weight + time))
 
 
 def _combine_batches(
@@ -80,8 +96,6 @@ def _combine_batches(
     buffer = []
     for name, table in batches:
         split = SPLITS.index(name if keeps_splits else "train")
-        if SPLITS[split] != "train":
-            table = table.select(TRIPLE_COLUMNS)  # only train has weights
         buffer.append(table.append_column("split", [np.full(len(table), split, np.int8)]))
         if sum(buffered.nbytes for buffered in buffer) > BYTES_PER_INSERT:
             yield pa.concat_tables(buffer, promote_options="default")

@@ -50,6 +50,19 @@ class IngestOptions(BaseModel):
     dictionaries: Literal["id-first", "label-first", "ignore"] | None = Field(
         None, description="how to read the dictionaries beside integer triples"
     )
+    time: str | None = Field(
+        None,
+        description="the column of dates or timestamps, by name or by number from 1; the newest "
+        "triples are then held out, in place of any splits that the source has",
+    )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="the order of day, month and year in dates such as 01/02/03"
+    )
+    duplicates: Literal["max", "sum", "count"] | None = Field(
+        None,
+        description="the weight of a triple that is in several rows: their largest weight, the sum "
+        "of their weights, or how many they are (default: max)",
+    )
     skip_bad_rows: bool = Field(False, description="go on after a bad row, and list it")
     held_out: float | None = Field(
         None,

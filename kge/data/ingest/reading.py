@@ -17,6 +17,7 @@ from kgeflow.data.ingest.readers import formats
 from kgeflow.data.ingest.readers.checks import check_rows
 from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext, excerpt
 from kgeflow.data.ingest.readers.dictionaries import Dictionary, are_ids, read_dictionary
+from kgeflow.data.ingest.readers.times import TimeReader
 from kgeflow.data.ingest.sources.files import File, Layout, SplitFiles, split_of
 from kgeflow.errors import InputError
 from kgeflow.io.folders import Json
@@ -51,11 +52,12 @@ Triple = tuple[str, ...]
 class SourceReader:
     """Reads each file of a source with its format's reader, and checks the files together.
 
-    Call `read` first and exhaust it. Only then are `row_counts` and `summary` complete.
+    Call `read` first and exhaust it. Only then are `row_counts`, `times` and `summary` complete.
     """
 
     def __init__(self, layout: Layout, options: IngestOptions) -> None:
         self.row_counts = dict.fromkeys(SPLITS, 0)  # valid rows, duplicates included
+        self.times = TimeReader(options.date_order) if options.time else None
         self._options = options
         self._bad_rows = BadRows()
         self._splits = self._find_split_tables(layout) or layout.splits
@@ -109,8 +111,10 @@ class SourceReader:
             }
             for contents, context in self._contexts
         ]
+        unused_times = (name for _, context in self._contexts for name in context.unused_times)
         return {
             "files": files,
+            "unused_times": list(dict.fromkeys(unused_times)),
             "examples": self._examples,
             "skipped_rows": self._bad_rows.count,
             "skipped": sorted(self._bad_rows.listed, key=itemgetter("file", "line")),
@@ -133,7 +137,7 @@ class SourceReader:
         for batch in formats.read(context):
             if self._dictionaries is None:
                 self._dictionaries = self._read_dictionaries(batch)
-            table = check_rows(batch, self._dictionaries, context)
+            table = check_rows(batch, self._dictionaries, context, self.times)
             self._keep_examples(file, table)
             yield table
 

@@ -38,6 +38,8 @@ class IngestReport:
     inverse_leaks: list[Json] = field(default_factory=list)  # relations that train has reversed
     changes: dict[str, Json] = field(default_factory=dict)  # counts of new and inactive labels
     trained_before: int = 0  # held-out triples that a predecessor trained on
+    unused_times: list[str] = field(default_factory=list)  # columns that --time could have named
+    adds_duplicates: bool = False  # whether repeats were summed or counted into the weights
 
     @classmethod
     def of(cls, dataset: Path) -> Self:
@@ -55,7 +57,8 @@ def describe(report: IngestReport) -> str:
         lines.append(f"  {kind}: {change['new']:,} are new, {change['inactive']:,} have left")
     for split, count in report.triples.items():
         dropped = report.duplicates[split]
-        note = f" ({dropped:,} duplicates dropped)" if dropped else ""
+        fate = "added to their triples' weights" if report.adds_duplicates else "dropped"
+        note = f" ({dropped:,} duplicates {fate})" if dropped else ""
         lines.append(f"{split}: {count:,} triples{note}")
     if report.weighted:
         lines.append("The training triples have weights")
@@ -63,6 +66,11 @@ def describe(report: IngestReport) -> str:
         lines.append(f"Statements about literals, left out: {report.literals:,}")
     if report.split:
         lines.append(report.split)
+    for name in report.unused_times:
+        lines.append(
+            f"The column {excerpt(name)} looks like a time, and was not used. With --time, the "
+            "newest triples are held out, so that the metrics measure the future."
+        )
     lines.append(f"Dataset: {report.path}")
     return "\n".join(lines)
 

@@ -1,7 +1,8 @@
 """The fourth step of ingestion: holding out triples for valid and test, and measuring leakage.
 
 A hash of a triple's labels makes it a candidate for valid or for test. So neither the order of the
-rows nor the rest of the graph changes whether it is a candidate, or for which split.
+rows nor the rest of the graph changes whether it is a candidate, or for which split. With --time
+the newest triples are the candidates instead, and the hash only orders those of the same time.
 """
 
 from collections import Counter
@@ -11,6 +12,7 @@ from duckdb import DuckDBPyConnection
 from kgeflow.data.dataset import SPLITS
 from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
+from kgeflow.data.ingest.readers.times import format_time
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import log
 
@@ -24,8 +26,7 @@ MIN_LEAK_SHARE = 0.5
 # Each label is hashed once, with MD5, which no release of DuckDB can change. A triple's draw is a
 # product of its labels' hashes modulo a prime.
 PRIME = 2**31 - 1
-DRAW_CANDIDATES = f"""
-    CREATE TABLE candidates AS
+DRAWS = f"""
     WITH labels AS (
         SELECT id, true AS is_entity, md5_number_lower(concat($seed::TEXT, 'e', label)) AS bits
         FROM entities
@@ -35,14 +36,23 @@ DRAW_CANDIDATES = f"""
     hashes AS MATERIALIZED (
         SELECT id, is_entity, (bits >> 33)::BIGINT AS a, (bits & {PRIME})::BIGINT AS b FROM labels
     )
-    SELECT head, relation, tail, xor(h.a, r.a) * xor(t.b, r.b) % {PRIME} AS draw,
-        (1 + draw % 2)::TINYINT AS split
+    SELECT triples.* EXCLUDE split, xor(h.a, r.a) * xor(t.b, r.b) % {PRIME} AS draw
     FROM triples
     JOIN hashes AS h ON h.id = head AND h.is_entity
     JOIN hashes AS r ON r.id = relation AND NOT r.is_entity
     JOIN hashes AS t ON t.id = tail AND t.is_entity
-    WHERE draw < $threshold
 """
+DRAW_CANDIDATES = f"""
+    CREATE TABLE candidates AS
+    SELECT *, (1 + draw % 2)::TINYINT AS split FROM ({DRAWS}) WHERE draw < $threshold
+"""
+NEWEST_FIRST = "ORDER BY time DESC, draw, head, relation, tail"
+TAKE_NEWEST_CANDIDATES = f"CREATE TABLE candidates AS FROM ({DRAWS}) {NEWEST_FIRST} LIMIT $size"
+HALVE_CANDIDATES = f"""
+    CREATE OR REPLACE TABLE candidates AS
+    SELECT *, (3 - ntile(2) OVER ({NEWEST_FIRST}))::TINYINT AS split FROM candidates
+"""
+TIME_RANGES = "SELECT min(time), max(time) FROM triples GROUP BY split ORDER BY split"
 DROP_TRAINED_CANDIDATES = """
     DELETE FROM candidates USING trained
     WHERE (candidates.head, candidates.relation, candidates.tail)
@@ -95,15 +105,52 @@ FIND_INVERSE_LEAKS = """
 """
 
 
-def split_triples(database: DuckDBPyConnection, options: IngestOptions, has_history: bool) -> str:
+def split_triples(
+    database: DuckDBPyConnection,
+    options: IngestOptions,
+    time_reading: str | None,
+    has_history: bool,
+) -> str:
     """Move triples from train to valid and test, and return a sentence for the report.
 
-    Every label keeps a triple in train. With `has_history`, the table `trained` stays in train too.
+    With a `time_reading` they are the newest. With `has_history`, those in `trained` stay in train.
     """
     share = DEFAULT_SHARE if options.held_out is None else options.held_out
     if not share:
         return "Nothing was held out, so there will be no metrics."
-    seed = options.split_seed
+    if time_reading:
+        return _split_by_time(database, share, options.split_seed, has_history, time_reading)
+    return _split_by_hash(database, share, options.split_seed, has_history)
+
+
+def _split_by_time(
+    database: DuckDBPyConnection, share: float, seed: int, has_history: bool, time_reading: str
+) -> str:
+    """Hold out the newest triples, the later half for test. Their labels may be new to train."""
+    total = query_count(database, "SELECT count(*) FROM triples")
+    size = 2 * min(int(share * total), MAX_HELD_OUT)
+    database.execute(TAKE_NEWEST_CANDIDATES, {"seed": seed, "size": size})
+    if has_history:
+        database.execute(DROP_TRAINED_CANDIDATES)
+    if query_count(database, "SELECT count(*) FROM candidates") < 2:
+        cause = "The newest triples were trained on before" if size else "The graph is too small"
+        log.warning("%s, so none is held out, and there will be no metrics.", cause)
+        return f"{cause}, so there will be no metrics."
+    database.execute(HALVE_CANDIDATES)
+    database.execute(HOLD_OUT_CANDIDATES)
+
+    ranges = database.execute(TIME_RANGES).fetchall()
+    if len({time for ends in ranges for time in ends}) == 1:
+        return "All the triples have the same time, so they were split by a hash of their labels."
+    spans = [
+        f"{split} is from {format_time(first, time_reading)} to {format_time(last, time_reading)}"
+        for split, (first, last) in zip(SPLITS, ranges, strict=True)
+    ]
+    return f"The newest triples were held out: {'; '.join(spans)}."
+
+
+def _split_by_hash(database: DuckDBPyConnection, share: float, seed: int, has_history: bool) -> str:
+    """Hold out the triples that their hashes choose. Every label keeps a triple in train."""
     database.execute(DRAW_CANDIDATES, {"seed": seed, "threshold": int(2 * share * PRIME)})
     drawn = query_count(database, "SELECT count(*) FROM candidates")
     if has_history:

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from kgeflow.data.dataset import DATASET, SPLITS, Dataset
-from kgeflow.data.ingest.numbering import number_triples, open_database
+from kgeflow.data.ingest.numbering import load_rows, number_triples, open_database
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.predecessor import Predecessor
 from kgeflow.data.ingest.reading import SourceReader
@@ -69,17 +69,21 @@ class Ingestion:
 
     def _build(self, folder: Path, scratch: Path) -> Json:
         """Read, number, split and write the triples, and return the dataset's manifest."""
-        reader = SourceReader(Unpacker(scratch).expand(self.layout), self.options)
-        keeps_splits = reader.has_splits and self.options.held_out is None
+        options = self.options
+        reader = SourceReader(Unpacker(scratch).expand(self.layout), options)
+        times = reader.times
+        keeps_splits = reader.has_splits and options.held_out is None and not times
         with open_database(scratch) as database:
-            number_triples(database, reader.read(), keeps_splits)
+            load_rows(database, reader.read(), keeps_splits, times.columns if times else ())
+            time_reading = times.choose_reading() if times else None
+            number_triples(database, options.duplicates or "max", time_reading)
             reader.check_assumptions(database)
             if self.previous:
                 self.previous.carry_over(database)
 
             note = ""
             if not keeps_splits:
-                note = split_triples(database, self.options, has_history=bool(self.previous))
+                note = split_triples(database, options, time_reading, bool(self.previous))
             elif empty := " or ".join(split for split in SPLITS if not reader.row_counts[split]):
                 note = f"The source has no {empty} triples. --held-out 0.05 splits it anew."
 
@@ -94,6 +98,7 @@ class Ingestion:
         if not keeps_splits:  # repeats were dropped before the split, and count as train's
             duplicates = {"train": sum(duplicates.values()), "valid": 0, "test": 0}
         manifest |= {"duplicates": duplicates, "split": note, "sources": self.sources}
+        manifest["adds_duplicates"] = options.duplicates in ("sum", "count")
         return manifest | reader.summary()
 
     @property

@@ -26,12 +26,12 @@ LabelTables = dict[str, pa.Table]  # by file name, with id, label and perhaps ac
 def write_triples(database: DuckDBPyConnection, folder: Path) -> Json:
     """Write each split's file, sorted, and return the manifest's entries on them."""
     is_weighted = WEIGHT in database.table("triples").columns
+    columns = "head, relation, tail, weight" if is_weighted else "head, relation, tail"
+    query = COPY_SPLIT.format(columns=columns)
     sizes = {}
     for index, (split, name) in enumerate(SPLIT_FILES.items()):
         file = folder / name
         file.parent.mkdir()
-        columns = "* EXCLUDE split" if split == "train" else "head, relation, tail"
-        query = COPY_SPLIT.format(columns=columns)
         sizes[split] = query_count(database, query, split=index, file=str(file))
     return {"triples": sizes, "weighted": is_weighted}
 
@@ -54,7 +54,9 @@ def write_labels(labels: LabelTables, folder: Path) -> Json:
     for split, name in SPLIT_FILES.items():
         digest.update(split.encode())
         for triples, weights in read_triples(folder / name):
-            rows = triples if weights is None else np.c_[triples, weights.view(np.int32)]
+            rows = triples
+            if split == "train" and weights is not None:  # a released digest covers no others
+                rows = np.c_[triples, weights.view(np.int32)]
             digest.update(rows.astype("<i8", order="C", copy=False).data)
             if split == "train":
                 np.add.at(degrees[ENTITIES], triples[:, HEAD], 1)

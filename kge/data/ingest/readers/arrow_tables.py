@@ -12,7 +12,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgeflow.data.dataset import TRIPLES_PER_READ, WEIGHT
+from kgeflow.arrays import TRIPLE_COLUMNS
+from kgeflow.data.dataset import TRIPLES_PER_READ
 from kgeflow.data.ingest.readers.columns import looks_like_header, map_columns
 from kgeflow.data.ingest.readers.context import BATCH_ROWS, SAMPLE_ROWS, Batch, ReadContext, Row
 
@@ -79,7 +80,7 @@ def _sample(records: pa.RecordBatch) -> list[Row]:
 def _cast_to_text(column: pa.Array, role: str, context: ReadContext) -> pa.Array:
     """Accept integers as labels, but not floats: 1.10 would have become 1.1."""
     dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_nested(dtype) or (pa.types.is_floating(dtype) and role != WEIGHT):
+    if pa.types.is_nested(dtype) or (pa.types.is_floating(dtype) and role in TRIPLE_COLUMNS):
         raise context.error(
             f"has values of type {dtype} in its {role} column, {context.column_names[role]!r}. "
             "Store labels as text or integers, or choose other --columns."

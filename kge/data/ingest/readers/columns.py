@@ -1,6 +1,7 @@
-"""Mapping a table's columns to their roles: head, relation, tail and weight.
+"""Mapping a table's columns to their roles: head, relation, tail, weight and time.
 
---columns decides if it is given, then the names in the header, and last the columns' order.
+--columns decides if it is given, then the names in the header, and last the columns' order. Only
+--time gives a column the role of the time.
 """
 
 import re
@@ -14,6 +15,7 @@ from urllib.parse import unquote
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers.context import ReadContext, Row, excerpt, list_names
+from kgeflow.data.ingest.readers.times import TIME, looks_like_times
 from kgeflow.errors import InputError
 
 ColumnMap = dict[str, int]  # each role's column, from 0
@@ -77,16 +79,26 @@ def map_columns(
     header: Row | None, width: int, sample: Sequence[Row], context: ReadContext
 ) -> ColumnMap:
     """Find each role's column, and record it in `context`. `sample` has rows of that `width`."""
-    if context.options.columns:
-        columns = _map_by_option(context.options.columns, header, width, context)
-    elif header and (by_name := _map_by_name(header, sample, context)):
-        columns = by_name
+    options = context.options
+    time = _find_column(options.time, "--time", header, width, context) if options.time else None
+    if options.columns:
+        columns = _map_by_option(options.columns, header, width, context)
     else:
-        columns = _map_by_position(header, width, sample, context)
+        columns = _infer_columns(header, [i for i in range(width) if i != time], sample, context)
+    names = header or [f"column {number + 1}" for number in range(width)]
+    if time is None:
+        context.unused_times = [
+            header[i] if header else str(i + 1)
+            for i in range(width)
+            if i not in columns.values()
+            and looks_like_times(names[i], [row[i] for row in sample], context)
+        ]
+    elif time in columns.values():
+        raise context.error(f"has {excerpt(names[time])} in --columns and as --time. Correct one.")
+    else:
+        columns[TIME] = time
     context.column_names = {
-        role: header[columns[role]] if header else f"column {columns[role] + 1}"
-        for role in ROLES
-        if role in columns
+        role: names[columns[role]] for role in (*ROLES, TIME) if role in columns
     }
     triple_roles = [role for role in TRIPLE_COLUMNS if role in columns]
     context.column_order = sorted(triple_roles, key=columns.__getitem__)
@@ -95,8 +107,12 @@ def map_columns(
 
 def looks_like_header(row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
     """Tell whether a row names columns. The other rows of `sample` settle a doubtful case."""
+    cells = {cell.strip().lower() for cell in row}
     if names := _names_in_option(context):
-        return names <= {cell.strip().lower() for cell in row}
+        return names <= cells
+    time = (context.options.time or "").strip().lower()
+    if time and not time.isdecimal() and time in cells and len(row) > 2:
+        return True
     words = {_role_word(cell) for cell in row} - {""}
     has_strong_pair = any({head, tail} <= words for head, tail in STRONG_PAIRS.items())
     if has_strong_pair and (words & RELATION_WORDS or len(row) != 3):
@@ -143,6 +159,17 @@ def _has_default_names(row: Row) -> bool:
 
 def _stems(row: Row) -> set[str]:
     return {cell.rstrip(digits) for cell in row if cell}
+
+
+def _infer_columns(
+    header: Row | None, among: list[int], sample: Sequence[Row], context: ReadContext
+) -> ColumnMap:
+    """Map the columns `among` by name or else by order, as if there were no others."""
+    header = header and [header[i] for i in among]
+    sample = [[row[i] for i in among] for row in sample]
+    by_name = _map_by_name(header, sample, context) if header else None
+    columns = by_name or _map_by_position(header, len(among), sample, context)
+    return {role: among[index] for role, index in columns.items()}
 
 
 def _map_by_name(header: Row, sample: Sequence[Row], context: ReadContext) -> ColumnMap | None:
@@ -243,7 +270,7 @@ def _map_by_position(
         raise context.error(
             f"has {width} columns and no header that names them, as in {excerpt(list(sample[0]))}. "
             "Give the numbers of the head, the relation and the tail, and of a weight if there is "
-            "one: --columns 1,2,3 or --columns 1,2,3,4."
+            "one: --columns 1,2,3 or --columns 1,2,3,4. If the fourth is a time, pass --time 4."
         )
     if width == 3 and context.file.name.stem.lower().endswith("2id"):  # OpenKE's order
         return {"head": 0, "tail": 1, "relation": 2}
@@ -254,30 +281,37 @@ def _map_by_position(
 def _ambiguous(header: Row, why: str, context: ReadContext) -> InputError:
     return context.error(
         f"has the columns {list_names(header)}, and {why}. Name them with --columns "
-        "HEAD,RELATION,TAIL, or with --columns HEAD,TAIL for an edge list."
+        "HEAD,RELATION,TAIL, or with --columns HEAD,TAIL for an edge list. Name a column of dates "
+        "with --time."
     )
 
 
 def _map_by_option(option: str, header: Row | None, width: int, context: ReadContext) -> ColumnMap:
     wanted = _parse_option(option, context)
-    names = [cell.strip() for cell in header or ()]
-    lowered = [name.lower() for name in names]
-    if all(role == name for role, name in wanted.items()) and not wanted.keys() <= set(lowered):
+    lowered = {cell.strip().lower() for cell in header or ()}
+    if all(role == name for role, name in wanted.items()) and not wanted.keys() <= lowered:
         # The option gives each column's role in turn, as in tail,head,_,relation.
         order = [word.strip() for word in option.split(",")]
         wanted = {role: str(number) for number, role in enumerate(order, 1) if role in wanted}
-    columns = {}
-    for role, name in wanted.items():
-        if name.isdecimal() and 1 <= int(name) <= width:
-            columns[role] = int(name) - 1
-        elif name in names:
-            columns[role] = names.index(name)
-        elif name.lower() in lowered:
-            columns[role] = lowered.index(name.lower())
-        else:
-            available = list_names(names) if header else f"{width}, and no header"
-            raise context.error(f"has no column {name!r}: it has {available}. Correct --columns.")
-    return columns
+    return {
+        role: _find_column(name, "--columns", header, width, context)
+        for role, name in wanted.items()
+    }
+
+
+def _find_column(name: str, flag: str, header: Row | None, width: int, context: ReadContext) -> int:
+    """Return the index of the column that a flag gives: by its number from 1, or by its name."""
+    name = name.strip()
+    names = [cell.strip() for cell in header or ()]
+    lowered = [each.lower() for each in names]
+    if name.isdecimal() and 1 <= int(name) <= width:
+        return int(name) - 1
+    if name in names:
+        return names.index(name)
+    if name.lower() in lowered:
+        return lowered.index(name.lower())
+    available = list_names(names) if header else f"{width}, and no header"
+    raise context.error(f"has no column {name!r}: it has {available}. Correct {flag}.")
 
 
 def _parse_option(option: str, context: ReadContext) -> dict[str, str]:

@@ -16,6 +16,7 @@ SAMPLE_ROWS = 1000  # from which a file's delimiter, header and columns are infe
 BATCH_ROWS = 2**16
 MAX_BAD_ROWS_LISTED = 1000
 MAX_NAMES_LISTED = 40
+DECIMAL_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 Row = Sequence[str]
 NumberedRow = tuple[int, Row]  # with its line number, from 1
@@ -24,7 +25,7 @@ NumberedRow = tuple[int, Row]  # with its line number, from 1
 class Batch(NamedTuple):
     """Holds rows as text columns, before they are checked: any value may be empty or null."""
 
-    columns: dict[str, pa.Array]  # head and tail, and perhaps relation and weight
+    columns: dict[str, pa.Array]  # head and tail, and perhaps relation, weight and time
     lines: Sequence[int]  # each row's line, from 1, or its number in a format without lines
 
 
@@ -51,6 +52,7 @@ class ReadContext:
     details: dict[str, str] = field(default_factory=dict)  # such as the encoding
     column_names: dict[str, str] = field(default_factory=dict)  # by role, as the user knows them
     column_order: list[str] = field(default_factory=list)  # the triple's roles, from left to right
+    unused_times: list[str] = field(default_factory=list)  # columns that --time could name
     literal_count: int = 0  # RDF statements that were left out
     assumes_column_order: bool = False  # nothing said which column is which
     assumes_no_header: bool = False  # the first row was taken for a triple, and nothing said so
@@ -92,6 +94,15 @@ class ReadContext:
 def are_blank(column: pa.Array) -> pa.Array:
     """Tell which values are empty or only white space. A null stays null."""
     return pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
+
+
+def parse_numbers(column: pa.Array, context: ReadContext) -> pa.Array:
+    """Parse text as float64, with null for what is no number."""
+    texts = pc.utf8_trim_whitespace(column)
+    if context.details.get("delimiter") == "semicolon":  # such files have decimal commas
+        texts = pc.replace_substring(texts, ",", ".")
+    is_number = pc.match_substring_regex(texts, DECIMAL_NUMBER)
+    return pc.if_else(is_number, pc.utf8_ltrim(texts, "+"), None).cast(pa.float64())
 
 
 def excerpt(value: object) -> str:

@@ -91,3 +91,55 @@ def test_the_report_names_leaks_overlap_and_unseen_entities(tmp_path, caplog):
     )
     assert report.examples == list(map(list, GRAPH[:3]))
     assert "'child\\x1b': 90% of 10, through 'parent'" in caplog.text
+
+
+def timed(triples, times, **columns):
+    frame = pd.DataFrame(triples, columns=["head", "relation", "tail"])
+    return frame.assign(day=list(times), **columns)
+
+
+@settings(max_examples=8)
+@given(days=st.integers(1, 400), random=st.randoms(use_true_random=True))
+def test_the_newest_are_held_out_by_their_first_time_in_any_order_of_rows(
+    tmp_path_factory, days, random
+):
+    events = [(random.choice(GRAPH[:200]), random.randrange(days)) for _ in range(400)]
+    first = dict(sorted(events, key=lambda event: -event[1]))
+    found = []
+    for rows in (events, random.sample(events, len(events))):
+        out = tmp_path_factory.mktemp("out") / "dataset"
+        kgeflow.ingest(timed(*zip(*rows, strict=True)), out, time="day")
+        found.append([read_split(out, name) for name in ("train", "valid", "test")])
+    assert found[0] == found[1]
+    train, valid, test = ([first[triple] for triple in each] for each in found[0])
+    assert len(valid) == len(test) == len(first) // 20
+    assert max(train) <= min(valid) <= max(valid) <= min(test)
+
+
+def test_what_a_predecessor_trained_on_is_not_held_out_however_new(tmp_path):
+    first = kgeflow.ingest(timed(GRAPH[:990], range(990)), tmp_path / "a", time="day", held_out=0)
+    options = {"time": "day", "previous": first.path}
+    report = kgeflow.ingest(timed(GRAPH[:1000], range(1000)), tmp_path / "b", **options)
+    assert set(read_split(report.path, "valid")) == set(GRAPH[990:995])
+    assert set(read_split(report.path, "test")) == set(GRAPH[995:1000])
+    assert "valid is from 990 to 994; test is from 995 to 999" in report.split
+    report = kgeflow.ingest(timed(GRAPH[:990], range(990)), tmp_path / "c", **options)
+    assert (report.triples["test"], "trained on before" in report.split) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("duplicates", "has_weights", "expected"),
+    [
+        (None, True, [4, 1.5]),
+        ("sum", True, [6.5, 1.5]),
+        ("count", True, [3, 1]),
+        ("sum", False, [3, 1]),
+        ("count", False, [3, 1]),
+    ],
+)
+def test_repeated_events_make_the_weight(tmp_path, duplicates, has_weights, expected):
+    weights = {"weight": [2, 4, 1.5, 0.5]} if has_weights else {}
+    events = timed([("a", "r", tail) for tail in "bbcb"], range(4), **weights)
+    report = kgeflow.ingest(events, tmp_path / "out", time="day", held_out=0, duplicates=duplicates)
+    assert pd.read_parquet(report.path / "train")["weight"].tolist() == expected
+    assert (report.duplicates["train"], report.adds_duplicates) == (2, bool(duplicates))
