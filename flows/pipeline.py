@@ -1,4 +1,4 @@
-"""The flow: ingest, find the champion, partition, train, evaluate, publish, gate and report.
+"""The flow: ingest, check, partition, train, refit, evaluate, publish, gate and report.
 
 Stored deployments name this module, the two flows and their parameters, so those names must stay.
 """
@@ -7,20 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 from prefect import Flow, State, flow
 from prefect.client.schemas.objects import FlowRun
+from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from kgeflow.data.changes import GraphChanges
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.errors import InputError
+from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.job import EvaluationJob
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.flows.deployment import runs
 from kgeflow.flows.deployment.form import FormSettings
-from kgeflow.models.folder import MODEL
+from kgeflow.models.folder import MODEL, before_refit
 from kgeflow.runtime.machine import usable_cores
 from kgeflow.settings.derived import evaluation_settings_for
 from kgeflow.settings.overrides import Overrides, flatten, merge_overrides
@@ -28,7 +31,8 @@ from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import Settings
 from kgeflow.tasks import stages
 from kgeflow.tasks.registry import tracking
-from kgeflow.tasks.registry.gate import Decision
+from kgeflow.tasks.registry.decisions import Decision
+from kgeflow.tasks.registry.differences import Differences
 from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.store.jobs import TrainingJob
 from kgeflow.tasks.store.leases import Lease, take_lease
@@ -53,6 +57,15 @@ class RunResult:
             that is older than the gate has none.
         warm_start: Whether training began from the champion's embeddings.
         report_path: The HTML report.
+        champion: The number of the version that is the champion once the run ends.
+        held: Whether the gate has refused the version, in this run or an earlier one, and another
+            is the champion.
+        summary: What this run did and which version is the champion, in sentences.
+        changes: How the graph differs from that of the champion at the run's start. Without a
+            champion every triple is added. It is null if the champion does not carry its triples.
+        drift: How far that champion's entities have moved in the new version. A repeat has none.
+        refit: Whether the version has learned the held-out triples too. `metrics` and `gate` are
+            then those of its tables from before that.
     """
 
     metrics: EvaluationReport | None
@@ -65,6 +78,12 @@ class RunResult:
     gate: Decision | None
     warm_start: bool
     report_path: Path
+    champion: int
+    held: bool
+    summary: str
+    changes: GraphChanges | None
+    drift: Drift | None
+    refit: bool
 
 
 def end_mlflow_runs(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -128,26 +147,45 @@ def pipeline(
     with take_lease() as lease:
         with TemporaryDirectory(prefix="kgeflow-source-") as downloads:
             ingested = stages.ingest(source, options, credentials, Path(downloads), lease)
-            job = stages.find_champion(name, ingested, overrides, lease)
+            champion = stages.find_champion(name, lease)
+            changes = stages.check(name, ingested.dataset, champion, overrides)
+            job = stages.choose_job(name, ingested, champion, changes, overrides, lease)
             job = stages.align_dataset(job, ingested, lease)
         model, device = _partition_and_train(job, overrides, lease)
-        metrics = _evaluate_in_shards(model, job.dataset, overrides, shards, device)
-        version = publish(job, model, metrics, overrides)
-        decision, promoted = gate(version, model, job.dataset, overrides, device, lease)
-        report_path = report(version, model, job.dataset, metrics, decision)
+        if job.refits and not job.is_registered:
+            model = stages.refit(job, model, overrides, lease)
+        metrics = _evaluate_in_shards(before_refit(model), job.dataset, overrides, shards, device)
+        drift = None
+        if champion and not job.is_registered:
+            drift = stages.measure_drift(champion, model)
 
-        return RunResult(
-            metrics=metrics,
-            dataset_path=job.dataset,
-            model_path=model,
-            model_uri=version.uri,
-            version=version.number,
-            promoted=promoted,
-            run_id=version.run_id,
-            gate=decision,
-            warm_start="lineage" in MODEL.read_manifest(model),
-            report_path=report_path,
-        )
+        differences = Differences(champion.number if champion else None, changes, drift)
+        version = publish(job, model, metrics, differences, overrides)
+        verdict = gate(version, model, job.dataset, overrides, device, lease)
+        report_path = report(version, model, job.dataset, metrics, verdict.decision)
+        manifest = MODEL.read_manifest(model)
+
+    result = RunResult(
+        metrics=metrics,
+        dataset_path=job.dataset,
+        model_path=model,
+        model_uri=version.uri,
+        version=version.number,
+        promoted=verdict.promoted,
+        run_id=version.run_id,
+        gate=verdict.decision,
+        warm_start="lineage" in manifest,
+        report_path=report_path,
+        champion=verdict.champion,
+        held=verdict.is_held,
+        summary=verdict.summary,
+        changes=changes,
+        drift=drift,
+        refit="refit" in manifest,
+    )
+    if result.held:  # Prefect gives the run this state, and still gives the caller the result
+        return cast(RunResult, Completed(name="Held", message=result.summary, data=result))
+    return result
 
 
 @flow(name="kgeflow-train", persist_result=False)
@@ -164,7 +202,9 @@ def training(assignment: dict[str, Any], given: dict[str, Any], for_flow_run: st
     with take_lease() as lease:
         job.hold_folders(lease)
         plan = stages.partition(job, given)
-        stages.train(job, plan, lease)
+        model = stages.train(job, plan, lease)
+        if job.refits:
+            stages.refit(job, model, given, lease)
 
 
 def _partition_and_train(job: TrainingJob, overrides: Overrides, lease: Lease) -> tuple[Path, str]:

@@ -47,12 +47,13 @@ class PrefectProgress(ProgressBar):
     A thread of its own sends the updates, so that a slow server cannot hold up the training.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, key: str) -> None:
         super().__init__(is_shown=False)
+        self._key = key
         self._has_ended = threading.Event()
 
     def on_train_start(self, plan: TrainingPlan) -> None:
-        artifact = create_progress_artifact(0, key="training", description="Starting")
+        artifact = create_progress_artifact(0, key=self._key, description="Starting")
         self._artifact = cast(UUID, artifact)
         context = contextvars.copy_context()  # which tells Prefect's functions the flow run
         self._sender = threading.Thread(target=context.run, args=[self._send_updates], daemon=True)

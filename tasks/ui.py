@@ -10,14 +10,17 @@ from prefect import get_client
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterFlowRunId
 from prefect.context import FlowRunContext
+from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
+from kgeflow.data.changes import GraphChanges, describe_changes
 from kgeflow.data.ingest.report import IngestReport, describe, list_warnings
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.runtime.progress import log
 from kgeflow.tasks.registry.addresses import mlflow_url, without_credentials
+from kgeflow.tasks.registry.gate import GateResult
 from kgeflow.tasks.registry.tracking import FLOW_RUN_TAG, METRIC_NAMES
 
 
@@ -75,10 +78,32 @@ def show_dataset(dataset: Path) -> None:
     show_text("ingestion-report", "\n".join([describe(report), *list_warnings(report)]))
 
 
+def show_changes(changes: GraphChanges) -> None:
+    show_text("changes", describe_changes(changes))
+
+
+def show_gate(result: GateResult) -> None:
+    """Show where the version stands. A new decision is also an event, for automations."""
+    show_text("gate", result.summary)
+    if not result.is_news:
+        return
+    version = result.version
+    emit_event(
+        f"kgeflow.version.{'promoted' if result.promoted else 'held'}",
+        resource={
+            "prefect.resource.id": f"kgeflow.model.{version.name}",
+            "prefect.resource.name": version.name,
+        },
+        payload={"model_uri": version.uri, "champion": result.champion, "summary": result.summary},
+    )
+
+
 def show_metrics(report: EvaluationReport) -> None:
     rows = [
         {"side": side, **{name: round(getattr(metrics, name), 4) for name in METRIC_NAMES}}
         for side, metrics in {"both": report, **report.by_side}.items()
     ]
     description = ", ".join([f"On the {report.split} split", *report.caveats])
+    if report.before_refit:
+        description += ", before the refit"
     create_table_artifact(rows, key="metrics", description=description)

@@ -88,8 +88,9 @@ flag of the command has. `kgeflow --version` prints the version.
 | `--verbose` | Log more, with tracebacks and Prefect's log. |
 | `-h`, `--help` | Print the command's help. |
 
-Progress and logs go to standard error. The exit status is 2 for a mistake in the input, and 1 for
-any other failure. The keys for `--set` are in [Settings](settings.md)."""
+Progress and logs go to standard error. The exit status is 2 for a mistake in the input, 3 for a
+held version under `run --fail-if-held`, and 1 for any other failure. The keys for `--set` are in
+[Settings](settings.md)."""
 
 DGLKE_INTRODUCTION = """\
 These programs have the names and the flags of DGL-KE's, so that its scripts run unchanged. Each

@@ -10,6 +10,7 @@ from typing import Any
 import kgeflow
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.flows.cli import text
+from kgeflow.flows.cli.exits import HeldError
 from kgeflow.flows.cli.lookups import model_folder
 from kgeflow.flows.cli.text import Outcome
 
@@ -19,8 +20,9 @@ def run(arguments: Namespace) -> Outcome:
 
     The stages run as a Prefect flow, and the model goes into MLflow's registry. The first version
     of a name becomes its champion. A later one starts from the champion's embeddings, and replaces
-    it only if it is about as good. Running again with the same triples and settings trains nothing,
-    and a run that was stopped goes on from where it was.
+    it only if its data looks sound and it is about as good; otherwise it is held. Running again
+    with the same triples and settings trains nothing, and a run that was stopped goes on from where
+    it was.
     """
     from kgeflow.data.ingest.sources.locating import check_exists
     from kgeflow.flows.serve.servers import embedded_prefect, is_prefect_embedded
@@ -36,7 +38,13 @@ def run(arguments: Namespace) -> Outcome:
         from kgeflow.flows.launch import launch
 
         result = launch(arguments.source, name, overrides, arguments.shards, options)
-    return result, text.describe_run(result, without_credentials(tracking_uri()))
+    outcome = result, text.describe_run(result, without_credentials(tracking_uri()))
+    if result.held and arguments.fail_if_held:
+        arguments.print(outcome)
+        raise HeldError(
+            f"{result.model_uri} is held, and version {result.champion} is the champion."
+        )
+    return outcome
 
 
 def ingest(arguments: Namespace) -> Outcome:

@@ -11,9 +11,14 @@ from kgeflow.runtime.processes import raise_on_sigterm, tune_gc
 
 EXIT_FAILURE = 1
 EXIT_BAD_INPUT = 2  # as argparse gives for a bad flag
+EXIT_HELD = 3
 # The level of Prefect's console log. At any lower one, it prints a traceback for every mistake in
 # the input. Its server gets the whole log either way.
 QUIET = "CRITICAL"
+
+
+class HeldError(KgeflowError):
+    """The gate held a run's version, and --fail-if-held makes that a failure."""
 
 
 def run_command(
@@ -28,6 +33,8 @@ def run_command(
     except (KgeflowError, OSError) as error:
         logging.getLogger("kgeflow").debug("The failure in full:", exc_info=True)
         print(f"error: {error}", file=sys.stderr)
+        if isinstance(error, HeldError):
+            return EXIT_HELD
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILURE
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -121,6 +121,10 @@ def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> 
     lines = [_describe_protocol(report), _table(header, rows, ["right"] * 6 + [None])]
     if report.caveats:
         lines.append(f"These are {', '.join(report.caveats)}: compare them only with their like")
+    if report.before_refit:
+        lines.append(
+            "These are from before the refit, in which the model learned these triples too"
+        )
     if report.auc_pr is not None:
         lines.append(f"AUC-PR over the listed tails: {report.auc_pr:.4f}")
     if report.unseen_triples:
@@ -136,15 +140,13 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
     metrics = describe_evaluation(result.metrics) if result.metrics else "The test split is empty."
     uri = shlex.quote(result.model_uri)
     browse = tracking_uri if tracking_uri.startswith("http") else "kgeflow serve"
-    lines = [
-        metrics,
-        "",
-        f"Registered: {result.model_uri}{', now the champion' if result.promoted else ''}",
-    ]
-    if result.gate:
-        verdict = "passed" if result.gate.promoted else "not passed"
-        lines.append(f"Gate:       {verdict}. {result.gate.reason}")
+    lines = [metrics, "", result.summary, ""]
+    if result.changes and result.changes.before:
+        lines.append(f"Changes:    {result.changes.summary}")
+    if result.drift:
+        lines.append(f"Drift:      {result.drift.summary}")
     lines += [
+        f"Version:    {result.model_uri}",
         f"Report:     {result.report_path}",
         f"Model:      {result.model_path}",
         f"Dataset:    {result.dataset_path}",

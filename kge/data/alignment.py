@@ -7,7 +7,7 @@ import numpy as np
 from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints
 from kgeflow.data.dataset import Dataset
 from kgeflow.models.folder import StoredModel
-from kgeflow.models.known import are_among, stream_known
+from kgeflow.models.known import Mark, are_among, stream_known
 from kgeflow.models.labels import UNKNOWN
 
 TRIPLES_PER_PASS = 2**22  # each such batch costs one pass over the model's known triples
@@ -31,6 +31,14 @@ class Alignment:
         """Translate each batch, and drop the triples with a label that the model lacks."""
         for triples in map(self.translate, batches):
             yield triples.compress(is_matched(triples), 0)
+
+    def stream_known(self, mark: Mark) -> Iterator[Ints]:
+        """Yield the model's known triples in the dataset's ids, but not those with other labels."""
+        entity_ids = self.dataset.entities.ids_of(self.model.entities)
+        relation_ids = self.dataset.relations.ids_of(self.model.relations)
+        for triples in stream_known(self.model, mark):
+            own = renumber(triples, entity_ids, relation_ids)
+            yield own.compress(is_matched(own), 0)
 
     def were_trained_on(self, triples: Ints) -> Bools:
         """Tell which triples the model or an ancestor trained on, as far as the model records."""

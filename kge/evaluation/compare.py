@@ -1,77 +1,144 @@
 """Ranking two models on equal terms: the same unseen triples, candidates and filter."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints
+from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import CPU, resolve_devices
+from kgeflow.evaluation.baseline import rank_by_popularity
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries, is_in_sample, read_sample
 from kgeflow.evaluation.ranking import Ranker
 from kgeflow.models.folder import StoredModel
-from kgeflow.models.known import has_whole_history
-from kgeflow.models.labels import UNKNOWN, Labels
+from kgeflow.models.known import are_among, has_whole_history
 from kgeflow.settings.derived import MAX_SCORES_FOR_FULL_RANKING, MIN_RANKED_TRIPLES
 
 MAX_RANKED_TRIPLES = 20_000
-MAX_TRIPLES_READ = 2**22  # from the validation split, before those that are unfair are dropped
+MAX_TRIPLES_READ = 2**22  # held-out ones, before those that are unfair are dropped
+TRIPLES_FOR_BASELINE = 2000
+
+KnownTriples = Callable[[], Iterable[Ints]]  # streams what to filter, in the dataset's ids
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The MRRs of two models, and what they were measured on."""
+    """The MRRs of a challenger and of what it is compared with, and what they were measured on."""
 
-    triples: int  # of the validation split, which neither has trained on
+    triples: int  # which neither has trained on
     entities: int  # the candidates, which both know
     challenger_mrr: float
     champion_mrr: float
+    standard_error: float = 0.0  # of the difference, were the triples a random sample
+
+    @classmethod
+    def of(cls, challenger_ranks: Floats, champion_ranks: Floats, entities: int) -> "Comparison":
+        """Sum up the ranks [n, side] that the two gave to the same n triples."""
+        gains = (1 / challenger_ranks - 1 / champion_ranks).mean(axis=1)
+        # One more triple, gained outright, keeps a few that happen to agree from seeming certain.
+        standard_error = float(np.append(gains, 1).std() / np.sqrt(len(gains)))
+        mrrs = [RankSums.of(ranks).metrics().mrr for ranks in (challenger_ranks, champion_ranks)]
+        return cls(len(gains), entities, mrrs[0], mrrs[1], standard_error)
+
+    @property
+    def loss(self) -> float:
+        """How far the challenger's MRR is below the champion's. A gain is negative."""
+        return self.champion_mrr - self.challenger_mrr
 
 
-def compare_models(
-    challenger: StoredModel, champion: StoredModel, dataset: Dataset, device: str = CPU
-) -> Comparison | None:
-    """Rank the validation triples that are new to both models, among the entities that both know.
+class ModelPair:
+    """A challenger and a champion, matched by label with the challenger's dataset.
 
-    Return None if no validation triple is known to be new to both.
+    Each comparison ranks triples that are new to both, among the entities that both know. It gives
+    None if there is no such triple, or if either model cannot tell what it trained on.
     """
-    models = (challenger, champion)
-    if not dataset.sizes["valid"] or not all(map(has_whole_history, models)):
+
+    def __init__(
+        self, challenger: StoredModel, champion: StoredModel, dataset: Dataset, device: str = CPU
+    ) -> None:
+        self._dataset = dataset
+        self._device = device
+        self._challenger = Alignment(challenger, dataset)
+        self._champion = Alignment(champion, dataset)
+        self._is_shared_entity = dataset.entities.active.copy()
+        self._is_shared_relation = dataset.relations.active.copy()
+        for own in (self._challenger, self._champion):
+            self._is_shared_entity &= own.model.entities.are_active(own.entity_ids)
+            self._is_shared_relation &= own.model.relations.are_active(own.relation_ids)
+
+    def compare_on_validation(self) -> Comparison | None:
+        """Rank the dataset's validation triples, which ask what holds now."""
+        if not self._dataset.sizes["valid"]:
+            return None
+        triples = read_sample(self._dataset, "valid", MAX_TRIPLES_READ)
+        return self._compare(triples, self._dataset.stream_known)
+
+    def compare_on_champions_held_out(self) -> Comparison | None:
+        """Rank what the champion held out, which asks what held before, even if it has gone since.
+
+        The dataset's test split is left out, so that it takes no part in a decision.
+        """
+        triples = np.empty((0, 3), np.int64)
+        for batch in self._champion.stream_known("held_out"):
+            triples = np.concatenate([triples, batch[: MAX_TRIPLES_READ - len(triples)]])
+        triples = np.unique(triples, axis=0)
+        triples = triples[~are_among(triples, self._dataset.stream("test"))]
+
+        def stream_both_graphs() -> Iterator[Ints]:
+            return chain(self._dataset.stream_known(), self._champion.stream_known("active"))
+
+        return self._compare(triples, stream_both_graphs)
+
+    def _compare(self, triples: Ints, known: KnownTriples) -> Comparison | None:
+        both = (self._challenger, self._champion)
+        if not all(has_whole_history(own.model) for own in both):
+            return None
+        triples = triples[self._is_shared_entity[triples[:, [HEAD, TAIL]]].all(axis=1)]
+        triples = triples[self._is_shared_relation[triples[:, RELATION]]]
+        for own in both:
+            triples = triples[~own.were_trained_on(triples)]
+        if not len(triples):
+            return None
+
+        candidates = np.flatnonzero(self._is_shared_entity)
+        size = _affordable_triples(len(candidates), MAX_RANKED_TRIPLES)
+        triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
+        ranks = [_rank(own, triples, candidates, known, self._device) for own in both]
+        return Comparison.of(ranks[0], ranks[1], len(candidates))
+
+
+def compare_with_popularity(
+    model: StoredModel, dataset: Dataset, device: str = CPU
+) -> Comparison | None:
+    """Rank validation triples with the dataset's own model, and by popularity.
+
+    Popularity takes the champion's place. Return None if the dataset has no validation triples.
+    """
+    if not dataset.sizes["valid"]:
         return None
-    alignments = [Alignment(model, dataset) for model in models]
-    is_shared_entity = dataset.entities.active.copy()
-    is_shared_relation = dataset.relations.active.copy()
-    for alignment in alignments:
-        is_shared_entity &= _are_active(alignment.entity_ids, alignment.model.entities)
-        is_shared_relation &= _are_active(alignment.relation_ids, alignment.model.relations)
-
-    triples = read_sample(dataset, "valid", MAX_TRIPLES_READ)
-    triples = triples[is_shared_entity[triples[:, [HEAD, TAIL]]].all(axis=1)]
-    triples = triples[is_shared_relation[triples[:, RELATION]]]
-    for alignment in alignments:
-        triples = triples[~alignment.were_trained_on(triples)]
-    if not len(triples):
-        return None
-
-    candidates = np.flatnonzero(is_shared_entity)
-    affordable = int(MAX_SCORES_FOR_FULL_RANKING / (2 * len(candidates)))
-    size = min(max(MIN_RANKED_TRIPLES, affordable), MAX_RANKED_TRIPLES)
-    triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
-    mrrs = [_mrr(alignment, triples, candidates, device) for alignment in alignments]
-    return Comparison(len(triples), len(candidates), *mrrs)
+    candidates = np.flatnonzero(dataset.entities.active)
+    size = _affordable_triples(len(candidates), TRIPLES_FOR_BASELINE)
+    triples = read_sample(dataset, "valid", size)
+    ranks = _rank(Alignment(model, dataset), triples, candidates, dataset.stream_known, device)
+    queries = Queries.with_known_answers(triples, dataset.stream_known())
+    return Comparison.of(ranks, rank_by_popularity(queries, dataset), len(candidates))
 
 
-def _are_active(ids: Ints, labels: Labels) -> Bools:
-    are_active: Bools = (ids != UNKNOWN) & labels.active[ids]
-    return are_active
+def _affordable_triples(candidates: int, most: int) -> int:
+    affordable = int(MAX_SCORES_FOR_FULL_RANKING / (2 * candidates))
+    return min(max(MIN_RANKED_TRIPLES, affordable), most)
 
 
-def _mrr(alignment: Alignment, triples: Ints, candidates: Ints, device: str) -> float:
-    """One model's filtered MRR, for triples and candidates in the dataset's ids."""
-    known = alignment.translate_matched(alignment.dataset.stream_known())
-    queries = Queries.with_known_answers(alignment.translate(triples), known)
-    model_candidates = np.sort(alignment.entity_ids[candidates]).astype(np.int64)
+def _rank(
+    alignment: Alignment, triples: Ints, candidates: Ints, known: KnownTriples, device: str
+) -> Floats:
+    """One model's filtered ranks [n, side], for triples and candidates in the dataset's ids."""
+    own_known = alignment.translate_matched(known())
+    queries = Queries.with_known_answers(alignment.translate(triples), own_known)
+    own_candidates = np.sort(alignment.entity_ids[candidates]).astype(np.int64)
     ranker = Ranker(alignment.model.scorer, alignment.model.tables, resolve_devices(device)[0])
-    return RankSums.of(ranker.ranks(queries, model_candidates)).metrics().mrr
+    return ranker.ranks(queries, own_candidates)

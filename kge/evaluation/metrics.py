@@ -63,6 +63,8 @@ class EvaluationReport(Metrics):
         contaminated: Whether the model, or one that it was warm-started from, may have trained on
             some of these held-out triples, which would flatter it.
         plus_by_degree: How many more candidates were drawn in proportion to their degree.
+        before_refit: Whether these are the metrics of a refit model's earlier tables, which have
+            not learned the held-out triples. The tables that it serves have.
     """
 
     seconds: float
@@ -77,6 +79,7 @@ class EvaluationReport(Metrics):
     auc_pr: float | None = None
     contaminated: bool = False
     plus_by_degree: int = 0
+    before_refit: bool = False
 
     @property
     def caveats(self) -> list[str]:

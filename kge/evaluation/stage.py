@@ -26,7 +26,7 @@ from kgeflow.evaluation.metrics import (
 from kgeflow.evaluation.queries import Queries, draw_candidates, is_in_sample
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker, ShardedRanker
 from kgeflow.io.folders import PathLike, fingerprint_of
-from kgeflow.models.folder import StoredModel
+from kgeflow.models.folder import BEFORE_REFIT, StoredModel
 from kgeflow.models.labels import UNKNOWN
 from kgeflow.models.scorer import Side
 from kgeflow.runtime.blas import limit_blas_threads
@@ -220,6 +220,7 @@ class Evaluation:
             plus_by_degree=self._settings.plus_by_degree,
             share=self._sample_size / self._split_size,
             contaminated=self._is_contaminated(),
+            before_refit=self._model.path.name == BEFORE_REFIT,
         )
 
     def auc_pr(self, tails: Sequence[str]) -> float:
@@ -339,6 +340,8 @@ class Evaluation:
         if lineage and not lineage["has_whole_history"]:
             return True
         if self._model.manifest.get("dataset_digest") == self._dataset.digest:
+            if self._model.is_refit:
+                return True
             return bool(lineage and lineage["leaks"][self._split])  # counted before it trained
         return self._alignment.count_leaks(self._split) > 0
 

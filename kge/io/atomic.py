@@ -7,7 +7,7 @@ import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -68,6 +68,19 @@ def atomic_file(target: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(target)) from error
     finally:
         temp.unlink(missing_ok=True)
+
+
+def link_files(source: Path, target: Path, names: Iterable[str]) -> None:
+    """Put those of the named files that `source` has into `target`, as hard links if possible.
+
+    That is safe, since stored files are only ever replaced, and never changed.
+    """
+    target.mkdir(exist_ok=True)
+    for file in filter(Path.exists, (source / name for name in names)):
+        try:
+            os.link(file, target / file.name)
+        except OSError:  # another file system, or one without hard links
+            shutil.copyfile(file, target / file.name)
 
 
 def remove_dir(folder: Path) -> None:

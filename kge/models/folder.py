@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats, even_slice, first_non_finite_row
 from ..errors import InputError
-from ..io.folders import FolderFormat, Json, PathLike, absolute, file_digest
+from ..io.folders import FolderFormat, Json, PathLike, absolute, file_digest, fingerprint_of
 from .definitions import MODELS
 from .labels import ENTITIES, RELATIONS, Labels
 from .scorer import Scorer
@@ -15,6 +15,7 @@ from .scorer import Scorer
 KNOWN_TRIPLES = "known.parquet"
 HISTORY = "history.json"
 REPORT = "report.html"
+BEFORE_REFIT = "before-refit"  # a refit model's subfolder, which is a model too
 TABLES = {
     "entity",
     "relation",
@@ -75,8 +76,22 @@ class StoredModel:
         """Whether another tool trained it."""
         return "origin" in self.manifest
 
+    @property
+    def is_refit(self) -> bool:
+        """Whether it went on to learn its dataset's held-out triples too."""
+        return "refit" in self.manifest
+
     def table_digests(self) -> list[str]:
         return [file_digest(self.path / f"{table}.npy") for table in self.tables]
+
+    def started_from(self, other: "StoredModel") -> bool:
+        """Whether it was a warm start from the other's tables."""
+        return self.lineage.get("parent_digest") == fingerprint_of(other.table_digests())
+
+
+def before_refit(folder: Path) -> Path:
+    """The folder of a model as it was before it learned the held-out triples, if it ever did."""
+    return folder / BEFORE_REFIT if "refit" in MODEL.read_manifest(folder) else folder
 
 
 def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:

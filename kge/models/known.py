@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Bools, Ints
@@ -11,6 +12,8 @@ from .folder import KNOWN_TRIPLES, MODEL, StoredModel
 
 TRIPLES_PER_READ = 2**18
 LOW_32_BITS = 2**32 - 1
+
+Mark = Literal["active", "trained", "held_out"]
 
 
 def has_known_triples(model: StoredModel) -> bool:
@@ -22,10 +25,11 @@ def has_whole_history(model: StoredModel) -> bool:
     return has_known_triples(model) and model.lineage.get("has_whole_history", True)
 
 
-def stream_known(model: StoredModel, mark: Literal["active", "trained"]) -> Iterator[Ints]:
+def stream_known(model: StoredModel, mark: Mark) -> Iterator[Ints]:
     """Read the model's known triples in batches [n, 3]. A model may carry none.
 
     "active" gives those of its graph, and "trained" those that it or an ancestor trained on.
+    "held_out" gives the others of its graph.
     """
     if not has_known_triples(model):
         return
@@ -33,9 +37,12 @@ def stream_known(model: StoredModel, mark: Literal["active", "trained"]) -> Iter
     limits = (len(model.entities), len(model.relations), len(model.entities))
     with MODEL.reading(path), pq.ParquetFile(path) as parquet:
         for batch in parquet.iter_batches(TRIPLES_PER_READ):
-            # Only a warm start leaves triples that are not active, and writes that column.
-            keeps_all = mark == "active" and mark not in batch.column_names
-            kept = batch if keeps_all else batch.filter(batch[mark])
+            if mark == "held_out":  # a triple that has left the graph is listed only if trained on
+                kept = batch.filter(pc.invert(batch["trained"]))
+            elif mark == "active" and mark not in batch.column_names:  # only a warm start has it
+                kept = batch
+            else:
+                kept = batch.filter(batch[mark])
             columns = [kept[name].to_numpy() for name in TRIPLE_COLUMNS]
             triples = np.stack(columns, axis=1, dtype=np.int64)
             if (triples < 0).any() or (triples >= limits).any():

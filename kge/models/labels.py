@@ -62,6 +62,11 @@ class Labels:
         """For each id of `other`, the id that its label has here, or UNKNOWN."""
         return np.array(pc.index_in(other.texts, self.texts).fill_null(UNKNOWN))
 
+    def are_active(self, ids: Ints) -> Bools:
+        """Which of some ids, among which UNKNOWN may be, are those of active labels."""
+        are_active: Bools = (ids != UNKNOWN) & self.active[ids]
+        return are_active
+
     def degrees_in(self, other: "Labels") -> Ints:
         """For each id here, the `train_degree` that its label has there, or 0."""
         ids = other.ids_of(self)

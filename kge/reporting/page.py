@@ -10,15 +10,16 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
+from kgeflow.data.changes import GraphChanges
 from kgeflow.data.dataset import Dataset
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.queries import is_in_sample, read_sample
 from kgeflow.inference.predictor import BatchPredictor, Options
 from kgeflow.io.atomic import atomic_file
-from kgeflow.models.folder import HISTORY, MODEL, REPORT, StoredModel
+from kgeflow.models.folder import HISTORY, MODEL, REPORT, StoredModel, before_refit
 from kgeflow.models.known import are_among, stream_known
 
-MAX_RELATIONS = 500  # in the table of metrics
+MAX_RELATIONS = 500  # in a table
 MAX_MAPPED_ENTITIES = 1500
 MAX_TRIPLES_FOR_ROLES = 2**20
 EXAMPLES = 8
@@ -43,12 +44,14 @@ def write_report(
     dataset_folder: Path,
     metrics: EvaluationReport | None,
     notes: Mapping[str, str],
+    changes: GraphChanges | None = None,
 ) -> Path:
     """Write report.html into a model's folder. The dataset must be the one that it was trained on.
 
-    `notes` are further facts to list at the top, by their headings.
+    `notes` are further facts to list at the top, by their headings. A refit model is shown as it
+    was before the refit, since it has learned every triple that could be an example.
     """
-    model = StoredModel.open(model_folder)
+    model = StoredModel.open(before_refit(model_folder))
     dataset = Dataset.open(dataset_folder)
     split = "test" if dataset.sizes["test"] else "train"
     by_relation = list(metrics.by_relation.items()) if metrics else []
@@ -61,14 +64,16 @@ def write_report(
         facts=_facts(model, dataset) | dict(notes),
         metrics=metrics,
         by_relation=by_relation[:MAX_RELATIONS],
+        changes=changes,
+        changed_relations=list(changes.by_relation.items())[:MAX_RELATIONS] if changes else [],
         curves=_draw_curves(model),
         map=_draw_entity_map(model, dataset),
         examples=_examples(model, dataset, split),
         split=split,
     )
-    with atomic_file(model.path / REPORT) as draft:
+    with atomic_file(model_folder / REPORT) as draft:
         draft.write_text(page, encoding="utf-8")
-    return model.path / REPORT
+    return model_folder / REPORT
 
 
 def _facts(model: StoredModel, dataset: Dataset) -> dict[str, str]:

@@ -48,6 +48,11 @@ class GraphSize:
         """How few of its pairs of entities the graph links: from 0.1 to 2, and 1 for one in 800."""
         return _clamp(self.entities / math.sqrt(800 * self.train_triples), 0.1, 2)
 
+    @property
+    def default_epochs(self) -> int:
+        """The length of a cold start: from 10 to 80 epochs, and more for fewer triples."""
+        return _clamp(3_300_000 // self.train_triples, 10, 80)
+
 
 def check_consistent(overrides: Overrides) -> None:
     """Refuse settings that are valid one by one and impossible together."""
@@ -195,8 +200,8 @@ def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: Graph
 
 
 def _derive_schedule(values: Overrides, graph: GraphSize) -> None:
-    """A run has 10 to 80 epochs, more for fewer triples. It stops early unless given a length."""
-    epochs = _clamp(3_300_000 // graph.train_triples, 10, 80)
+    """A run stops early, unless it is given a length."""
+    epochs = graph.default_epochs
     epoch_steps = steps_per_epoch(graph.train_triples, values["train.batch_size"])
     # A dozen validations on a large sample: more on a small one would keep the luckiest model.
     usual_interval = max(math.ceil(epochs / 12) * epoch_steps, 200)

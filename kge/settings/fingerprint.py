@@ -69,5 +69,13 @@ def with_later_settings(stored: Json) -> Overrides:
 
 def request_fingerprint(dataset_digest: str, overrides: Overrides) -> str:
     """The hash of a graph's triples and the user's own settings."""
-    hashed = {key: val for key, val in overrides.items() if not key.startswith(NOT_IN_A_REQUEST)}
-    return fingerprint_of([dataset_digest, hashed])
+    return fingerprint_of([dataset_digest, _requested(overrides)])
+
+
+def settings_fingerprint(overrides: Overrides) -> str:
+    """The hash of the user's own settings, which tells a night's retraining from an experiment."""
+    return fingerprint_of(_requested(overrides))
+
+
+def _requested(overrides: Overrides) -> Overrides:
+    return {key: value for key, value in overrides.items() if not key.startswith(NOT_IN_A_REQUEST)}

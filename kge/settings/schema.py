@@ -433,10 +433,17 @@ class ClusterSettings(Section):
 class RetrainSettings(Section):
     """How `kgeflow run` trains a model whose name has a champion already."""
 
-    warm_start: bool = Field(
-        True,
-        description="Begin from the champion's embeddings, which takes far less training. Turn it "
-        "off to train from random values.",
+    warm_start: bool | None = Field(
+        None,
+        description="Begin from the champion's embeddings, which takes far less training than "
+        "random values do. Unset, every run does so except an experiment, which has the champion's "
+        "own triples and other settings.",
+    )
+    refit: bool | None = Field(
+        None,
+        description="Before publishing, go on to learn the held-out triples too. The metrics and "
+        "the gate use the embeddings from before that. Unset, it is on with `--time`, where the "
+        "held-out triples are the newest.",
     )
 
 
@@ -445,8 +452,16 @@ class GateSettings(Section):
 
     enabled: bool = Field(
         True,
-        description="Promote a new version only if its validation MRR matches the champion's, "
-        "within `gate.tolerance`. Turn it off to promote every version.",
+        description="Promote a new version only if its graph keeps enough of the champion's, and "
+        "it predicts about as well. Turn it off to promote every version.",
+    )
+    max_removed: float = Field(
+        0.33,
+        ge=0,
+        le=1,
+        description="The share of the champion's triples that may be gone before a version is "
+        "held. A large relation may lose half its triples, or 1.5 times this share if that is "
+        "more. Raise it for a sliding window; 1 allows any loss.",
     )
     tolerance: float = Field(
         0.005,

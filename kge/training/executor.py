@@ -128,7 +128,9 @@ class EmbeddingTables:
         source = self.plan.warm_start
         assert source
         for name, table in self.tables.items():
-            history = source.history(name, self.held[name], measured_triples, self.all_reduce)
+            history = source.history(
+                name, self.held[name], self.plan.length_share, measured_triples, self.all_reduce
+            )
             self.plan.settings.optimizer.warm_start(table.state, history)
 
     def reset_optimizer(self) -> None:

@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgeflow.arrays import TRIPLE_COLUMNS, Floats, Ints, row_blocks
-from kgeflow.data.alignment import is_matched, renumber
+from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.io.folders import Json, write_json
 from kgeflow.models.folder import HISTORY, KNOWN_TRIPLES, MODEL, StoredModel
-from kgeflow.models.known import stream_known
 from kgeflow.models.labels import ENTITIES, RELATIONS
 from kgeflow.models.scorer import Scorer
 
@@ -108,11 +107,8 @@ def _present_triples(dataset: Dataset, renumber: Renumber = np.asarray) -> Itera
 
 def _past_triples(dataset: Dataset, source: StoredModel) -> Iterator[pa.Table]:
     """What `source` or its ancestors trained on, except triples with a label the dataset lacks."""
-    entity_ids = dataset.entities.ids_of(source.entities)
-    relation_ids = dataset.relations.ids_of(source.relations)
-    for triples in stream_known(source, "trained"):
-        own = renumber(triples, entity_ids, relation_ids)
-        yield _as_table(own[is_matched(own)], trained=True)
+    for triples in Alignment(source, dataset).stream_known("trained"):
+        yield _as_table(triples, trained=True)
 
 
 def _as_table(triples: Ints, trained: bool) -> pa.Table:

@@ -1,7 +1,7 @@
 """The gate stage: deciding whether a version, the challenger, replaces the champion.
 
-Each promotion may lose a little MRR. A champion's shortfall is how far it has fallen below the
-best of those before it. `gate.tolerance` limits that, so small losses cannot add up.
+It checks the challenger's data against the champion's, and then ranks both models. `decisions` has
+the rules that judge those figures.
 """
 
 import json
@@ -11,63 +11,92 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
+from kgeflow.data.changes import compare_graphs
 from kgeflow.data.dataset import Dataset
+from kgeflow.data.removals import find_excess_removal
 from kgeflow.errors import InputError
-from kgeflow.evaluation.compare import Comparison, compare_models
-from kgeflow.io.folders import Json
-from kgeflow.models.folder import StoredModel
+from kgeflow.evaluation.compare import ModelPair, compare_with_popularity
+from kgeflow.models.folder import StoredModel, before_refit
 from kgeflow.settings.schema import GateSettings
+from kgeflow.tasks.registry import decisions
 from kgeflow.tasks.registry.champions import SHORTFALL_TAG, set_champion
 from kgeflow.tasks.registry.client import mlflow_client
+from kgeflow.tasks.registry.decisions import Decision, promote_command
 from kgeflow.tasks.registry.lock import registry_lock
 from kgeflow.tasks.registry.publishing import RegisteredVersion
-from kgeflow.tasks.registry.versions import REQUEST_TAG, ensure_local_model, get_champion, number_of
+from kgeflow.tasks.registry.versions import (
+    REQUEST_TAG,
+    SETTINGS_TAG,
+    ensure_local_model,
+    get_champion,
+    number_of,
+    uri_of,
+)
 from kgeflow.tasks.store.leases import Lease
 
 DECISION_TAG = "gate"
 OUTCOME_TAG = "gate_outcome"
-LOGGED_KEYS = ("challenger_mrr", "champion_mrr", "triples", "entities", "shortfall")
+LOGGED_KEYS = (
+    *("challenger_mrr", "champion_mrr", "triples", "entities", "shortfall", "baseline_mrr"),
+    *("earlier_challenger_mrr", "earlier_champion_mrr", "earlier_triples"),
+)
 
 
 @dataclass(frozen=True)
-class Decision:
-    """What the gate decided for a version, and why. The figures are None if nothing was ranked.
+class GateResult:
+    """Where a version stands once a run has taken it to the gate."""
 
-    The fields are stored under their names in the version's tag, so those names must stay.
-    """
+    version: RegisteredVersion
+    decision: Decision | None  # the one on record. A version that is older than the gate has none
+    is_news: bool  # whether this run made that decision
+    champion: int  # the version that has the alias now
 
-    promoted: bool  # Whether the version passed, and so became the champion.
-    reason: str  # Why, in words.
-    champion: int | None = None  # The number of the champion that it was compared with.
-    challenger_mrr: float | None = None  # The version's MRR on the validation triples.
-    champion_mrr: float | None = None  # The champion's MRR on the same triples.
-    triples: int | None = None  # How many were ranked: those that neither model trained on.
-    entities: int | None = None  # How many candidates there were: those that both models know.
-    shortfall: float | None = None  # How far its MRR is below the best champion's so far.
-    settings: Json | None = None  # The `gate` settings under which it was decided.
+    @property
+    def promoted(self) -> bool:
+        """Whether this run made the version the champion."""
+        return self.is_news and self.champion == self.version.number
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the gate has refused the version, now or before, and nobody has overruled it."""
+        was_refused = self.decision is not None and not self.decision.promoted
+        return was_refused and self.champion != self.version.number
+
+    @property
+    def summary(self) -> str:
+        """What this run did, and which version is the champion now."""
+        uri = self.version.uri
+        champion = replace(self.version, number=self.champion).uri
+        if not (self.is_news and self.decision):
+            sentences = [
+                f"Nothing is new: an earlier run made {uri} of these triples and settings."
+            ]
+            sentences += ["The gate held it then, and its report says why."] * self.is_held
+            sentences.append(f"The champion is {champion}.")
+        elif self.promoted:
+            sentences = [f"{uri} is now the champion.", self.decision.reason]
+        else:
+            sentences = [f"{uri} is held, and {champion} stays the champion.", self.decision.reason]
+        if champion != uri and promote_command(uri) not in sentences[-1]:
+            sentences.append(f"{promote_command(uri)} makes this version the champion.")
+        return " ".join(sentences)
 
 
 def run_gate(
     version: RegisteredVersion, dataset: Path, settings: GateSettings, device: str, lease: Lease
-) -> tuple[Decision | None, bool]:
-    """Judge a version, record the decision, and move the alias if it passes.
+) -> GateResult:
+    """Judge a version unless that was done before, record the decision, and move the alias.
 
-    Return the decision on record, which may be an earlier run's, and whether this call promoted
-    the version. Ranking is slow, so it happens outside the lock, and again if the champion changes.
+    Ranking is slow, so it happens outside the lock, and again if the champion changes meanwhile.
     """
     with mlflow_client() as client:
+        judge = _Judge(client, Dataset.open(dataset), settings, device, lease)
         while True:
             challenger = client.get_model_version(version.name, str(version.number))
             champion = get_champion(client, version.name)
-            if champion is None:
-                decision = Decision(True, "There was no champion.")
-            elif _needs_decision(challenger, settings):
-                decision = _challenge(
-                    client, challenger, champion, dataset, settings, device, lease
-                )
-            else:
-                return _read_decision(challenger), False
-            decision = replace(decision, settings=settings.model_dump())
+            if champion and not _needs_decision(challenger, champion, settings):
+                return GateResult(version, _read_decision(challenger), False, int(champion.version))
+            decision = replace(judge.decide(challenger, champion), settings=settings.model_dump())
 
             with registry_lock(client, version.name) as lock:
                 if number_of(get_champion(client, version.name)) == number_of(champion):
@@ -75,65 +104,71 @@ def run_gate(
                     if decision.promoted:
                         set_champion(client, lock, challenger, champion, decision.shortfall or 0.0)
                     _write_decision(client, challenger, decision)
-                    return decision, decision.promoted
+                    winner = champion if champion and not decision.promoted else challenger
+                    return GateResult(version, decision, True, int(winner.version))
 
 
-def decide(comparison: Comparison, champion_shortfall: float, settings: GateSettings) -> Decision:
-    """Apply the floor and the tolerance to the two models' validation MRRs."""
-    challenger_mrr = comparison.challenger_mrr
-    champion_mrr = comparison.champion_mrr
-    shortfall = max(0.0, champion_shortfall + champion_mrr - challenger_mrr)
-    reason = (
-        f"Its MRR on {comparison.triples:,} validation triples is {challenger_mrr:.4f}, "
-        f"and the champion's {champion_mrr:.4f}."
-    )
-    objection = ""
-    if challenger_mrr < settings.floor:
-        objection = f" That is below gate.floor, {settings.floor:g}."
-    elif shortfall > settings.tolerance and challenger_mrr < champion_mrr:
-        objection = (
-            f" That is {shortfall:.4f} below the best champion so far, and gate.tolerance is "
-            f"{settings.tolerance:g}."
-        )
-    return Decision(not objection, reason + objection, shortfall=shortfall, **asdict(comparison))
+@dataclass(frozen=True)
+class _Judge:
+    """Gathers the figures on a challenger that was trained on `dataset`, and applies the rules."""
+
+    client: MlflowClient
+    dataset: Dataset
+    settings: GateSettings
+    device: str
+    lease: Lease
+
+    def decide(self, challenger: ModelVersion, champion: ModelVersion | None) -> Decision:
+        if champion is None:
+            model = StoredModel.open(before_refit(self._folder_of(challenger)))
+            return decisions.decide_first(compare_with_popularity(model, self.dataset, self.device))
+        shortfall = float(champion.tags.get(SHORTFALL_TAG, 0))
+        if number_of(champion) == number_of(challenger):
+            return Decision(True, "It is the champion already.", shortfall=shortfall)
+        if self.settings.enabled:
+            decision = self._challenge(challenger, champion, shortfall)
+        else:
+            decision = Decision(True, "The gate is off.")
+        return replace(decision, champion=number_of(champion))
+
+    def _challenge(
+        self, challenger: ModelVersion, champion: ModelVersion, shortfall: float
+    ) -> Decision:
+        try:
+            new = StoredModel.open(before_refit(self._folder_of(challenger)))
+            old = StoredModel.open(self._folder_of(champion))
+        except InputError as error:
+            return Decision(False, f"The two cannot be compared. {error}")
+        changes = compare_graphs(old, self.dataset)
+        if removal := find_excess_removal(changes, self.settings.max_removed):
+            return decisions.hold_for_removal(removal, uri_of(challenger))
+
+        is_continued = old.is_refit and new.started_from(old)
+        if old.is_refit and changes.is_unchanged and not is_continued:
+            # An experiment has the champion's own splits, which only its earlier tables can rank.
+            old = StoredModel.open(before_refit(old.path))
+        pair = ModelPair(new, old, self.dataset, self.device)
+        now = pair.compare_on_validation()
+        if now is None:
+            has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
+            return decisions.decide_without_ranking(is_continued and has_same_settings, shortfall)
+        decision = decisions.decide(now, shortfall, self.settings)
+        if earlier := pair.compare_on_champions_held_out():
+            return decisions.check_forgetting(decision, earlier, changes, self.settings)
+        return decision
+
+    def _folder_of(self, version: ModelVersion) -> Path:
+        return ensure_local_model(self.client, version, self.lease)
 
 
-def _needs_decision(version: ModelVersion, settings: GateSettings) -> bool:
-    """A version is judged once, and again only if it lost under other settings."""
+def _needs_decision(version: ModelVersion, champion: ModelVersion, settings: GateSettings) -> bool:
+    """A version is judged once, and again only if it is held and the settings have changed."""
     if earlier := _read_decision(version):
-        return not earlier.promoted and earlier.settings != settings.model_dump()
+        is_held = not earlier.promoted and number_of(version) != number_of(champion)
+        # A setting that is newer than the decision counts as having had its default.
+        earlier_settings = GateSettings().model_dump() | (earlier.settings or {})
+        return is_held and earlier_settings != settings.model_dump()
     return REQUEST_TAG in version.tags  # one that is older than the gate lacks it, and stays as is
-
-
-def _challenge(
-    client: MlflowClient,
-    challenger: ModelVersion,
-    champion: ModelVersion,
-    dataset: Path,
-    settings: GateSettings,
-    device: str,
-    lease: Lease,
-) -> Decision:
-    """Rank both versions on the dataset's validation split, where that is needed and possible."""
-    champion_number = number_of(champion)
-    shortfall = float(champion.tags.get(SHORTFALL_TAG, 0))
-    if champion_number == number_of(challenger):
-        return Decision(True, "It is the champion already.", shortfall=shortfall)
-    if not settings.enabled:
-        return Decision(True, "The gate is off.", champion_number)
-    try:
-        challenger_model = StoredModel.open(ensure_local_model(client, challenger, lease))
-        champion_model = StoredModel.open(ensure_local_model(client, champion, lease))
-    except InputError as error:
-        return Decision(False, f"The two cannot be compared. {error}", champion_number)
-    comparison = compare_models(challenger_model, champion_model, Dataset.open(dataset), device)
-    if comparison is None:
-        reason = (
-            "No validation triple is known to be new to both, so they cannot be compared. "
-            "`kgeflow promote` or gate.enabled=false overrides that."
-        )
-        return Decision(False, reason, champion_number)
-    return replace(decide(comparison, shortfall, settings), champion=champion_number)
 
 
 def _log_figures(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:

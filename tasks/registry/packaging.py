@@ -1,6 +1,5 @@
 """Wrapping a model folder as an MLflow model that needs neither kgeflow nor pickle."""
 
-import os
 import shutil
 import warnings
 from importlib.metadata import requires
@@ -13,6 +12,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 import kgeflow
+from kgeflow.io.atomic import link_files
 from kgeflow.models.folder import KNOWN_TRIPLES, MODEL, REPORT
 
 # The part of kgeflow that predicts. A copy of it goes into every registered model.
@@ -47,17 +47,13 @@ SIGNATURE = ModelSignature(
 
 def package(model: Path, out: Path, known_triples: bool) -> None:
     """Write the model to `out` in MLflow's format, with or without the graph's triples."""
-    left_out = {REPORT} if known_triples else {REPORT, KNOWN_TRIPLES}
     requirements = [line for line in requires("kgeflow") or () if line.startswith(LIBRARIES)]
     with TemporaryDirectory(dir=out.parent) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"mlflow\.")  # advice to add a signature
         engine = Path(scratch, "engine")
         _copy_engine(engine)
         model_copy = Path(scratch, FOLDER_IN_PACKAGE.name)
-        model_copy.mkdir()
-        for name in MODEL.files - left_out:
-            if (model / name).exists():  # only some models have a further table
-                _link_or_copy(model / name, model_copy / name)
+        link_published_files(model, model_copy, known_triples)
         mlflow.pyfunc.save_model(
             str(out),
             python_model=str(ENTRY_POINT),
@@ -67,6 +63,12 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
         )
 
 
+def link_published_files(model: Path, out: Path, known_triples: bool) -> None:
+    """Fill the folder `out` with those of a model's files that go to MLflow."""
+    left_out = {REPORT} if known_triples else {REPORT, KNOWN_TRIPLES}
+    link_files(model, out, MODEL.files - left_out)
+
+
 def _copy_engine(target: Path) -> None:
     source = Path(kgeflow.__file__).parent
     for pattern in ENGINE_FILES:
@@ -74,10 +76,3 @@ def _copy_engine(target: Path) -> None:
             copy = target / file.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # another file system, or one without hard links
-        shutil.copyfile(source, target)

@@ -14,15 +14,18 @@ from mlflow.exceptions import MlflowException
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.io.home import home
-from kgeflow.models.folder import StoredModel
+from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel, before_refit
 from kgeflow.tasks.registry import tracking
 from kgeflow.tasks.registry.client import mlflow_client
+from kgeflow.tasks.registry.differences import Differences, log_differences
 from kgeflow.tasks.registry.lock import registry_lock
-from kgeflow.tasks.registry.packaging import package
-from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG
+from kgeflow.tasks.registry.packaging import link_published_files, package
+from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG
 from kgeflow.tasks.registry.versions import (
     ARTIFACT_PATH,
+    BEFORE_REFIT_TAG,
     REQUEST_TAG,
+    SETTINGS_TAG,
     find_version,
     version_fingerprints,
 )
@@ -49,11 +52,14 @@ def publish(
     evaluation: EvaluationReport | None = None,
     known_triples: bool = True,
     run_tags: dict[str, str] | None = None,
+    settings: str | None = None,
+    differences: Differences | None = None,
 ) -> RegisteredVersion:
     """Log one run and register its model. Repeating this makes no second version.
 
-    `request` is the fingerprint of the triples and the user's settings. An imported model has no
-    `dataset`. Without `known_triples`, the version leaves the graph's triples out.
+    `request` is the fingerprint of the triples and the user's settings, and `settings` that of the
+    settings alone. An imported model has no `dataset`. Without `known_triples`, the version leaves
+    the graph's triples out.
     """
     stored = StoredModel.open(model)
     fingerprint = version_fingerprints(stored)[known_triples]
@@ -64,7 +70,10 @@ def publish(
         if version is None:
             with _open_run(client, name, stored, (run_tags or {}) | tags) as run:
                 _log_model(client, run, stored, dataset, evaluation, known_triples)
-            version = _create_version(client, name, run, tags)
+                if differences:
+                    log_differences(client, run.info.run_id, differences)
+            facts = _describe_version(stored, known_triples, settings, differences)
+            version = _create_version(client, name, run, tags, facts)
         elif evaluation and version.tags[FINGERPRINT_TAG] == fingerprint:
             tracking.log_evaluation(client, str(version.run_id), evaluation)
     return RegisteredVersion(name, int(version.version), str(version.run_id))
@@ -75,8 +84,11 @@ def _open_run(
     client: MlflowClient, name: str, model: StoredModel, tags: dict[str, str]
 ) -> Iterator[Run]:
     """Open the model's MLflow run, and end it as the block ends."""
+    training = MODEL.read_manifest(before_refit(model.path))["fingerprint"]
+    if model.is_refit:
+        tags = tags | {REFIT_TAG: model.manifest["fingerprint"]}
     with registry_lock(client, name):  # so that two models of one training do not share a run
-        run = tracking.open_run(client, name, model.manifest["fingerprint"], tags)
+        run = tracking.open_run(client, name, training, tags)
     try:
         yield run
     except BaseException as error:
@@ -103,18 +115,35 @@ def _log_model(
         tracking.log_evaluation(client, run_id, evaluation)
     with TemporaryDirectory(dir=home(), prefix=".publish-") as scratch:
         package(model.path, Path(scratch, ARTIFACT_PATH), known_triples)
-        client.log_artifact(run_id, str(Path(scratch, ARTIFACT_PATH)))
+        if model.is_refit:  # beside the package, so that its users do not download both
+            link_published_files(
+                before_refit(model.path), Path(scratch, BEFORE_REFIT), known_triples
+            )
+        client.log_artifacts(run_id, scratch)
+
+
+def _describe_version(
+    model: StoredModel, known_triples: bool, settings: str | None, differences: Differences | None
+) -> dict[str, str]:
+    """The version's further tags, by which it is never searched."""
+    tags = differences.version_tags if differences else {}
+    if settings:
+        tags[SETTINGS_TAG] = settings
+    if model.is_refit:
+        before = StoredModel.open(before_refit(model.path))
+        tags[BEFORE_REFIT_TAG] = version_fingerprints(before)[known_triples]
+    return tags
 
 
 def _create_version(
-    client: MlflowClient, name: str, run: Run, tags: dict[str, str]
+    client: MlflowClient, name: str, run: Run, tags: dict[str, str], facts: dict[str, str]
 ) -> ModelVersion:
     with registry_lock(client, name) as lock:
         if version := find_version(client, name, tags):  # another machine was quicker
             return version
         lock.check_held()
         source = f"{run.info.artifact_uri}/{ARTIFACT_PATH}"
-        return client.create_model_version(name, source, run.info.run_id, tags=tags)
+        return client.create_model_version(name, source, run.info.run_id, tags=tags | facts)
 
 
 def _ensure_registered_model(client: MlflowClient, name: str) -> None:

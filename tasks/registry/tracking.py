@@ -27,6 +27,7 @@ from kgeflow.tasks.store.paths import store_root
 
 TRAINING_TAG = "training_fingerprint"  # of the triples and the resolved settings
 FINGERPRINT_TAG = "fingerprint"  # of the version, once the run holds one
+REFIT_TAG = "refit_fingerprint"  # if the model went on to learn the held-out triples
 DATASET_TAG = "dataset_digest"
 FLOW_RUN_TAG = "prefect_flow_run_id"
 # Without this, MLflow's UI opens on the pages for language models.
@@ -93,7 +94,7 @@ def log_training(client: MlflowClient, run_id: str, model: StoredModel) -> None:
         client.set_tag(run_id, "start", "imported")
     else:
         client.set_tag(run_id, "start", "warm" if model.lineage else "cold")
-        _log_points(client, run_id, _training_points(model))
+        log_points(client, run_id, _training_points(model))
     settings = [
         Param(key, str(value))
         for key, value in flatten(model.manifest)
@@ -111,7 +112,9 @@ def log_evaluation(client: MlflowClient, run_id: str, report: EvaluationReport) 
     if client.get_run(run_id).data.metrics.get(f"{prefix}_mrr") != report.mrr:
         file = "_".join(["evaluation", *report.caveats]) + ".json"  # with the metrics by relation
         client.log_dict(run_id, asdict(report), file)
-        _log_points(client, run_id, _evaluation_points(report, prefix))
+        if report.before_refit:
+            client.set_tag(run_id, "metrics_of", "the tables from before the refit")
+        log_points(client, run_id, _evaluation_points(report, prefix))
 
 
 def _experiment_name(name: str) -> str:
@@ -164,7 +167,7 @@ def _evaluation_points(report: EvaluationReport, prefix: str) -> Iterator[Point]
             yield f"{prefix}_{side}/{name}", getattr(metrics, name), 0
 
 
-def _log_points(client: MlflowClient, run_id: str, points: Iterator[Point]) -> None:
+def log_points(client: MlflowClient, run_id: str, points: Iterator[Point]) -> None:
     milliseconds = int(time.time() * 1000)
     metrics = [Metric(name, value, milliseconds, step) for name, value, step in points]
     client.log_batch(run_id, metrics=metrics)

@@ -13,15 +13,17 @@ from mlflow.exceptions import MlflowException
 from kgeflow.errors import InputError
 from kgeflow.io.folders import fingerprint_of
 from kgeflow.io.home import home
-from kgeflow.models.folder import StoredModel
+from kgeflow.models.folder import BEFORE_REFIT, StoredModel
 from kgeflow.tasks.registry.client import is_not_found, mlflow_client
 from kgeflow.tasks.registry.packaging import FOLDER_IN_PACKAGE
-from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, TRAINING_TAG
+from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import download_folder, model_folder
 
 CHAMPION = "champion"
 REQUEST_TAG = "request"  # the fingerprint of the triples and the user's settings
+SETTINGS_TAG = "given_settings"  # the fingerprint of those settings alone
+BEFORE_REFIT_TAG = "before_refit_fingerprint"
 ARTIFACT_PATH = "model"
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<number>\d+)|/latest|@(?P<alias>[\w-]+))")
 
@@ -80,8 +82,9 @@ def ensure_local_model(client: MlflowClient, version: ModelVersion, lease: Lease
     """
     if not version.run_id:
         raise InputError(f"{uri_of(version)} was not registered by kgeflow. Choose another.")
-    if training := client.get_run(version.run_id).data.tags.get(TRAINING_TAG):
-        original = lease.hold(model_folder(version.name, training))
+    tags = client.get_run(version.run_id).data.tags
+    if fingerprint := tags.get(REFIT_TAG) or tags.get(TRAINING_TAG):
+        original = lease.hold(model_folder(version.name, fingerprint))
         with suppress(InputError):  # it was pruned, or trained on another machine
             fingerprints = version_fingerprints(StoredModel.open(original))
             if version.tags.get(FINGERPRINT_TAG) in fingerprints.values():
@@ -91,6 +94,8 @@ def ensure_local_model(client: MlflowClient, version: ModelVersion, lease: Lease
         copy.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=copy.parent, prefix=".fetch-") as scratch:
             checked = StoredModel.open(_download(client, version, scratch))
+            if checked.is_refit:
+                client.download_artifacts(version.run_id, BEFORE_REFIT, str(checked.path))
             with suppress(OSError):  # another run was quicker
                 checked.path.rename(copy)
     return copy

@@ -16,7 +16,7 @@ from kgeflow.data.ingest.sources.files import Layout
 from kgeflow.data.ingest.sources.locating import locate
 from kgeflow.data.ingest.stage import Ingestion
 from kgeflow.errors import InputError
-from kgeflow.models.folder import MODEL
+from kgeflow.models.folder import MODEL, before_refit
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import dataset_folder, list_datasets
 
@@ -62,7 +62,7 @@ def restore_dataset(source: IngestedSource, model: Path, lease: Lease) -> Path:
             if DATASET.read_manifest(folder)["digest"] == digest:
                 Dataset.open(lease.hold(folder))  # to check that it is whole
                 return folder
-    return _ingest_after(source, model, lease)
+    return _ingest_after(source, before_refit(model), lease)
 
 
 def _ingest_after(source: IngestedSource, model: Path, lease: Lease) -> Path:

@@ -8,17 +8,21 @@ from typing import Self
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
+from kgeflow.data.changes import GraphChanges
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import InputError
 from kgeflow.io.folders import Json
-from kgeflow.models.folder import StoredModel
+from kgeflow.models.folder import StoredModel, before_refit
 from kgeflow.runtime.progress import log
+from kgeflow.settings.fingerprint import request_fingerprint, settings_fingerprint
 from kgeflow.settings.overrides import Overrides, section
-from kgeflow.settings.schema import PublishSettings, RetrainSettings
+from kgeflow.settings.schema import PublishSettings
 from kgeflow.tasks.registry import versions
 from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
 from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG
 from kgeflow.tasks.store import paths
+from kgeflow.tasks.store.champion import Champion
+from kgeflow.tasks.store.datasets import IngestedSource
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.training.checkpoint import CheckpointManager, checkpoints_of
 from kgeflow.training.planning.plan import TrainingPlan, plan_training, plan_warm_start, shaped_like
@@ -33,9 +37,22 @@ class TrainingJob:
     name: str  # of the registered model
     request: str  # the fingerprint of the triples and the user's settings
     dataset: Path
-    champion: Path | None = None  # to warm-start from
+    champion: Path | None = None  # whose ids it keeps, and which it may start from
     model: Path | None = None  # once training has started
     is_registered: bool = False  # `model` is a version already, so there is nothing to train
+    is_experiment: bool = False  # it has the champion's own triples, and other settings
+    refits: bool = False  # the trained model then learns the held-out triples too
+
+    @property
+    def predecessor(self) -> Path | None:
+        """The model whose splits the dataset keeps, and which a warm start begins from.
+
+        An experiment has the splits that the champion had before any refit, so that their metrics
+        can be compared.
+        """
+        return (
+            before_refit(self.champion) if self.champion and self.is_experiment else self.champion
+        )
 
     def to_json(self) -> Json:
         """The job as notes and flow parameters store it.
@@ -49,6 +66,8 @@ class TrainingJob:
             "parent": self.champion.name if self.champion else None,
             "model": self.model.name if self.model else None,
             "is_registered": self.is_registered,
+            **({"is_experiment": True} if self.is_experiment else {}),
+            **({"refits": True} if self.refits else {}),
         }
 
     @classmethod
@@ -60,6 +79,8 @@ class TrainingJob:
             dataset=paths.dataset_folder(stored["dataset"]),
             champion=paths.model_folder(name, stored["parent"]) if stored.get("parent") else None,
             model=paths.model_folder(name, stored["model"]) if stored.get("model") else None,
+            is_experiment=stored.get("is_experiment", False),
+            refits=stored.get("refits", False),
         )
 
     def hold_folders(self, lease: Lease) -> None:
@@ -68,12 +89,38 @@ class TrainingJob:
                 lease.hold(folder)
 
 
+def new_job(
+    name: str,
+    source: IngestedSource,
+    champion: Champion | None,
+    changes: GraphChanges | None,
+    overrides: Overrides,
+) -> TrainingJob:
+    """The job of training on a source, whose graph has these `changes` since the champion's."""
+    request = request_fingerprint(source.digest, overrides)
+    refits = overrides.get("retrain.refit", bool(source.options.time))
+    job = TrainingJob(name, request, source.dataset, refits=refits)
+    if champion is None:
+        return job
+    has_same_triples = changes is not None and changes.is_unchanged
+    has_other_settings = champion.settings != settings_fingerprint(overrides)
+    is_imported = StoredModel.open(champion.folder).is_imported  # it is there to be built on
+    is_experiment = has_same_triples and has_other_settings and not is_imported
+    return replace(job, champion=champion.folder, is_experiment=is_experiment)
+
+
 def plan_job(job: TrainingJob, overrides: Overrides) -> TrainingPlan:
     """Plan a warm start from the champion where that is allowed and fits, or else a cold start."""
     dataset = Dataset.open(job.dataset)
-    if not (job.champion and section(overrides, "retrain", RetrainSettings).warm_start):
+    if job.is_experiment and "retrain.warm_start" not in overrides:
+        log.info(
+            "Starting cold: these are the champion's own triples, so this is an experiment with "
+            "other settings. retrain.warm_start=true would start from the champion."
+        )
         return plan_training(dataset, overrides)
-    source = WarmStartSource.open(job.champion, dataset)
+    if not (job.predecessor and overrides.get("retrain.warm_start", True)):
+        return plan_training(dataset, overrides)
+    source = WarmStartSource.open(job.predecessor, dataset)
     if source.began_elsewhere:
         # Its shape is not kgeflow's default, and whoever registered it wants it built on.
         overrides = shaped_like(source, overrides)
@@ -81,23 +128,15 @@ def plan_job(job: TrainingJob, overrides: Overrides) -> TrainingPlan:
 
 
 def find_earlier_work(job: TrainingJob, overrides: Overrides, lease: Lease) -> TrainingJob:
-    """Complete a new job with its registered version, its started training, or else the champion.
-
-    While MLflow is down, the last champion that the store has seen stands in.
-    """
-    champion = paths.last_champion(job.name)
-    if champion and not lease.hold(champion).exists():
-        champion = None
-    fallback = f"from the last champion seen, {champion}" if champion else "with no champion"
-    with suppress_outage(f"Going on {fallback}."), mlflow_client() as client:
+    """Complete a new job with its registered version or its started training, if it has one."""
+    with suppress_outage(), mlflow_client() as client:
         version = versions.find_version(client, job.name, {versions.REQUEST_TAG: job.request})
         version = version or _find_by_resolved_settings(client, job, overrides, lease)
         if version:
             log.info("%s was made from these triples with these settings", versions.uri_of(version))
             model = versions.ensure_local_model(client, version, lease)
             return replace(job, model=model, is_registered=True)
-        champion = _ensure_local_champion(client, job.name, lease)
-    return find_started_job(job.name, job.request, lease) or replace(job, champion=champion)
+    return find_started_job(job.name, job.request, lease) or job
 
 
 def start_job(job: TrainingJob, plan: TrainingPlan, lease: Lease) -> Path:
@@ -129,27 +168,17 @@ def find_started_job(name: str, request: str, lease: Lease) -> TrainingJob | Non
     return job if has_inputs and has_output else None
 
 
-def _ensure_local_champion(client: MlflowClient, name: str, lease: Lease) -> Path | None:
-    """Return the champion's folder, unless there is no champion or it cannot be opened."""
-    version = versions.get_champion(client, name)
-    if version is None:
-        return None
-    try:
-        folder = versions.ensure_local_model(client, version, lease)
-    except InputError as error:
-        log.warning("Starting cold, since the champion cannot be opened. %s", error)
-        return None
-    log.info("The champion is %s", versions.uri_of(version))
-    paths.remember_champion(name, folder)
-    return folder
-
-
 def _find_by_resolved_settings(
     client: MlflowClient, job: TrainingJob, overrides: Overrides, lease: Lease
 ) -> ModelVersion | None:
-    """Find a version that has no request tag, or whose request spelled the settings otherwise."""
+    """Find a cold start's version that has no request tag, or spelled the settings otherwise."""
+    if job.refits:  # its version would have other tables than the training's
+        return None
     with suppress(InputError):  # the store has no such model
-        folder = lease.hold(paths.model_folder(job.name, plan_job(job, overrides).fingerprint))
+        cold = plan_training(Dataset.open(job.dataset), overrides)
+        folder = lease.hold(paths.model_folder(job.name, cold.fingerprint))
+        if overrides.get("retrain.warm_start") and job.champion not in (None, folder):
+            return None
         known_triples = section(overrides, "publish", PublishSettings).known_triples
         fingerprint = versions.version_fingerprints(StoredModel.open(folder))[known_triples]
         return versions.find_version(client, job.name, {FINGERPRINT_TAG: fingerprint})

@@ -17,13 +17,14 @@ from kgeflow.io.home import home
 from kgeflow.io.locks import exclusive_lock
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks.registry.client import is_not_found, mlflow_client
-from kgeflow.tasks.registry.tracking import DATASET_TAG, FINGERPRINT_TAG, TRAINING_TAG
-from kgeflow.tasks.registry.versions import version_fingerprints
+from kgeflow.tasks.registry.tracking import DATASET_TAG, FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
+from kgeflow.tasks.registry.versions import BEFORE_REFIT_TAG, version_fingerprints
 from kgeflow.tasks.store import leases, paths
 from kgeflow.tasks.store.paths import store_root
 from kgeflow.training.checkpoint import CheckpointManager, checkpoints_of
 
 SECONDS_IN_A_DAY = 86_400
+FOLDER_TAGS = (TRAINING_TAG, REFIT_TAG)  # of an MLflow run: each names a model folder
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,10 @@ def _add_registered_versions(usage: _Usage, client: MlflowClient, name: str) -> 
             continue
         tags = client.get_run(version.run_id).data.tags
         folders = [paths.download_folder(name, version.run_id)]
-        if TRAINING_TAG in tags:
-            folders.append(paths.model_folder(name, tags[TRAINING_TAG]))
+        folders += [paths.model_folder(name, tags[key]) for key in FOLDER_TAGS if key in tags]
+        fingerprints = {version.tags.get(key, "") for key in (FINGERPRINT_TAG, BEFORE_REFIT_TAG)}
         for folder in folders:
-            usage.registered.setdefault(folder, set()).add(version.tags.get(FINGERPRINT_TAG, ""))
+            usage.registered.setdefault(folder, set()).update(fingerprints)
         if str(version.version) in aliased:
             usage.folders.update(folders)
             usage.dataset_digests.add(tags.get(DATASET_TAG))

@@ -68,3 +68,4 @@ def no_worker_processes(monkeypatch):
     """Makes `pipeline` train in this process too, where the workers are not what is tested."""
     in_process = partial(train_from_plan, executor=InProcessExecutor)
     monkeypatch.setattr("kgeflow.tasks.stages.train_from_plan", in_process)
+    monkeypatch.setattr("kgeflow.training.refit.train_from_plan", in_process)

@@ -122,7 +122,15 @@ def test_one_mlflow_run_holds_the_settings_the_curves_and_the_model(result, stor
 
 def test_prefect_records_every_stage_and_shard(result, store, home):
     flow_run_id = store.get_run(result["run_id"]).data.tags["prefect_flow_run_id"]
-    tasks = ["ingest", "find_champion", "align_dataset", "partition", "train"]
+    tasks = [
+        "ingest",
+        "find_champion",
+        "check",
+        "choose_job",
+        "align_dataset",
+        "partition",
+        "train",
+    ]
     tasks += [*["evaluate-shard"] * 3, "merge_shards", "publish", "gate", "report"]
     expected = [(task, "COMPLETED") for task in sorted(tasks)]
     assert prefect_record(home, flow_run_id) == ("COMPLETED", expected)

@@ -67,6 +67,7 @@ def test_every_task_takes_plain_data_and_runs_in_another_process(
     monkeypatch.setattr(Task, "__call__", lambda *arguments: submit_and_wait(*arguments).result())
 
     write_triples(source, demo_triples())
+    settings |= {"retrain.refit": True}
     changed = pipeline(str(source), settings=settings, shards=2)
     assert (changed.version, changed.warm_start, changed.gate.champion) == (2, True, 1)
     assert leased >= {first.model_path, changed.model_path, changed.dataset_path}

@@ -86,7 +86,7 @@ def test_the_same_triples_and_settings_give_the_released_version(first, source, 
         first["dataset_path"],
     )
     assert again.metrics.mrr == first["metrics"]["mrr"]
-    assert asdict(again.gate) == first["gate"]
+    assert asdict(again.gate).items() >= first["gate"].items()
 
 
 def test_the_released_notes_are_read_and_written_alike(first, folder):
@@ -143,6 +143,9 @@ def test_each_release_sees_the_others_leases(release):
 @pytest.mark.usefixtures("no_worker_processes")
 def test_a_stopped_training_goes_on_though_a_default_has_changed(source, pipeline, monkeypatch):
     class FailAfterARound(Callback):
+        def __init__(self, key):
+            pass
+
         def on_round_end(self, trainer):
             raise InputError("stopped")
 

@@ -16,7 +16,7 @@ from kgeflow.settings.derived import GraphSize, resolve, wider_dim
 from kgeflow.settings.fingerprint import hashed_settings
 from kgeflow.settings.hardware import shard_over_hosts
 from kgeflow.settings.overrides import LENGTHS, Overrides, merge_overrides
-from kgeflow.settings.schema import Settings
+from kgeflow.settings.schema import Settings, steps_per_epoch
 from kgeflow.training.planning.memory import SAFE_SHARE, MemoryEstimate
 from kgeflow.training.planning.warm_start import DIM, WEIGHT, WarmStartSource
 from kgeflow.training.tables import scorer_for
@@ -75,6 +75,19 @@ class TrainingPlan:
     @property
     def has_derived_length(self) -> bool:
         return self.overrides.keys().isdisjoint(LENGTHS)
+
+    @property
+    def length_share(self) -> float:
+        """The run's length, as a share of a default cold start's.
+
+        What a warm start's ancestors left undone of that counts too, as the rows must still move.
+        """
+        train = self.settings.train
+        triples = self.graph.train_triples
+        epochs = train.length_for(triples) / steps_per_epoch(triples, train.batch_size)
+        earlier = self.warm_start.epochs if self.warm_start else None
+        left_undone = 0 if earlier is None else self.graph.default_epochs - earlier
+        return max(epochs, left_undone) / self.graph.default_epochs
 
     @property
     def wider_dim(self) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from kgeflow.models.scorer import Scorer, Side
 from kgeflow.optimizers import RowHistory
 from kgeflow.settings.overrides import Overrides, flatten
 
+Kind = Literal["entities", "relations"]
+
 # The two settings that trials choose.
 WEIGHT = "regularizer.weight"
 DIM = "model.dim"
@@ -32,6 +34,11 @@ MAX_EPOCHS = 12
 # These two were chosen on FB15k-237's validation split, where neither matters much.
 EARLIER_GRADIENTS_FACTOR = 3  # they were larger than those that are measured now
 NEW_ROW_USAGE = 0.005  # of a usual row's, so that being a negative does not throw it about
+# A short run ends at a learning rate that shakes a settled row more than it improves it. So a row
+# is damped, by a larger state, unless much of its data has changed or the run is long.
+FREEDOM_PER_CHANGED_SHARE = 2  # so a row whose triples are half new is not damped
+FREEDOM_POWER = 3  # of the run's length, as a share of a cold start's
+MIN_FREEDOM = 1e-3
 
 
 @dataclass(frozen=True)
@@ -152,20 +159,47 @@ class WarmStartSource:
             into[inherited[block][is_trained]] = rows[is_trained]
 
     def history(
-        self, table: str, ids: Ints, measured_triples: int, all_reduce: Callable[[float], float]
+        self,
+        table: str,
+        ids: Ints,
+        length_share: float,
+        measured_triples: int,
+        all_reduce: Callable[[float], float],
     ) -> RowHistory:
-        """Estimate how much the new model's rows `ids` were trained. New rows get very little."""
+        """Estimate how much the new model's rows `ids` were trained. New rows get very little.
+
+        `length_share` is the length of the new run, as a share of a default cold start's.
+        """
         epochs = MAX_EPOCHS if self.epochs is None else self.epochs
         epochs = max(MIN_EPOCHS, min(epochs, MAX_EPOCHS))
         trained = EARLIER_GRADIENTS_FACTOR * epochs * len(Side) * self._degrees("relations").sum()
 
-        degrees = self._degrees("entities" if table == "entity" else "relations")
+        kind: Kind = "entities" if table == "entity" else "relations"
+        degrees = self._degrees(kind)
         # A row that was in no triple was still a negative.
         uses = np.resize(degrees + 1, len(self.model.tables[table]))
         sources = self._source_rows(table)[ids]
         is_inherited = sources != UNKNOWN
-        usage = np.where(is_inherited, uses[sources], NEW_ROW_USAGE * np.median(uses)) / uses.sum()
+        changed = np.resize(self._changed_shares[kind], len(self._source_rows(table)))[ids]
+        least = max(MIN_FREEDOM, min(1, length_share) ** FREEDOM_POWER)
+        freedom = np.clip(FREEDOM_PER_CHANGED_SHARE * changed, least, 1)
+        usage = np.where(is_inherited, uses[sources] / freedom, NEW_ROW_USAGE * np.median(uses))
+        usage /= uses.sum()
         return RowHistory(is_inherited, usage, trained, measured_triples, all_reduce)
+
+    @cached_property
+    def _changed_shares(self) -> dict[Kind, Floats]:
+        """For each of the dataset's labels, the share of its triples that are new or gone."""
+        from kgeflow.data.changes import count_untrained  # a cold start needs no DuckDB
+
+        untrained = count_untrained(self.alignment)
+        shares = {}
+        for kind in get_args(Kind):
+            labels: Labels = getattr(self.alignment.dataset, kind)
+            earlier = labels.degrees_in(getattr(self.model, kind))
+            changed = np.maximum(untrained[kind], earlier - labels.train_degree)
+            shares[kind] = changed / np.maximum(1, labels.train_degree)
+        return shares
 
     def _source_rows(self, table: str) -> Ints:
         """For each row of the new model's table, the row of its own, or UNKNOWN."""
@@ -181,7 +215,7 @@ class WarmStartSource:
         ]
         return np.concatenate(rows)
 
-    def _degrees(self, kind: Literal["entities", "relations"]) -> Ints:
+    def _degrees(self, kind: Kind) -> Ints:
         """Each label's triples in its training. If those are not known, the dataset's stand in."""
         own: Labels = getattr(self.model, kind)
         if has_known_triples(self.model) or not self.model.is_imported:

@@ -3,7 +3,7 @@ import pytest
 
 import kgeflow
 from kgeflow.data.dataset import Dataset
-from kgeflow.evaluation.compare import compare_models
+from kgeflow.evaluation.compare import ModelPair
 from kgeflow.models.folder import StoredModel
 
 from oracles import Oracle
@@ -12,10 +12,16 @@ from support import TINY, random_splits, train_in_process, write_source
 SPLITS = random_splits(0, 30, 3, 500)
 
 
-def trained(folder, train, valid=()):
-    dataset = kgeflow.ingest(write_source(folder / "source", train, valid), folder / "dataset").path
+def trained(folder, train, valid=(), test=()):
+    dataset = kgeflow.ingest(
+        write_source(folder / "source", train, valid, test), folder / "dataset"
+    ).path
     model = train_in_process(dataset, folder / "model", TINY | {"train.steps": 20}).path
     return StoredModel.open(model), Dataset.open(dataset)
+
+
+def compare_models(*arguments):
+    return ModelPair(*arguments).compare_on_validation()
 
 
 def test_both_are_ranked_on_unseen_triples_over_the_entities_that_both_know(tmp_path):
@@ -38,3 +44,21 @@ def test_both_are_ranked_on_unseen_triples_over_the_entities_that_both_know(tmp_
     assert compare_models(challenger, champion, dataset) is None
     has_seen_all, _ = trained(tmp_path / "seen all", train + valid)
     assert compare_models(challenger, has_seen_all, dataset) is None
+
+
+def test_the_champions_held_out_triples_are_ranked_even_if_they_have_left(tmp_path):
+    train, held_out = SPLITS["train"], SPLITS["valid"]
+    added = SPLITS["test"]
+    learned, now_test = held_out[:30], held_out[30:50]
+    champion, _ = trained(tmp_path / "champion", train, held_out[:60], held_out[60:])
+    challenger, dataset = trained(tmp_path / "new", train[50:] + learned + added, (), now_test)
+    found = ModelPair(challenger, champion, dataset).compare_on_champions_held_out()
+
+    assert found.triples == 50
+    ranks = [
+        Oracle(m.path).ranks(held_out[50:], train + held_out + added)
+        for m in (challenger, champion)
+    ]
+    assert [found.challenger_mrr, found.champion_mrr] == pytest.approx(
+        [np.mean(1 / r) for r in ranks]
+    )

@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgeflow import InputError
-from kgeflow.evaluation.compare import Comparison, compare_models
+from kgeflow.data.changes import TripleChanges
+from kgeflow.evaluation.compare import Comparison, ModelPair
 from kgeflow.settings.schema import GateSettings
-from kgeflow.tasks.registry import champions, gate
+from kgeflow.tasks.registry import champions
 from kgeflow.tasks.registry.client import mlflow_client
-from kgeflow.tasks.registry.gate import decide, run_gate
+from kgeflow.tasks.registry.decisions import check_forgetting, decide
+from kgeflow.tasks.registry.gate import run_gate
 from kgeflow.tasks.registry.publishing import publish
 from kgeflow.tasks.registry.versions import get_champion
 from kgeflow.tasks.store.leases import take_lease
@@ -37,7 +39,9 @@ def judge(demo):
 
     def judge(version, **settings):
         with take_lease() as lease:
-            return run_gate(version, demo, GateSettings(**settings), "cpu", lease)
+            result = run_gate(version, demo, GateSettings(**settings), "cpu", lease)
+        assert result.champion == champion(version.name)
+        return result.decision, result.promoted
 
     return judge
 
@@ -52,13 +56,59 @@ def test_losses_never_add_up_to_more_than_the_tolerance(changes):
     mrr = best = 0.5
     shortfall = 0.0
     for change in changes:
-        decision = decide(Comparison(1, 1, mrr + change, mrr), shortfall, GateSettings())
+        decision = decide(Comparison(1000, 1, mrr + change, mrr), shortfall, GateSettings())
         assert decision.promoted or mrr + change < best - 0.005 + 1e-9
         if decision.promoted:
             mrr += change
             best = max(best, mrr)
             shortfall = decision.shortfall
         assert mrr > best - 0.005 - 1e-9
+
+
+@pytest.mark.parametrize(("loss", "passes"), [(0.04, True), (0.05, False)])
+def test_a_verdict_from_few_triples_says_so_and_allows_for_chance(loss, passes):
+    few, many = (
+        decide(Comparison(triples, 9, 0.5 - loss, 0.5, 0.02), 0.001, GateSettings())
+        for triples in (155, 300)
+    )
+    assert (few.promoted, few.shortfall, many.promoted, many.warning) == (
+        passes,
+        0.001,
+        False,
+        None,
+    )
+    assert "too few triples" in few.warning in few.reason
+
+
+@pytest.mark.parametrize(
+    ("mrr", "removed", "swapped", "passes"),
+    [
+        (0.38, 0, 0, True),
+        (0.37, 0, 0, False),
+        (0.3, 5, 0, True),
+        (0.3, 5, 5, False),
+        (0.1, 10, 0, False),
+    ],
+)
+def test_a_challenger_may_forget_only_as_much_as_has_left_the_graph(mrr, removed, swapped, passes):
+    passed = decide(Comparison(1000, 9, 0.5, 0.4), 0, GateSettings())
+    earlier = Comparison(1000, 9, mrr, 0.4, standard_error=0.01)
+    changes = TripleChanges(removed, removed, 10 - removed, swapped, 0)
+    assert check_forgetting(passed, earlier, changes, GateSettings()).promoted == passes
+
+
+def test_a_decision_from_before_a_setting_existed_stands(versions, judge):
+    worst, middling, _ = versions
+    judge(middling)
+    judge(worst)
+    with mlflow_client() as client:
+        stored = json.loads(client.get_model_version(worst.name, "1").tags["gate"])
+        del stored["settings"]["max_removed"]
+        client.set_model_version_tag(
+            worst.name, "1", "gate", json.dumps(stored | {"reason": "old"})
+        )
+    assert judge(worst)[0].reason == "old"
+    assert judge(worst, max_removed=0.5)[0].reason != "old"
 
 
 def test_decisions_are_recorded_and_can_be_overridden(versions, judge):
@@ -101,12 +151,14 @@ def test_of_two_that_beat_the_champion_together_the_better_stays(versions, judge
     judge(worst)
     overtaking = [best]
 
-    def compare_and_be_overtaken(*arguments):
-        comparison = compare_models(*arguments)
+    compare = ModelPair.compare_on_validation
+
+    def compare_and_be_overtaken(pair):
+        comparison = compare(pair)
         while overtaking:
             judge(overtaking.pop())
         return comparison
 
-    monkeypatch.setattr(gate, "compare_models", compare_and_be_overtaken)
+    monkeypatch.setattr(ModelPair, "compare_on_validation", compare_and_be_overtaken)
     decision, has_moved = judge(middling)
     assert (has_moved, decision.champion, champion(best.name)) == (False, 3, 3)

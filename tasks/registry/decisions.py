@@ -1,0 +1,154 @@
+"""The gate's rules, which turn figures into a decision and its reason.
+
+Each promotion may lose a little MRR. A champion's shortfall is how far it has fallen below the
+best of those before it. `gate.tolerance` limits that, so small losses cannot add up.
+"""
+
+import shlex
+from dataclasses import dataclass, replace
+
+from kgeflow.data.changes import TripleChanges
+from kgeflow.data.removals import ExcessRemoval
+from kgeflow.evaluation.compare import Comparison
+from kgeflow.io.folders import Json
+from kgeflow.settings.schema import GateSettings
+
+ENOUGH_TRIPLES = 300  # with fewer, chance moves an MRR by several times the default tolerance
+STANDARD_ERRORS = 2  # a difference within so many may be chance
+# A model rightly forgets some of what has left the graph. If all of it has, it may lose this share
+# of its MRR on the champion's triples, and if less has, less in proportion. A reversed triple has
+# not left, and is no excuse.
+MAX_FORGETTING = 0.5
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the gate decided for a version, and why. The figures are None if nothing was ranked.
+
+    The fields are stored under their names in the version's tag, so those names must stay.
+    """
+
+    promoted: bool  # Whether the version passed, and so became the champion.
+    reason: str  # Why, in words.
+    champion: int | None = None  # The number of the champion that it was compared with.
+    challenger_mrr: float | None = None  # The version's MRR on the validation triples.
+    champion_mrr: float | None = None  # The champion's MRR on the same triples.
+    triples: int | None = None  # How many were ranked: those that neither model trained on.
+    entities: int | None = None  # How many candidates there were: those that both models know.
+    shortfall: float | None = None  # How far its MRR is below the best champion's so far.
+    settings: Json | None = None  # The `gate` settings under which it was decided.
+    earlier_challenger_mrr: float | None = None  # Its MRR on the champion's held-out triples.
+    earlier_champion_mrr: float | None = None  # The champion's MRR on the same triples.
+    earlier_triples: int | None = None  # How many of those were ranked.
+    baseline_mrr: float | None = None  # For a first version, the MRR of guessing by popularity.
+    warning: str | None = None  # A reason to doubt the decision, which `reason` has too.
+
+
+def decide_first(baseline: Comparison | None) -> Decision:
+    """Promote a name's first version, with a warning if it does not clearly beat popularity."""
+    decision = Decision(True, "There was no champion before it.")
+    if baseline is None:
+        return decision
+    decision = replace(decision, baseline_mrr=baseline.champion_mrr)
+    if -baseline.loss > STANDARD_ERRORS * baseline.standard_error:
+        return decision
+    return _with_warning(
+        decision,
+        f"It is no better than guessing by popularity: its MRR on {baseline.triples:,} validation "
+        f"triples is {baseline.challenger_mrr:.4f}, and that of each relation's commonest answers "
+        f"is {baseline.champion_mrr:.4f}. Check the source and the settings before you rely on it.",
+    )
+
+
+def hold_for_removal(removal: ExcessRemoval, uri: str) -> Decision:
+    advice = f"Check the export. If the change was meant, {promote_command(uri)} accepts it."
+    if removal.is_relabelled:
+        advice += " If this is another graph, give it another --name."
+    else:
+        advice += (
+            " If every run changes this much, as a sliding window does, set "
+            f"gate.max_removed={removal.passing_limit:g}."
+        )
+    return Decision(False, f"{removal.reason} {advice}")
+
+
+def decide_without_ranking(continues_a_refit: bool, shortfall: float) -> Decision:
+    """Decide for a challenger that has no validation triple to be compared on.
+
+    A refit champion has learned all its triples, so that is usual if all that is new has a new
+    entity. The same training, continued from that champion, then passes on its data alone.
+    """
+    cause = "No validation triple is known to be new to both, so they cannot be compared."
+    if not continues_a_refit:
+        return Decision(False, f"{cause} `kgeflow promote` or gate.enabled=false overrides that.")
+    reason = "It goes on from the champion with the same settings, and its data passed the check."
+    return _with_warning(Decision(True, reason, shortfall=shortfall), cause)
+
+
+def decide(now: Comparison, champion_shortfall: float, settings: GateSettings) -> Decision:
+    """Apply the floor and the tolerance to the two models' validation MRRs."""
+    has_too_few = now.triples < ENOUGH_TRIPLES
+    chance = STANDARD_ERRORS * now.standard_error
+    if has_too_few:  # such a loss is mostly chance, and must not add up
+        shortfall = champion_shortfall
+        is_worse = now.loss > settings.tolerance + chance
+        loss = f"{now.loss:.4f} below the champion"
+    else:
+        shortfall = max(0.0, champion_shortfall + now.loss)
+        is_worse = shortfall > settings.tolerance and now.loss > 0
+        loss = f"{shortfall:.4f} below the best champion so far"
+
+    objection = ""
+    if now.challenger_mrr < settings.floor:
+        objection = f" That is below gate.floor, {settings.floor:g}."
+    elif is_worse:
+        objection = f" That is {loss}, and gate.tolerance is {settings.tolerance:g}."
+    decision = Decision(
+        promoted=not objection,
+        reason=f"Its MRR on {now.triples:,} validation triples is {_mrrs(now)}.{objection}",
+        challenger_mrr=now.challenger_mrr,
+        champion_mrr=now.champion_mrr,
+        triples=now.triples,
+        entities=now.entities,
+        shortfall=shortfall,
+    )
+    if has_too_few:
+        warning = f"That is too few triples to be sure: a difference of {chance:.3f} may be chance."
+        return _with_warning(decision, warning)
+    return decision
+
+
+def check_forgetting(
+    decision: Decision, earlier: Comparison, changes: TripleChanges, settings: GateSettings
+) -> Decision:
+    """Hold a challenger that does clearly worse on the champion's own held-out triples."""
+    allowed = settings.tolerance + STANDARD_ERRORS * earlier.standard_error
+    share_left = (changes.removed - changes.reversed) / changes.before
+    allowed += MAX_FORGETTING * share_left * earlier.champion_mrr
+    reason = f"{decision.reason} On {earlier.triples:,} of the champion's held-out triples it has "
+    reason += f"{_mrrs(earlier)}."
+    has_forgotten = earlier.loss > allowed
+    if has_forgotten:
+        reason += (
+            f" So it cannot do what the champion could: it may lose at most {allowed:.4f} there."
+        )
+    return replace(
+        decision,
+        promoted=decision.promoted and not has_forgotten,
+        reason=reason,
+        earlier_challenger_mrr=earlier.challenger_mrr,
+        earlier_champion_mrr=earlier.champion_mrr,
+        earlier_triples=earlier.triples,
+    )
+
+
+def promote_command(uri: str) -> str:
+    return f"`kgeflow promote {shlex.quote(uri)}`"
+
+
+def _mrrs(comparison: Comparison) -> str:
+    return f"{comparison.challenger_mrr:.4f}, and the champion's {comparison.champion_mrr:.4f}"
+
+
+def _with_warning(decision: Decision, warning: str) -> Decision:
+    return replace(decision, reason=f"{decision.reason} {warning}", warning=warning)
