@@ -17,6 +17,7 @@ class Web(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Answer)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.logins, self.missing_bytes = {}, [], 0
+        self.posted = []
 
     def private(self, path):
         return self.url.replace("//", "//me:{}@").format(SECRETS[0]) + f"{path}?token={SECRETS[1]}"
@@ -42,5 +43,5 @@ class _Answer(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.posted.append(self.rfile.read(int(self.headers["Content-Length"])))
         self.do_GET()

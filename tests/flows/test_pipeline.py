@@ -32,6 +32,7 @@ from support import (
     TINY,
     checkpoints,
     delimited,
+    demo_triples,
     random_splits,
     step_of,
     texts_under,
@@ -151,6 +152,16 @@ def test_running_again_changes_nothing_and_says_where_to_look(forked, result, st
     assert "kgeflow predict models:/families/1" in done.stdout
     assert "steps/s" not in done.stderr
     assert len(store.search_model_versions("name = 'families'")) == 1
+
+
+def test_a_held_version_fails_the_command_only_if_that_is_asked_for(forked, result, tmp_path):
+    line = ("run", write_source(tmp_path / "cut", demo_triples()[:300]), "--name", "families")
+    strict = forked(*line, "--json", "--fail-if-held", settings=TINY | {"train.steps": 5})
+    held = json.loads(strict.stdout)
+    assert (strict.returncode, held["promoted"], held["champion"]) == (3, False, 1)
+    assert (held["changes"]["added"], held["changes"]["kept"]) == (0, 300)
+    again = forked(*line, settings=TINY | {"train.steps": 5})
+    assert (again.returncode, "The champion is models:/families/1" in again.stdout) == (0, True)
 
 
 def test_commands_take_a_registry_uri(forked, result):

@@ -157,11 +157,15 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
         assert served.stop(signal.SIGINT) == 0
 
 
-def test_the_nightly_guide_and_a_restart(folder, home):
+def test_the_nightly_guide_and_a_restart(folder, home, web):
     [pipelines] = examples("guides/nightly.md", "1. List the pipeline", "toml")
     serve, trigger, step_in = examples("guides/nightly.md", "2. Serve it", "sh")
     (folder / "pipelines.toml").write_text(pipelines + YEARLY.format(hour=1))
     write_triples(folder / "products.csv", demo_triples(), without="person/001")
+
+    [notify] = examples("guides/nightly.md", "4. Hear about a bad night", "python")
+    (folder / "notify.py").write_text(notify)
+    web.files["/chat"] = b"ok"
 
     def shell(script):
         script = script.replace("http://127.0.0.1:4200", served.prefect_url)
@@ -170,7 +174,7 @@ def test_the_nightly_guide_and_a_restart(folder, home):
 
     with serving(folder, *shlex.split(serve)[1:]) as served:
         served.prefect.pause("paused")
-        shell(trigger)
+        shell(f"{trigger}CHAT_WEBHOOK_URL={web.url}/chat python {folder}/notify.py")
         assert served.mlflow.get_model_version_by_alias("products", "champion").version == "1"
 
         # Three nights come due at once, and a person asks for a run as well.
@@ -187,6 +191,14 @@ def test_the_nightly_guide_and_a_restart(folder, home):
         assert "products/1 is the champion, in place of version 2" in printed
         assert "products/2 is the champion, in place of version 1" in printed
         assert "Freed" in printed
+
+        write_triples(folder / "cut.csv", demo_triples()[:500])
+        held = served.prefect.ended(
+            served.prefect.trigger("products", source=str(folder / "cut.csv"))
+        )
+        assert (held["state_name"], held["state_type"]) == ("Held", "COMPLETED")
+        [posted] = served.until(lambda: web.posted)
+        assert "looks cut short" in json.loads(posted)["text"] == held["state"]["message"]
 
         killed = served.prefect.trigger("products", name="killed", settings=ENDLESS)
         served.until(lambda: served.prefect.progress(killed) and upcoming(served))

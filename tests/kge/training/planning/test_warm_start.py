@@ -115,6 +115,31 @@ def test_the_first_step_leaves_trained_rows_nearly_alone(graphs, parent, tmp_pat
     assert 0 < moves[moves.any(axis=1)].mean() < 0.2 / 10
 
 
+def test_a_short_warm_start_moves_the_rows_whose_triples_changed(graphs, parent, tmp_path):
+    """One person moves to another town, so that the person's degree stays the same."""
+    train = read_split(graphs[0], "train")
+    person, _, town = home = next(triple for triple in train if triple[1] == "lives_in")
+    moved = [(person, "lives_in", "town/47") if triple == home else triple for triple in train]
+    dataset = kgeflow.ingest(
+        write_source(tmp_path / "source", moved), tmp_path / "dataset", previous=parent
+    ).path
+    old = Oracle(parent)
+    moves = {}
+    for epochs in (8, 80):
+        new = Oracle(
+            train_in_process(
+                dataset, tmp_path / "child", {"train.epochs": epochs}, warm_start=parent
+            ).path
+        )
+        moves[epochs] = np.linalg.norm(new.entity - old.entity, axis=1)
+        assert (
+            new.score(person, "lives_in", "town/47") > old.score(person, "lives_in", "town/47") + 1
+        )
+    assert town != "town/47"
+    assert moves[8][old.entities.index(person)] > 10 * np.median(moves[8])
+    assert np.median(moves[8]) < np.median(moves[80]) / 10
+
+
 @pytest.mark.parametrize(
     ("overrides", "reason"),
     [
