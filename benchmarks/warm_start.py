@@ -4,8 +4,8 @@
 
 The champion lacks 5 % of the train split: a relation, whole entities, and triples at random. Every
 other setting is the default. Then the same 5 % arrives in N parts, with a retraining for each.
-The exit status is 1 if a retraining ends more than 0.005 MRR below the cold run, or if one takes
-more than a fifth of its time.
+The exit status is 1 if a retraining ends more than 0.005 MRR below the cold run, or more than a
+standard error below the champion on the triples that both know, or takes over a fifth of the time.
 """
 
 import random
@@ -20,7 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.data.dataset import SPLITS, Dataset
-from kgeflow.models.folder import MODEL
+from kgeflow.evaluation.compare import ModelPair
+from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.models.labels import Labels
 
 from harness import graph, kgeflow, note, print_table
@@ -124,18 +125,34 @@ def main() -> int:
             run.model: kgeflow("evaluate", run.model, cold.dataset, "--split", arguments.split)
             for run in runs.values()
         }
+        whole = Dataset.open(cold.dataset)
+        untouched = StoredModel.open(champion.model)
+        against_champion = {
+            run.model: ModelPair(StoredModel.open(run.model), untouched, whole).compare_on(
+                arguments.split
+            )
+            for run in runs.values()
+        }
 
     rows = []
     for name, run in runs.items():
         report = reports[run.model]
+        both = against_champion[run.model]
         mrr, ranked, skipped = (report[key] for key in ("mrr", "queries", "skipped_triples"))
-        figures = (f"{mrr * ranked / (ranked + 2 * skipped):.4f}", f"{mrr:.4f}", skipped)
+        figures = (
+            f"{mrr * ranked / (ranked + 2 * skipped):.4f}",
+            skipped,
+            f"{both.challenger_mrr:.4f}",
+        )
         shares = (run.seconds / cold.seconds, run.step_seconds / cold.step_seconds)
         rows.append([name, run.dim, *figures, f"{run.seconds:.0f}", *(f"{s:.2f}" for s in shares)])
-    header = ["", "floats", "MRR", "MRR of those it can rank", "triples it cannot", "seconds"]
+    header = ["", "floats", "MRR", "triples it cannot rank", "MRR on what both know", "seconds"]
     print_table([*header, "ratio to cold", "ratio of the steps alone"], rows)
     lost = max(reports[cold.model]["mrr"] - reports[run.model]["mrr"] for run in (warm, latest))
-    return 0 if lost <= MAX_MRR_LOSS and warm.seconds <= MAX_TIME_RATIO * cold.seconds else 1
+    retrained = [against_champion[run.model] for run in (warm, latest)]
+    is_no_worse = all(both.loss <= both.standard_error for both in retrained)
+    is_quick = warm.seconds <= MAX_TIME_RATIO * cold.seconds
+    return 0 if lost <= MAX_MRR_LOSS and is_no_worse and is_quick else 1
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ def choose_job(
     If the same triples and settings have a version or a started training, return that job instead.
     """
     job = jobs.new_job(name, source, champion, changes, overrides)
-    return jobs.find_earlier_work(job, overrides, lease)
+    return jobs.find_earlier_work(job, champion, overrides, lease)
 
 
 @task(cache_policy=NO_CACHE)

@@ -70,23 +70,28 @@ class ModelPair:
             self._is_shared_entity &= own.model.entities.are_active(own.entity_ids)
             self._is_shared_relation &= own.model.relations.are_active(own.relation_ids)
 
-    def compare_on_validation(self) -> Comparison | None:
-        """Rank the dataset's validation triples, which ask what holds now."""
-        if not self._dataset.sizes["valid"]:
+    def compare_on(self, split: str) -> Comparison | None:
+        """Rank a held-out split of the dataset, which asks what holds now."""
+        if not self._dataset.sizes[split]:
             return None
-        triples = read_sample(self._dataset, "valid", MAX_TRIPLES_READ)
+        triples = read_sample(self._dataset, split, MAX_TRIPLES_READ)
         return self._compare(triples, self._dataset.stream_known)
 
     def compare_on_champions_held_out(self) -> Comparison | None:
         """Rank what the champion held out, which asks what held before, even if it has gone since.
 
-        The dataset's test split is left out, so that it takes no part in a decision.
+        The dataset's test split is left out, so that it takes no part in a decision. So is a triple
+        that only the challenger has learned the other way round, which would give it away.
         """
         triples = np.empty((0, 3), np.int64)
         for batch in self._champion.stream_known("held_out"):
             triples = np.concatenate([triples, batch[: MAX_TRIPLES_READ - len(triples)]])
         triples = np.unique(triples, axis=0)
         triples = triples[~are_among(triples, self._dataset.stream("test"))]
+        mirrored = triples[:, ::-1]
+        is_given_away = self._challenger.were_trained_on(mirrored)
+        is_given_away &= ~self._champion.were_trained_on(mirrored)
+        triples = triples[~is_given_away]
 
         def stream_both_graphs() -> Iterator[Ints]:
             return chain(self._dataset.stream_known(), self._champion.stream_known("active"))

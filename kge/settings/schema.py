@@ -461,7 +461,7 @@ class GateSettings(Section):
         le=1,
         description="The share of the champion's triples that may be gone before a version is "
         "held. A large relation may lose half its triples, or 1.5 times this share if that is "
-        "more. Raise it for a sliding window; 1 allows any loss.",
+        "more. Raise it for a sliding window. At 1, only a reversed graph is held for its loss.",
     )
     tolerance: float = Field(
         0.005,

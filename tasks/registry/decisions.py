@@ -7,7 +7,6 @@ best of those before it. `gate.tolerance` limits that, so small losses cannot ad
 import shlex
 from dataclasses import dataclass, replace
 
-from kgeflow.data.changes import TripleChanges
 from kgeflow.data.removals import ExcessRemoval
 from kgeflow.evaluation.compare import Comparison
 from kgeflow.io.folders import Json
@@ -16,8 +15,7 @@ from kgeflow.settings.schema import GateSettings
 ENOUGH_TRIPLES = 300  # with fewer, chance moves an MRR by several times the default tolerance
 STANDARD_ERRORS = 2  # a difference within so many may be chance
 # A model rightly forgets some of what has left the graph. If all of it has, it may lose this share
-# of its MRR on the champion's triples, and if less has, less in proportion. A reversed triple has
-# not left, and is no excuse.
+# of its MRR on the champion's triples, and if less has, less in proportion.
 MAX_FORGETTING = 0.5
 
 
@@ -62,9 +60,9 @@ def decide_first(baseline: Comparison | None) -> Decision:
 
 def hold_for_removal(removal: ExcessRemoval, uri: str) -> Decision:
     advice = f"Check the export. If the change was meant, {promote_command(uri)} accepts it."
-    if removal.is_relabelled:
+    if removal.cause == "relabelled":
         advice += " If this is another graph, give it another --name."
-    else:
+    if removal.cause != "reversed":
         advice += (
             " If every run changes this much, as a sliding window does, set "
             f"gate.max_removed={removal.passing_limit:g}."
@@ -119,12 +117,11 @@ def decide(now: Comparison, champion_shortfall: float, settings: GateSettings) -
 
 
 def check_forgetting(
-    decision: Decision, earlier: Comparison, changes: TripleChanges, settings: GateSettings
+    decision: Decision, earlier: Comparison, removed_share: float, settings: GateSettings
 ) -> Decision:
     """Hold a challenger that does clearly worse on the champion's own held-out triples."""
     allowed = settings.tolerance + STANDARD_ERRORS * earlier.standard_error
-    share_left = (changes.removed - changes.reversed) / changes.before
-    allowed += MAX_FORGETTING * share_left * earlier.champion_mrr
+    allowed += MAX_FORGETTING * removed_share * earlier.champion_mrr
     reason = f"{decision.reason} On {earlier.triples:,} of the champion's held-out triples it has "
     reason += f"{_mrrs(earlier)}."
     has_forgotten = earlier.loss > allowed

@@ -69,7 +69,7 @@ class GateResult:
         champion = replace(self.version, number=self.champion).uri
         if not (self.is_news and self.decision):
             sentences = [
-                f"Nothing is new: an earlier run made {uri} of these triples and settings."
+                f"Nothing is new: an earlier run made {uri} from these triples and settings."
             ]
             sentences += ["The gate held it then, and its report says why."] * self.is_held
             sentences.append(f"The champion is {champion}.")
@@ -148,13 +148,15 @@ class _Judge:
             # An experiment has the champion's own splits, which only its earlier tables can rank.
             old = StoredModel.open(before_refit(old.path))
         pair = ModelPair(new, old, self.dataset, self.device)
-        now = pair.compare_on_validation()
+        now = pair.compare_on("valid")
         if now is None:
             has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
             return decisions.decide_without_ranking(is_continued and has_same_settings, shortfall)
         decision = decisions.decide(now, shortfall, self.settings)
         if earlier := pair.compare_on_champions_held_out():
-            return decisions.check_forgetting(decision, earlier, changes, self.settings)
+            return decisions.check_forgetting(
+                decision, earlier, changes.removed_share, self.settings
+            )
         return decision
 
     def _folder_of(self, version: ModelVersion) -> Path:

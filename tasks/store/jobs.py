@@ -127,15 +127,13 @@ def plan_job(job: TrainingJob, overrides: Overrides) -> TrainingPlan:
     return plan_warm_start(dataset, overrides, source, stays_clean=not source.model.is_imported)
 
 
-def find_earlier_work(job: TrainingJob, overrides: Overrides, lease: Lease) -> TrainingJob:
+def find_earlier_work(
+    job: TrainingJob, champion: Champion | None, overrides: Overrides, lease: Lease
+) -> TrainingJob:
     """Complete a new job with its registered version or its started training, if it has one."""
-    with suppress_outage(), mlflow_client() as client:
-        version = versions.find_version(client, job.name, {versions.REQUEST_TAG: job.request})
-        version = version or _find_by_resolved_settings(client, job, overrides, lease)
-        if version:
-            log.info("%s was made from these triples with these settings", versions.uri_of(version))
-            model = versions.ensure_local_model(client, version, lease)
-            return replace(job, model=model, is_registered=True)
+    is_mlflow_down = champion is not None and champion.number is None
+    if not is_mlflow_down and (model := _find_registered_model(job, overrides, lease)):
+        return replace(job, model=model, is_registered=True)
     return find_started_job(job.name, job.request, lease) or job
 
 
@@ -166,6 +164,15 @@ def find_started_job(name: str, request: str, lease: Lease) -> TrainingJob | Non
     has_inputs = job.dataset.exists() and (job.champion is None or job.champion.exists())
     has_output = job.model and (job.model.exists() or checkpoints_of(job.model).exists())
     return job if has_inputs and has_output else None
+
+
+def _find_registered_model(job: TrainingJob, overrides: Overrides, lease: Lease) -> Path | None:
+    with suppress_outage(), mlflow_client() as client:
+        version = versions.find_version(client, job.name, {versions.REQUEST_TAG: job.request})
+        if version := version or _find_by_resolved_settings(client, job, overrides, lease):
+            log.info("%s was made from these triples with these settings", versions.uri_of(version))
+            return versions.ensure_local_model(client, version, lease)
+    return None
 
 
 def _find_by_resolved_settings(

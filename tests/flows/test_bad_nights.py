@@ -62,19 +62,22 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
         assert f"looks {cause}" in before_training
         assert ("another --name" in before_training) == (cause == "relabelled")
 
-    # Without the data check, the champion's own triples still show it.
-    allowed, _ = night(SWAPPED, GOOD | {"gate.max_removed": 1})
-    assert (allowed.version, allowed.held) == (3, True)
-    assert allowed.gate.challenger_mrr > allowed.gate.champion_mrr
-    assert "cannot do what the champion could" in allowed.gate.reason
+    # Nothing is missing, but junk drowns it. Only the champion's own triples show that.
+    junk = [(f"person/{n % 500:04}", "lives_in", f"person/{n // 500:04}") for n in range(20_000)]
+    drowned, _ = night(YESTERDAY + junk)
+    assert drowned.gate.challenger_mrr > drowned.gate.champion_mrr
+    assert (drowned.held, "cannot do what the champion could" in drowned.gate.reason) == (
+        True,
+        True,
+    )
 
     good, state = night(GRAPH)
-    assert (good.version, good.promoted, good.champion, state.name) == (5, True, 5, "Completed")
+    assert (good.version, good.promoted, good.champion, state.name) == (6, True, 6, "Completed")
     assert (good.changes.added, good.changes.removed, good.changes.kept) == (200, 0, len(YESTERDAY))
     assert good.drift.cosine > 0.9
     with mlflow_client() as client:
         metrics = client.get_run(good.run_id).data.metrics
-        drift = json.loads(client.get_model_version("graph", "5").tags["drift"])
+        drift = json.loads(client.get_model_version("graph", "6").tags["drift"])
     assert (metrics["triples_added"], metrics["drift_cosine"]) == (200, good.drift.cosine)
     assert (drift["from_version"], drift["neighbours_kept"]) == (1, good.drift.neighbours_kept)
     with get_client(sync_client=True) as client:
@@ -86,8 +89,8 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
 
     # Repeats are no news: they send no event, and leave each version's record as it was.
     old, state = night(YESTERDAY)
-    assert (old.version, old.promoted, old.champion, state.name) == (1, False, 5, "Completed")
-    assert re.match(r"Nothing is new.*champion is \S+/5.*`kgeflow promote \S+/1`", old.summary)
+    assert (old.version, old.promoted, old.champion, state.name) == (1, False, 6, "Completed")
+    assert re.match(r"Nothing is new.*champion is \S+/6.*`kgeflow promote \S+/1`", old.summary)
     assert "no champion" not in old.summary
     again, _ = night(GRAPH)
     assert (again.changes.added, "promote" in again.summary) == (0, False)
@@ -98,7 +101,7 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
         (event.event.removeprefix("kgeflow.version."), event.payload["champion"])
         for event in events
     ]
-    assert outcomes == [("promoted", 1), *[("held", 1)] * 4, ("promoted", 5)]
+    assert outcomes == [("promoted", 1), *[("held", 1)] * 4, ("promoted", 6)]
 
     assert cli("promote", "models:/graph/2").returncode == 0
     assert not night(GRAPH[:1000], GOOD | {"gate.floor": 0.01})[0].held

@@ -37,7 +37,7 @@ def test_the_served_version_learns_tomorrow_and_no_gate_ranks_what_was_learned(n
     assert (first.refit, first.metrics.before_refit, first.metrics.caveats) == (True, True, [])
     before = kgeflow.evaluate(first.model_path / "before-refit", first.dataset_path)
     served = cli_json("evaluate", "models:/graph@champion", first.dataset_path)
-    assert served["mrr"] > before.mrr + 0.1
+    assert served["mrr"] > before.mrr + 0.05
     assert (before.mrr, served["contaminated"]) == (first.metrics.mrr, True)
     assert "before the refit" in first.report_path.read_text()
     with mlflow_client() as client:

@@ -127,7 +127,7 @@ BAD_NIGHTS = {
         lambda old, _: in_relation(old, lambda ts: [(h, "new", t) for h, _, t in ts], 1),
         "relabelled: of its relations.*such as 'new'",
     ),
-    "a window": (lambda old, new: part(old, 0.6, 1) + part(new, 0, 0.6), r"max_removed is 0.33\.$"),
+    "a window": (lambda old, new: part(old, 0.6, 1) + part(new, 0, 0.6), r"more than 33 %\.$"),
 }
 ORDINARY_NIGHTS = {
     "no change": lambda old, _: old[::-1],
@@ -170,7 +170,8 @@ def test_a_bad_night_is_held_with_its_cause_and_a_limit_that_accepts_it(night, k
     changes = night(make)
     removal = find_excess_removal(changes, DEFAULT)
     assert re.search(words, removal.reason), removal.reason
-    assert find_excess_removal(changes, removal.passing_limit) is None
+    is_accepted = find_excess_removal(changes, removal.passing_limit) is None
+    assert is_accepted == (words != "reversed")
 
 
 @pytest.mark.parametrize("kind", ORDINARY_NIGHTS)

@@ -21,7 +21,7 @@ def trained(folder, train, valid=(), test=()):
 
 
 def compare_models(*arguments):
-    return ModelPair(*arguments).compare_on_validation()
+    return ModelPair(*arguments).compare_on("valid")
 
 
 def test_both_are_ranked_on_unseen_triples_over_the_entities_that_both_know(tmp_path):
@@ -54,11 +54,10 @@ def test_the_champions_held_out_triples_are_ranked_even_if_they_have_left(tmp_pa
     challenger, dataset = trained(tmp_path / "new", train[50:] + learned + added, (), now_test)
     found = ModelPair(challenger, champion, dataset).compare_on_champions_held_out()
 
-    assert found.triples == 50
-    ranks = [
-        Oracle(m.path).ranks(held_out[50:], train + held_out + added)
-        for m in (challenger, champion)
-    ]
+    new_pairs = {(t, r, h) for h, r, t in set(learned + added) - set(train)}
+    fair = [triple for triple in held_out[50:] if triple not in new_pairs]
+    assert 40 < found.triples == len(fair) < 50
+    ranks = [Oracle(m.path).ranks(fair, train + held_out + added) for m in (challenger, champion)]
     assert [found.challenger_mrr, found.champion_mrr] == pytest.approx(
         [np.mean(1 / r) for r in ranks]
     )

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgeflow import InputError
-from kgeflow.data.changes import TripleChanges
 from kgeflow.evaluation.compare import Comparison, ModelPair
 from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks.registry import champions
@@ -81,20 +80,13 @@ def test_a_verdict_from_few_triples_says_so_and_allows_for_chance(loss, passes):
 
 
 @pytest.mark.parametrize(
-    ("mrr", "removed", "swapped", "passes"),
-    [
-        (0.38, 0, 0, True),
-        (0.37, 0, 0, False),
-        (0.3, 5, 0, True),
-        (0.3, 5, 5, False),
-        (0.1, 10, 0, False),
-    ],
+    ("mrr", "removed", "passes"),
+    [(0.38, 0, True), (0.37, 0, False), (0.3, 0.5, True), (0.1, 1, False)],
 )
-def test_a_challenger_may_forget_only_as_much_as_has_left_the_graph(mrr, removed, swapped, passes):
+def test_a_challenger_may_forget_only_as_much_as_has_left_the_graph(mrr, removed, passes):
     passed = decide(Comparison(1000, 9, 0.5, 0.4), 0, GateSettings())
     earlier = Comparison(1000, 9, mrr, 0.4, standard_error=0.01)
-    changes = TripleChanges(removed, removed, 10 - removed, swapped, 0)
-    assert check_forgetting(passed, earlier, changes, GateSettings()).promoted == passes
+    assert check_forgetting(passed, earlier, removed, GateSettings()).promoted == passes
 
 
 def test_a_decision_from_before_a_setting_existed_stands(versions, judge):
@@ -151,14 +143,14 @@ def test_of_two_that_beat_the_champion_together_the_better_stays(versions, judge
     judge(worst)
     overtaking = [best]
 
-    compare = ModelPair.compare_on_validation
+    compare = ModelPair.compare_on
 
-    def compare_and_be_overtaken(pair):
-        comparison = compare(pair)
+    def compare_and_be_overtaken(pair, split):
+        comparison = compare(pair, split)
         while overtaking:
             judge(overtaking.pop())
         return comparison
 
-    monkeypatch.setattr(ModelPair, "compare_on_validation", compare_and_be_overtaken)
+    monkeypatch.setattr(ModelPair, "compare_on", compare_and_be_overtaken)
     decision, has_moved = judge(middling)
     assert (has_moved, decision.champion, champion(best.name)) == (False, 3, 3)

@@ -1,6 +1,7 @@
 import logging
 import socket
 
+from kgeflow.tasks.store.champion import find_champion
 from kgeflow.tasks.store.jobs import TrainingJob, find_earlier_work
 from kgeflow.tasks.store.leases import take_lease
 from kgeflow.tasks.store.paths import dataset_folder, model_folder, remember_champion
@@ -17,6 +18,7 @@ def test_an_outage_is_waited_for_once_and_the_last_champion_stands_in(monkeypatc
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{refusing.getsockname()[1]}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert find_earlier_work(job, {}, lease).champion == champion
+        found = find_champion("graph", lease)
+        assert (found.folder, find_earlier_work(job, found, {}, lease)) == (champion, job)
     [warning] = [message for message in caplog.messages if "Going on" in message]
     assert f"from the last champion seen, {champion}" in warning
