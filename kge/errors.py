@@ -56,6 +56,12 @@ def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
+def excerpt(value: object) -> str:
+    """Quote a user's value for a message: shortened, and with control characters escaped."""
+    text = repr(value)
+    return text if len(text) <= 200 else f"{text[:200]}…"
+
+
 def check_known(noun: str, name: str, known: Collection[str]) -> None:
     """Refuse an unknown name, as in "Unknown option 'colums'. Did you mean 'columns'?"."""
     if name not in known:

@@ -15,11 +15,11 @@ from kgeflow.arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Ints
 from kgeflow.data.dataset import SPLITS, WEIGHT, Dataset
 from kgeflow.data.ingest.numbered import NumberedGraph
 from kgeflow.data.ingest.readers.checks import check_rows
-from kgeflow.data.ingest.readers.context import Batch, ReadContext, excerpt
+from kgeflow.data.ingest.readers.context import Batch, ReadContext
 from kgeflow.data.ingest.report import list_warnings
 from kgeflow.data.ingest.sources.locating import locate
 from kgeflow.data.ingest.sources.unpacking import Unpacker
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 from kgeflow.flows.compat.text_files import (
     DICT_FILES,
     TAB,

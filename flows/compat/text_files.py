@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from kgeflow.arrays import Ints, blocks
 from kgeflow.data.ingest.readers import text
-from kgeflow.data.ingest.readers.context import ReadContext, excerpt
+from kgeflow.data.ingest.readers.context import ReadContext
 from kgeflow.data.ingest.readers.dictionaries import are_ids
 from kgeflow.data.ingest.sources.unpacking import open_unpacked
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 
 TAB = "\t"
 TABLES = ("entity", "relation")

@@ -1,44 +1,21 @@
-"""Counting how a dataset's triples and labels differ from those of an earlier model's graph.
+"""Counting how a dataset's triples and labels differ from those of an earlier model's graph."""
 
-Both graphs stream through one aggregation in DuckDB, which spills to disk if it must. It groups the
-triples by their relation and their pair of entities, in either order, and so also finds those
-that were reversed.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 
 import numpy as np
-import pyarrow as pa
-from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import TRIPLE_COLUMNS, Bools, Ints
+from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints
 from kgeflow.data.alignment import Alignment, renumber
 from kgeflow.data.dataset import Dataset
-from kgeflow.data.ingest.numbering import open_database
-from kgeflow.data.ingest.readers.context import excerpt
+from kgeflow.data.matching import match_triples
+from kgeflow.errors import excerpt
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.known import stream_known
 from kgeflow.models.labels import UNKNOWN, Labels
 
 EXAMPLES = 3
 MAX_LISTED = 10  # relations
-
-# What is known of a relation and a pair of entities is one integer of flags. Each graph has two:
-# for the triple from the lower id to the higher, and for its reverse.
-OLD, NEW = 0, 2  # the positions of those pairs of flags
-HAS_LOST_ENTITY = 16
-LINKS = pa.schema([("relation", pa.int32()), ("pair", pa.int64()), ("flags", pa.uint8())])
-COUNT_FLAGS = """
-    SELECT relation, flags, count(*)
-    FROM (SELECT relation, bit_or(flags) AS flags FROM links GROUP BY relation, pair)
-    GROUP BY ALL
-"""
-TRIPLES = pa.schema([(name, pa.int64()) for name in TRIPLE_COLUMNS])
-UNTRAINED = "FROM train ANTI JOIN trained USING (head, relation, tail)"
 
 
 @dataclass(frozen=True)
@@ -123,20 +100,28 @@ class GraphChanges(TripleChanges):
 def compare_graphs(old: StoredModel | None, new: Dataset) -> GraphChanges:
     """Compare a dataset with the known triples of a model, by label. Without one, all is added."""
     relations = new.relations.at(np.arange(len(new.relations)))
+    is_present = new.entities.active
+    old_triples: Iterable[Ints] = ()
     if old:
-        relations += old.relations.at(np.arange(len(old.relations)))
+        entity_ids, entities = _joint_ids(old.entities, new.entities)
+        relation_ids, _ = _joint_ids(old.relations, new.relations)
+        relations += old.relations.at(np.flatnonzero(relation_ids >= len(relations)))
+        is_present = np.pad(is_present, (0, entities - len(is_present)))
+        known = stream_known(old, "active")
+        old_triples = (renumber(triples, entity_ids, relation_ids) for triples in known)
 
-    def stream_links() -> Iterator[pa.RecordBatch]:
-        yield from (_to_links(triples, NEW) for triples in new.stream_known())
-        yield from _stream_old_links(old, new) if old else ()
+    def count(triples: Ints) -> Ints:
+        return np.bincount(triples[:, RELATION], minlength=len(relations))
 
-    with _open_database() as database:
-        database.register("links", pa.RecordBatchReader.from_batches(LINKS, stream_links()))
-        rows = database.execute(COUNT_FLAGS).fetchall()
+    size = sum(new.sizes.values()) + (_count_trained(old) if old else 0)
+    counts = np.zeros((len(relations), len(fields(TripleChanges))), np.int64)
+    for kept, removed, added, is_reversed in match_triples(
+        old_triples, new.stream_known(), len(is_present), len(relations), size
+    ):
+        orphaned = removed[~is_present[removed[:, [HEAD, TAIL]]].all(axis=1)]
+        own = [count(added), count(removed), kept, count(removed[is_reversed]), count(orphaned)]
+        counts += np.stack(own, axis=1)
 
-    counts = np.zeros((len(relations), 5), np.int64)  # the fields of TripleChanges
-    for relation, flags, pairs in rows:
-        counts[relation] += pairs * np.array(_count_triples(flags))
     present = np.flatnonzero(counts.any(axis=1))
     by_relation = {relations[i]: TripleChanges(*counts[i].tolist()) for i in present}
     most_changed = sorted(by_relation.items(), key=lambda item: -item[1].added - item[1].removed)
@@ -156,15 +141,11 @@ def count_untrained(alignment: Alignment) -> dict[str, Ints]:
     dataset = alignment.dataset
     entities = np.zeros(len(dataset.entities), np.int64)
     relations = np.zeros(len(dataset.relations), np.int64)
-    with _open_database() as database:
-        streams = {"train": dataset.stream("train"), "trained": alignment.stream_known("trained")}
-        for name, batches in streams.items():
-            records = (pa.record_batch(list(triples.T), schema=TRIPLES) for triples in batches)
-            database.register(name, pa.RecordBatchReader.from_batches(TRIPLES, records))
-        for batch in pa.RecordBatchReader.from_stream(database.sql(UNTRAINED)):
-            np.add.at(entities, batch["head"].to_numpy(), 1)
-            np.add.at(entities, batch["tail"].to_numpy(), 1)
-            np.add.at(relations, batch["relation"].to_numpy(), 1)
+    old = alignment.stream_known("trained")
+    size = dataset.sizes["train"] + _count_trained(alignment.model)
+    for matches in match_triples(old, dataset.stream("train"), len(entities), len(relations), size):
+        np.add.at(entities, matches.added[:, [HEAD, TAIL]], 1)
+        np.add.at(relations, matches.added[:, RELATION], 1)
     return {"entities": entities, "relations": relations}
 
 
@@ -181,44 +162,16 @@ def describe_changes(changes: GraphChanges) -> str:
     return "\n".join(lines)
 
 
-@contextmanager
-def _open_database() -> Iterator[DuckDBPyConnection]:
-    with TemporaryDirectory(prefix="kgeflow-") as scratch, open_database(Path(scratch)) as database:
-        yield database
+def _count_trained(model: StoredModel) -> int:
+    return int(model.relations.train_degree.sum())
 
 
-def _stream_old_links(old: StoredModel, new: Dataset) -> Iterator[pa.RecordBatch]:
-    entity_ids = _joint_ids(old.entities, new.entities)
-    relation_ids = _joint_ids(old.relations, new.relations)
-    is_lost = ~_are_active_in(new.entities, old.entities)
-    for triples in stream_known(old, "active"):
-        heads, _, tails = triples.T
-        further_flags = HAS_LOST_ENTITY * (is_lost[heads] | is_lost[tails])
-        yield _to_links(renumber(triples, entity_ids, relation_ids), OLD, further_flags)
-
-
-def _to_links(triples: Ints, position: int, further_flags: Ints | int = 0) -> pa.RecordBatch:
-    heads, relations, tails = triples.T
-    pairs = np.minimum(heads, tails) << 32 | np.maximum(heads, tails)
-    flags = 1 << (position + (heads > tails)) | further_flags
-    columns = [relations.astype(np.int32), pairs, flags.astype(np.uint8)]
-    return pa.record_batch(columns, schema=LINKS)
-
-
-def _count_triples(flags: int) -> tuple[int, ...]:
-    """What one pair of entities with these flags adds to each field of `TripleChanges`."""
-    old = flags >> OLD & 0b11
-    new = flags >> NEW & 0b11
-    added = (new & ~old).bit_count()
-    removed = (old & ~new).bit_count()
-    kept = (old & new).bit_count()
-    return added, removed, kept, min(added, removed), removed if flags & HAS_LOST_ENTITY else 0
-
-
-def _joint_ids(old: Labels, new: Labels) -> Ints:
-    """Give each old label its id in `new`, or else one of its own after those."""
+def _joint_ids(old: Labels, new: Labels) -> tuple[Ints, int]:
+    """Give each old label its id in `new`, or else a further one. Return those, and their bound."""
     ids = new.ids_of(old).astype(np.int64)
-    return np.where(ids == UNKNOWN, len(new) + np.arange(len(old)), ids)
+    lacking = np.flatnonzero(ids == UNKNOWN)
+    ids[lacking] = len(new) + np.arange(len(lacking))
+    return ids, len(new) + len(lacking)
 
 
 def _are_active_in(graph: Labels | None, labels: Labels) -> Bools:

@@ -5,7 +5,8 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from kgeflow.data.changes import GraphChanges, LabelChanges, TripleChanges
-from kgeflow.data.ingest.readers.context import excerpt, list_names
+from kgeflow.data.ingest.readers.context import list_names
+from kgeflow.errors import excerpt
 
 # A relation is watched by itself if it has this many triples, and this share of the graph's.
 MIN_RELATION_TRIPLES = 50

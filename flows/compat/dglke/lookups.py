@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.arrays import Ints
-from kgeflow.data.ingest.readers.context import excerpt
-from kgeflow.errors import InputError, did_you_mean
+from kgeflow.errors import InputError, did_you_mean, excerpt
 from kgeflow.flows.compat import translation
 from kgeflow.flows.compat.dglke import folder
 from kgeflow.flows.compat.dglke.flags import ALL

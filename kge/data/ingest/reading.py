@@ -15,11 +15,11 @@ from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.readers import formats
 from kgeflow.data.ingest.readers.checks import check_rows
-from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext, excerpt
+from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext
 from kgeflow.data.ingest.readers.dictionaries import Dictionary, are_ids, read_dictionary
 from kgeflow.data.ingest.readers.times import TimeReader
 from kgeflow.data.ingest.sources.files import File, Layout, SplitFiles, split_of
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import Progress
 

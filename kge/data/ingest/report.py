@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from kgeflow.data.dataset import DATASET
-from kgeflow.data.ingest.readers.context import excerpt
+from kgeflow.errors import excerpt
 from kgeflow.io.folders import Json
 
 MAX_LISTED = 10  # files, bad rows or relations

@@ -11,6 +11,7 @@ import numpy as np
 
 from kgeflow.arrays import Floats, Ints, row_blocks
 from kgeflow.data.alignment import Alignment, is_matched
+from kgeflow.data.changes import count_untrained
 from kgeflow.data.dataset import Dataset
 from kgeflow.evaluation.queries import read_sample
 from kgeflow.io.folders import Json, PathLike, fingerprint_of
@@ -190,8 +191,6 @@ class WarmStartSource:
     @cached_property
     def _changed_shares(self) -> dict[Kind, Floats]:
         """For each of the dataset's labels, the share of its triples that are new or gone."""
-        from kgeflow.data.changes import count_untrained  # a cold start needs no DuckDB
-
         untrained = count_untrained(self.alignment)
         shares = {}
         for kind in get_args(Kind):

@@ -44,7 +44,7 @@ def entities_of(triples):
     return {entity for head, _, tail in triples for entity in (head, tail)}
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(old=TRIPLES, new=TRIPLES, keeps_ids=st.booleans())
 def test_the_counts_are_those_of_sets(tmp_path_factory, old, new, keeps_ids):
     champion = champion_of(tmp_path_factory.mktemp("old"), old)

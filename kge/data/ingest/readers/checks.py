@@ -8,15 +8,10 @@ import pyarrow.compute as pc
 
 from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers.columns import relation_from_path
-from kgeflow.data.ingest.readers.context import (
-    Batch,
-    ReadContext,
-    are_blank,
-    excerpt,
-    parse_numbers,
-)
+from kgeflow.data.ingest.readers.context import Batch, ReadContext, are_blank, parse_numbers
 from kgeflow.data.ingest.readers.dictionaries import Dictionary
 from kgeflow.data.ingest.readers.times import TIME, TimeReader
+from kgeflow.errors import excerpt
 
 # A weight's square must fit in float32.
 MIN_WEIGHT = 1e-15

@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
-from kgeflow.data.ingest.readers.context import ReadContext, Row, excerpt, list_names
+from kgeflow.data.ingest.readers.context import ReadContext, Row, list_names
 from kgeflow.data.ingest.readers.times import TIME, looks_like_times
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 
 ColumnMap = dict[str, int]  # each role's column, from 0
 ROLES = (*TRIPLE_COLUMNS, WEIGHT)
@@ -107,10 +107,10 @@ def map_columns(
 
 def looks_like_header(row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
     """Tell whether a row names columns. The other rows of `sample` settle a doubtful case."""
-    cells = {cell.strip().lower() for cell in row}
+    cells = set(map(_plain, row))
     if names := _names_in_option(context):
         return names <= cells
-    time = (context.options.time or "").strip().lower()
+    time = _plain(context.options.time or "")
     if time and not time.isdecimal() and time in cells and len(row) > 2:
         return True
     words = {_role_word(cell) for cell in row} - {""}
@@ -142,6 +142,11 @@ def relation_from_path(name: PurePosixPath) -> str | None:
         if value and _role_word(key) in RELATION_WORDS:
             return unquote(value)
     return None
+
+
+def _plain(name: str) -> str:
+    """A column's name as it is compared with a flag's, so that `Ordered At` is ordered_at."""
+    return name.strip().lower().replace(" ", "_")
 
 
 def _role_word(name: str) -> str:
@@ -303,13 +308,13 @@ def _find_column(name: str, flag: str, header: Row | None, width: int, context: 
     """Return the index of the column that a flag gives: by its number from 1, or by its name."""
     name = name.strip()
     names = [cell.strip() for cell in header or ()]
-    lowered = [each.lower() for each in names]
+    plain_names = list(map(_plain, names))
     if name.isdecimal() and 1 <= int(name) <= width:
         return int(name) - 1
     if name in names:
         return names.index(name)
-    if name.lower() in lowered:
-        return lowered.index(name.lower())
+    if _plain(name) in plain_names:
+        return plain_names.index(_plain(name))
     available = list_names(names) if header else f"{width}, and no header"
     raise context.error(f"has no column {name!r}: it has {available}. Correct {flag}.")
 
@@ -333,6 +338,6 @@ def _parse_option(option: str, context: ReadContext) -> dict[str, str]:
 
 
 def _names_in_option(context: ReadContext) -> set[str]:
-    """Return the names in --columns that only a header can supply, in lower case."""
+    """Return the names in --columns that only a header can supply."""
     wanted = _parse_option(context.options.columns, context) if context.options.columns else {}
-    return {name.lower() for role, name in wanted.items() if not name.isdecimal() and name != role}
+    return {_plain(name) for role, name in wanted.items() if not name.isdecimal() and name != role}

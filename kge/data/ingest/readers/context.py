@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.sources.files import File
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
 
 SAMPLE_ROWS = 1000  # from which a file's delimiter, header and columns are inferred
@@ -103,12 +103,6 @@ def parse_numbers(column: pa.Array, context: ReadContext) -> pa.Array:
         texts = pc.replace_substring(texts, ",", ".")
     is_number = pc.match_substring_regex(texts, DECIMAL_NUMBER)
     return pc.if_else(is_number, pc.utf8_ltrim(texts, "+"), None).cast(pa.float64())
-
-
-def excerpt(value: object) -> str:
-    """Quote a user's value for a message: shortened, and with control characters escaped."""
-    text = repr(value)
-    return text if len(text) <= 200 else f"{text[:200]}…"
 
 
 def list_names(names: Sequence[str]) -> str:

@@ -26,10 +26,10 @@ from kgeflow.data.ingest.readers.context import (
     ReadContext,
     Row,
     are_blank,
-    excerpt,
 )
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.data.ingest.readers.text import MAX_LINE_CHARACTERS, Lines
+from kgeflow.errors import excerpt
 from kgeflow.runtime.progress import log
 
 TAB = "\t"
@@ -329,8 +329,10 @@ def _score_delimiter(
     agrees = agreement >= MIN_AGREEMENT
     if not width or not (agrees or has_header):
         return None
+    if delimiter == SPACE:  # labels and times hold spaces, and so may a header with commas
+        has_header = has_header and agrees and len(rows[0]) <= width
     return DelimiterScore(
-        finds_header=has_header and (agrees or delimiter != SPACE),
+        finds_header=has_header,
         is_tab=delimiter == TAB,
         agreement=round(agreement, 1),
         gives_three_columns=width == 3,

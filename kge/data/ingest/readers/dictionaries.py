@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.data.ingest.readers import text
-from kgeflow.data.ingest.readers.context import ReadContext, excerpt
+from kgeflow.data.ingest.readers.context import ReadContext
 from kgeflow.data.ingest.readers.delimited import QUOTED_FIELD
 from kgeflow.data.ingest.readers.text import NumberedLine
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, excerpt
 from kgeflow.runtime.progress import log
 
 ID = "[0-9]{1,18}"  # it fits in int64

@@ -11,14 +11,9 @@ from typing import Any, TextIO
 
 from kgeflow.data.ingest.readers import tabular, text
 from kgeflow.data.ingest.readers.columns import map_columns
-from kgeflow.data.ingest.readers.context import (
-    SAMPLE_ROWS,
-    Batch,
-    NumberedRow,
-    ReadContext,
-    excerpt,
-)
+from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
 from kgeflow.data.ingest.readers.tabular import TableSchema
+from kgeflow.errors import excerpt
 
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 ARRAY_OF_RECORDS = re.compile(r"\s*\[\s*[\[{]")

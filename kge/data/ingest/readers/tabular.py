@@ -19,14 +19,8 @@ from kgeflow.data.ingest.readers.columns import (
     looks_like_header,
     map_columns,
 )
-from kgeflow.data.ingest.readers.context import (
-    BATCH_ROWS,
-    Batch,
-    NumberedRow,
-    ReadContext,
-    Row,
-    excerpt,
-)
+from kgeflow.data.ingest.readers.context import BATCH_ROWS, Batch, NumberedRow, ReadContext, Row
+from kgeflow.errors import excerpt
 
 HEADER_SEARCH_ROWS = 50
 MAX_TITLE_ROWS = 3  # that are as full as the header below them

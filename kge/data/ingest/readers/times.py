@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.arrays import Bools, Floats
-from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, ReadContext, excerpt, parse_numbers
-from kgeflow.errors import InputError
+from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, ReadContext, parse_numbers
+from kgeflow.errors import InputError, excerpt
 
 TIME = "time"  # the role of the column
 NUMBER = "number"  # one reading of a time; the others are the keys of ORDERED_FORMATS

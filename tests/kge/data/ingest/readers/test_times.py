@@ -125,6 +125,12 @@ def test_the_time_is_no_part_of_the_triple(ingested):
     assert ingested(edges, time="day", columns="2,3", header=1).triples == triples
 
 
+def test_spaces_in_the_header_and_the_times_are_no_delimiter(ingested):
+    header = ("head ", "relation ", "tail ", "Ordered At")
+    text = table(lambda time: f"{time:%m/%d/%Y %I:%M %p}", header)
+    assert held_out(ingested(text, time="ordered_at", held_out=None).report) == HELD_OUT
+
+
 def test_the_order_of_day_and_month_is_asked_for_unless_a_row_shows_it(ingested, monkeypatch):
     monkeypatch.setattr(delimited_reader, "SAMPLE_CHARACTERS", 200)  # so the last row comes late
     rows = "".join(f"u{n},r,p,{1 + n % 12:02}/{1 + n // 12:02}/2024\n" for n in range(40))
