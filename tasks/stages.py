@@ -190,13 +190,12 @@ def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
 @task_with_retries
 def refit(job: TrainingJob, model: Path, overrides: Overrides, lease: Lease) -> Path:
     """Let the trained model learn the held-out triples too, and return the folder of the result."""
-    dataset = Dataset.open(job.dataset)
-    if not (dataset.sizes["valid"] or dataset.sizes["test"]):
-        return model
     trained = StoredModel.open(model)
     target = lease.hold(model_folder(job.name, refit_fingerprint(trained)))
     with wait_for_turn(target):
-        refit_model(trained, dataset, target, overrides, [PrefectProgress("refit")])
+        refit_model(
+            trained, Dataset.open(job.dataset), target, overrides, [PrefectProgress("refit")]
+        )
     return target
 
 

@@ -15,7 +15,7 @@ MIN_RELATION_SHARE = 0.01
 RELATION_LIMIT = 0.5
 RELATION_LIMIT_FACTOR = 1.5
 # A warm start learns a reversed graph on top of the true one, so ranking hardly shows the harm.
-MAX_REVERSED = 0.33  # however much may be removed
+MAX_REVERSED = 0.1  # however much may be removed
 MAX_NAMED = 3  # relations, in a sentence
 
 Cause = Literal["relabelled", "reversed", "cut short"]

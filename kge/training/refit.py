@@ -62,7 +62,7 @@ def refit(
     with output_lock(MODEL, target):
         keeps_weights = model.manifest["loss"]["edge_weights"]
         whole = merge_splits(dataset, work / "dataset", keeps_weights, EMPHASIS)
-        plan = _plan_refit(model, whole, overrides)
+        plan = _plan_refit(model, whole, overrides, has_work=held_out > 0)
         report = train_from_plan(plan, work / "model", resume=True, callbacks=callbacks)
         summary = {"triples": held_out, "steps": report.steps, "seconds": report.wall_seconds}
 
@@ -75,11 +75,14 @@ def refit(
         remove_dir(work)
 
 
-def _plan_refit(model: StoredModel, whole: Dataset, overrides: Overrides) -> TrainingPlan:
+def _plan_refit(
+    model: StoredModel, whole: Dataset, overrides: Overrides, has_work: bool
+) -> TrainingPlan:
     source = WarmStartSource.open(model.path, whole)
     overrides = merge_overrides(shaped_like(source, overrides), FIXED_SETTINGS)
     cold = plan_training(whole, overrides).settings.train
     triples = whole.sizes["train"]
-    steps = math.ceil(LENGTH_SHARE * cold.length_for(triples))
-    length = {"train.steps": max(steps, steps_per_epoch(triples, cold.batch_size))}
-    return plan_warm_start(whole, merge_overrides(overrides, length), source, stays_clean=False)
+    one_epoch = steps_per_epoch(triples, cold.batch_size)
+    steps = max(one_epoch, math.ceil(LENGTH_SHARE * cold.length_for(triples))) if has_work else 0
+    overrides = merge_overrides(overrides, {"train.steps": steps})
+    return plan_warm_start(whole, overrides, source, stays_clean=False)

@@ -14,6 +14,10 @@ from kgeflow.settings.schema import GateSettings
 
 ENOUGH_TRIPLES = 300  # with fewer, chance moves an MRR by several times the default tolerance
 STANDARD_ERRORS = 2  # a difference within so many may be chance
+# Chance excuses any loss of the usual retraining, but only so much of any other challenger.
+MAX_CHANCE_IF_NEW = 0.02
+MIN_TRIPLES_FOR_USUAL = 100
+MIN_FALL = 0.1  # from the usual MRR, since a low one can halve by chance
 # A model rightly forgets some of what has left the graph. If all of it has, it may lose this share
 # of its MRR on the champion's triples, and if less has, less in proportion.
 MAX_FORGETTING = 0.5
@@ -39,6 +43,7 @@ class Decision:
     earlier_champion_mrr: float | None = None  # The champion's MRR on the same triples.
     earlier_triples: int | None = None  # How many of those were ranked.
     baseline_mrr: float | None = None  # For a first version, the MRR of guessing by popularity.
+    usual_mrr: float | None = None  # The line's latest validation MRR from 100 triples or more.
     warning: str | None = None  # A reason to doubt the decision, which `reason` has too.
 
 
@@ -47,7 +52,7 @@ def decide_first(baseline: Comparison | None) -> Decision:
     decision = Decision(True, "There was no champion before it.")
     if baseline is None:
         return decision
-    decision = replace(decision, baseline_mrr=baseline.champion_mrr)
+    decision = replace(decision, baseline_mrr=baseline.champion_mrr, usual_mrr=_usual(baseline))
     if -baseline.loss > STANDARD_ERRORS * baseline.standard_error:
         return decision
     return _with_warning(
@@ -70,26 +75,34 @@ def hold_for_removal(removal: ExcessRemoval, uri: str) -> Decision:
     return Decision(False, f"{removal.reason} {advice}")
 
 
-def decide_without_ranking(continues_a_refit: bool, shortfall: float) -> Decision:
+def decide_without_ranking(cause: str, continues_a_refit: bool, shortfall: float) -> Decision:
     """Decide for a challenger that has no validation triple to be compared on.
 
-    A refit champion has learned all its triples, so that is usual if all that is new has a new
-    entity. The same training, continued from that champion, then passes on its data alone.
+    A refit champion has learned all its triples, so that is usual on a quiet night. The routine
+    retraining of such a champion then passes on its data alone.
     """
-    cause = "No validation triple is known to be new to both, so they cannot be compared."
+    problem = (
+        f"No validation triple is known to be new to both, so they cannot be compared: {cause}."
+    )
     if not continues_a_refit:
-        return Decision(False, f"{cause} `kgeflow promote` or gate.enabled=false overrides that.")
+        return Decision(False, f"{problem} gate.enabled=false would promote every version.")
     reason = "It goes on from the champion with the same settings, and its data passed the check."
-    return _with_warning(Decision(True, reason, shortfall=shortfall), cause)
+    return _with_warning(Decision(True, reason, shortfall=shortfall), problem)
 
 
-def decide(now: Comparison, champion_shortfall: float, settings: GateSettings) -> Decision:
-    """Apply the floor and the tolerance to the two models' validation MRRs."""
+def decide(
+    now: Comparison, champion_shortfall: float, settings: GateSettings, is_routine: bool = False
+) -> Decision:
+    """Apply the floor and the tolerance to the two models' validation MRRs.
+
+    A challenger `is_routine` if it started warm from the champion, with the same settings.
+    """
     has_too_few = now.triples < ENOUGH_TRIPLES
     chance = STANDARD_ERRORS * now.standard_error
     if has_too_few:  # such a loss is mostly chance, and must not add up
         shortfall = champion_shortfall
-        is_worse = now.loss > settings.tolerance + chance
+        excused = chance if is_routine else min(chance, MAX_CHANCE_IF_NEW)
+        is_worse = now.loss > settings.tolerance + excused
         loss = f"{now.loss:.4f} below the champion"
     else:
         shortfall = max(0.0, champion_shortfall + now.loss)
@@ -109,6 +122,7 @@ def decide(now: Comparison, champion_shortfall: float, settings: GateSettings) -
         triples=now.triples,
         entities=now.entities,
         shortfall=shortfall,
+        usual_mrr=_usual(now),
     )
     if has_too_few:
         warning = f"That is too few triples to be sure: a difference of {chance:.3f} may be chance."
@@ -139,8 +153,24 @@ def check_forgetting(
     )
 
 
+def check_predictable(decision: Decision, now: Comparison, usual_mrr: float) -> Decision:
+    """Hold a challenger whose new triples neither model can predict, as after a bad join.
+
+    This stands in for `check_forgetting` where a refit has left the champion no held-out triples.
+    """
+    best = max(now.challenger_mrr, now.champion_mrr)
+    if now.triples < MIN_TRIPLES_FOR_USUAL or best >= min(usual_mrr / 2, usual_mrr - MIN_FALL):
+        return decision
+    objection = f"Both are below half the usual {usual_mrr:.4f}, so the new triples may be wrong."
+    return replace(decision, promoted=False, reason=f"{decision.reason} {objection}")
+
+
 def promote_command(uri: str) -> str:
     return f"`kgeflow promote {shlex.quote(uri)}`"
+
+
+def _usual(comparison: Comparison) -> float | None:
+    return comparison.challenger_mrr if comparison.triples >= MIN_TRIPLES_FOR_USUAL else None
 
 
 def _mrrs(comparison: Comparison) -> str:

@@ -17,9 +17,10 @@ from kgeflow.data.removals import find_excess_removal
 from kgeflow.errors import InputError
 from kgeflow.evaluation.compare import ModelPair, compare_with_popularity
 from kgeflow.models.folder import StoredModel, before_refit
+from kgeflow.models.known import has_whole_history
 from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks.registry import decisions
-from kgeflow.tasks.registry.champions import SHORTFALL_TAG, set_champion
+from kgeflow.tasks.registry.champions import OVERRIDE_TAG, SHORTFALL_TAG, set_champion
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.decisions import Decision, promote_command
 from kgeflow.tasks.registry.lock import registry_lock
@@ -129,7 +130,8 @@ class _Judge:
             decision = self._challenge(challenger, champion, shortfall)
         else:
             decision = Decision(True, "The gate is off.")
-        return replace(decision, champion=number_of(champion))
+        usual_mrr = decision.usual_mrr or _usual_mrr(champion)
+        return replace(decision, champion=number_of(champion), usual_mrr=usual_mrr)
 
     def _challenge(
         self, challenger: ModelVersion, champion: ModelVersion, shortfall: float
@@ -143,34 +145,57 @@ class _Judge:
         if removal := find_excess_removal(changes, self.settings.max_removed):
             return decisions.hold_for_removal(removal, uri_of(challenger))
 
-        is_continued = old.is_refit and new.started_from(old)
-        if old.is_refit and changes.is_unchanged and not is_continued:
-            # An experiment has the champion's own splits, which only its earlier tables can rank.
-            old = StoredModel.open(before_refit(old.path))
+        has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
+        is_warm = new.started_from(old)
+        is_routine = is_warm and has_same_settings
         pair = ModelPair(new, old, self.dataset, self.device)
         now = pair.compare_on("valid")
-        if now is None:
-            has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
-            return decisions.decide_without_ranking(is_continued and has_same_settings, shortfall)
-        decision = decisions.decide(now, shortfall, self.settings)
-        if earlier := pair.compare_on_champions_held_out():
-            return decisions.check_forgetting(
-                decision, earlier, changes.removed_share, self.settings
+        if now is None and old.is_refit and not is_warm:
+            # An experiment has the champion's own splits, which only its earlier tables can rank.
+            pair = ModelPair(
+                new, StoredModel.open(before_refit(old.path)), self.dataset, self.device
             )
+            now = pair.compare_on("valid")
+        if now is None:
+            cause = self._explain_no_triples(new, old)
+            return decisions.decide_without_ranking(cause, is_routine and old.is_refit, shortfall)
+
+        decision = decisions.decide(now, shortfall, self.settings, is_routine)
+        if earlier := pair.compare_on_champions_held_out():
+            removed = changes.removed_share
+            return decisions.check_forgetting(decision, earlier, removed, self.settings)
+        if old.is_refit and (usual_mrr := _usual_mrr(champion)):
+            return decisions.check_predictable(decision, now, usual_mrr)
         return decision
+
+    def _explain_no_triples(self, new: StoredModel, old: StoredModel) -> str:
+        if not self.dataset.sizes["valid"]:
+            return "the validation split is empty"
+        if not (has_whole_history(new) and has_whole_history(old)):
+            return "one of them has no record of the triples that it was trained on"
+        return "the champion has trained on each, or lacks one of its labels"
 
     def _folder_of(self, version: ModelVersion) -> Path:
         return ensure_local_model(self.client, version, self.lease)
 
 
 def _needs_decision(version: ModelVersion, champion: ModelVersion, settings: GateSettings) -> bool:
-    """A version is judged once, and again only if it is held and the settings have changed."""
-    if earlier := _read_decision(version):
-        is_held = not earlier.promoted and number_of(version) != number_of(champion)
-        # A setting that is newer than the decision counts as having had its default.
-        earlier_settings = GateSettings().model_dump() | (earlier.settings or {})
-        return is_held and earlier_settings != settings.model_dump()
-    return REQUEST_TAG in version.tags  # one that is older than the gate lacks it, and stays as is
+    """A version is judged once. If held, it is again under other settings or another champion."""
+    earlier = _read_decision(version)
+    if earlier is None:
+        return REQUEST_TAG in version.tags  # one that is older than the gate lacks it, and stays
+    if earlier.promoted or number_of(version) == number_of(champion):
+        return False
+    # A setting that is newer than the decision counts as having had its default.
+    earlier_settings = GateSettings().model_dump() | (earlier.settings or {})
+    was_rolled_back = OVERRIDE_TAG in version.tags  # a person promoted it, and has since moved on
+    has_new_champion = earlier.champion != number_of(champion) and not was_rolled_back
+    return has_new_champion or earlier_settings != settings.model_dump()
+
+
+def _usual_mrr(version: ModelVersion) -> float | None:
+    decision = _read_decision(version)
+    return decision.usual_mrr if decision else None
 
 
 def _log_figures(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:

@@ -15,7 +15,7 @@ from kgeflow.io.folders import Json
 from kgeflow.models.folder import StoredModel, before_refit
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import request_fingerprint, settings_fingerprint
-from kgeflow.settings.overrides import Overrides, section
+from kgeflow.settings.overrides import Overrides, flatten, section
 from kgeflow.settings.schema import PublishSettings
 from kgeflow.tasks.registry import versions
 from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
@@ -102,10 +102,16 @@ def new_job(
     job = TrainingJob(name, request, source.dataset, refits=refits)
     if champion is None:
         return job
+    model = StoredModel.open(champion.folder)
+    if champion.settings:
+        has_other_settings = champion.settings != settings_fingerprint(overrides)
+    else:  # with the same triples, only new weights could make a new request of the same settings
+        trained_with = dict(flatten(model.manifest))
+        differs = any(trained_with.get(key, value) != value for key, value in overrides.items())
+        has_other_settings = differs or not Dataset.open(source.dataset).is_weighted
     has_same_triples = changes is not None and changes.is_unchanged
-    has_other_settings = champion.settings != settings_fingerprint(overrides)
-    is_imported = StoredModel.open(champion.folder).is_imported  # it is there to be built on
-    is_experiment = has_same_triples and has_other_settings and not is_imported
+    # An imported champion is there to be built on.
+    is_experiment = has_same_triples and has_other_settings and not model.is_imported
     return replace(job, champion=champion.folder, is_experiment=is_experiment)
 
 

@@ -95,13 +95,15 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
     again, _ = night(GRAPH)
     assert (again.changes.added, "promote" in again.summary) == (0, False)
     assert "200 triples added" in again.report_path.read_text()
-    still_bad, state = night(GRAPH[:1000])
-    assert (still_bad.version, still_bad.held, state.name) == (2, True, "Held")
+    for is_news in (True, False):  # the first is judged against the new champion
+        still_bad, state = night(GRAPH[:1000])
+        assert (still_bad.version, still_bad.held, state.name) == (2, True, "Held")
+        assert ("Nothing is new" not in still_bad.summary) == is_news
     outcomes = [
         (event.event.removeprefix("kgeflow.version."), event.payload["champion"])
         for event in events
     ]
-    assert outcomes == [("promoted", 1), *[("held", 1)] * 4, ("promoted", 6)]
+    assert outcomes == [("promoted", 1), *[("held", 1)] * 4, ("promoted", 6), ("held", 6)]
 
     assert cli("promote", "models:/graph/2").returncode == 0
     assert not night(GRAPH[:1000], GOOD | {"gate.floor": 0.01})[0].held

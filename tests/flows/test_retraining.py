@@ -91,6 +91,13 @@ def test_a_run_without_mlflow_is_published_later_as_it_was_trained(run, home):
     assert (kept / "entity.npy").stat().st_mtime_ns == trained
 
 
+def test_new_weights_alone_are_no_experiment_even_after_an_upgrade(run):
+    run(None)
+    with mlflow_client() as client:
+        client.delete_model_version_tag("graph", "1", "given_settings")
+    assert run(None, ingestion={"duplicates": "count"}).warm_start
+
+
 def test_a_version_of_an_earlier_release_is_found_again(run):
     first = run(None)
     with mlflow_client() as client:

@@ -1,5 +1,6 @@
 """The flow on events with times: the newest are held out, and then learned by a refit."""
 
+import random
 import shutil
 from datetime import date, timedelta
 
@@ -71,11 +72,23 @@ def test_the_served_version_learns_tomorrow_and_no_gate_ranks_what_was_learned(n
     assert (again.version, again.metrics.mrr) == (2, second.metrics.mrr)
     assert tables(again.model_path) == served_tables
 
-    # Nothing can be ranked if all that is new has a new entity. Only the usual training passes.
-    grown = GRAPH[:6200] + [(f"newcomer/{n}", "lives_in", "town/01") for n in range(20)]
+    # Nothing can be ranked if nothing is new, or all has a new entity. The usual training passes.
+    shrunk = night(GRAPH[50:6200])
+    assert (shrunk.promoted, shrunk.metrics) == (True, None)
+    assert tables(shrunk.model_path) == tables(shrunk.model_path / "before-refit")
+    grown = GRAPH[50:6200] + [(f"newcomer/{n}", "lives_in", "town/01") for n in range(20)]
     assert night(grown, GOOD | {"train.lr": 5}).held
     usual = night(grown)
     assert (usual.promoted, "cannot be compared" in usual.gate.warning) == (True, True)
+
+
+def test_a_refit_champion_is_not_replaced_on_junk_or_by_luck(night):
+    night(GRAPH[:6000])
+    draw = random.Random(0)
+    junk = [(draw.choice(GRAPH)[0], "parent_of", draw.choice(GRAPH)[0]) for _ in range(1000)]
+    assert "the new triples may be wrong" in night(GRAPH[:6000] + junk).summary
+    useless = night(GRAPH[:6006], {"model.dim": 8, "train.epochs": 1, "train.lr": 1e-6})
+    assert (useless.gate.triples, useless.held, useless.champion) == (3, True, 1)
 
 
 def test_a_refit_can_be_turned_off(night):

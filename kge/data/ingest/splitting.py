@@ -48,6 +48,11 @@ DRAW_CANDIDATES = f"""
 """
 NEWEST_FIRST = "ORDER BY time DESC, draw, head, relation, tail"
 TAKE_NEWEST_CANDIDATES = f"CREATE TABLE candidates AS FROM ({DRAWS}) {NEWEST_FIRST} LIMIT $size"
+TAKE_NEWEST_UNTRAINED = f"""
+    CREATE OR REPLACE TABLE candidates AS
+    FROM ({DRAWS}) ANTI JOIN trained USING (head, relation, tail) {NEWEST_FIRST} LIMIT $size
+"""
+COUNT_CANDIDATES = "SELECT count(*) FROM candidates"
 HALVE_CANDIDATES = f"""
     CREATE OR REPLACE TABLE candidates AS
     SELECT *, (3 - ntile(2) OVER ({NEWEST_FIRST}))::TINYINT AS split FROM candidates
@@ -132,8 +137,10 @@ def _split_by_time(
     database.execute(TAKE_NEWEST_CANDIDATES, {"seed": seed, "size": size})
     if has_history:
         database.execute(DROP_TRAINED_CANDIDATES)
-    if query_count(database, "SELECT count(*) FROM candidates") < 2:
-        cause = "The newest triples were trained on before" if size else "The graph is too small"
+        if query_count(database, COUNT_CANDIDATES) < 2:  # what is new may have old times
+            database.execute(TAKE_NEWEST_UNTRAINED, {"seed": seed, "size": size})
+    if query_count(database, COUNT_CANDIDATES) < 2:
+        cause = "The triples were trained on before" if size else "The graph is too small"
         log.warning("%s, so none is held out, and there will be no metrics.", cause)
         return f"{cause}, so there will be no metrics."
     database.execute(HALVE_CANDIDATES)
@@ -152,7 +159,7 @@ def _split_by_time(
 def _split_by_hash(database: DuckDBPyConnection, share: float, seed: int, has_history: bool) -> str:
     """Hold out the triples that their hashes choose. Every label keeps a triple in train."""
     database.execute(DRAW_CANDIDATES, {"seed": seed, "threshold": int(2 * share * PRIME)})
-    drawn = query_count(database, "SELECT count(*) FROM candidates")
+    drawn = query_count(database, COUNT_CANDIDATES)
     if has_history:
         database.execute(DROP_TRAINED_CANDIDATES)
     database.execute(LIMIT_CANDIDATES, {"size": MAX_HELD_OUT})

@@ -108,6 +108,7 @@ BAD_NIGHTS = {
     "half, and a little growth": (lambda old, new: part(old, 0, 0.5) + new[:20], "cut short"),
     "sorted, and cut": (lambda old, _: part(sorted(old), 0, 0.6), "cut short"),
     "swapped": (lambda old, _: swap(old), "reversed"),
+    "a fifth swapped": (lambda old, _: swap(part(old, 0, 0.2)) + part(old, 0.2, 1), "reversed"),
     "swapped, with growth": (lambda old, new: swap(old + part(new, 0, 0.1)), "reversed"),
     "all renamed": (
         lambda old, _: [tuple(f"x:{x}" for x in t) for t in old],

@@ -9,7 +9,7 @@ from kgeflow.evaluation.compare import Comparison, ModelPair
 from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks.registry import champions
 from kgeflow.tasks.registry.client import mlflow_client
-from kgeflow.tasks.registry.decisions import check_forgetting, decide
+from kgeflow.tasks.registry.decisions import check_forgetting, check_predictable, decide
 from kgeflow.tasks.registry.gate import run_gate
 from kgeflow.tasks.registry.publishing import publish
 from kgeflow.tasks.registry.versions import get_champion
@@ -67,7 +67,7 @@ def test_losses_never_add_up_to_more_than_the_tolerance(changes):
 @pytest.mark.parametrize(("loss", "passes"), [(0.04, True), (0.05, False)])
 def test_a_verdict_from_few_triples_says_so_and_allows_for_chance(loss, passes):
     few, many = (
-        decide(Comparison(triples, 9, 0.5 - loss, 0.5, 0.02), 0.001, GateSettings())
+        decide(Comparison(triples, 9, 0.5 - loss, 0.5, 0.02), 0.001, GateSettings(), True)
         for triples in (155, 300)
     )
     assert (few.promoted, few.shortfall, many.promoted, many.warning) == (
@@ -77,6 +77,7 @@ def test_a_verdict_from_few_triples_says_so_and_allows_for_chance(loss, passes):
         None,
     )
     assert "too few triples" in few.warning in few.reason
+    assert not decide(Comparison(3, 9, 0.5 - loss, 0.5, 0.4), 0, GateSettings(), False).promoted
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,29 @@ def test_a_challenger_may_forget_only_as_much_as_has_left_the_graph(mrr, removed
     passed = decide(Comparison(1000, 9, 0.5, 0.4), 0, GateSettings())
     earlier = Comparison(1000, 9, mrr, 0.4, standard_error=0.01)
     assert check_forgetting(passed, earlier, removed, GateSettings()).promoted == passes
+
+
+@pytest.mark.parametrize(
+    ("triples", "mrrs", "usual", "passes"),
+    [
+        (100, (0.2, 0.1), 0.5, False),
+        (100, (0.3, 0.1), 0.5, True),
+        (99, (0.2, 0.1), 0.5, True),
+        (100, (0.02, 0.02), 0.1, True),
+    ],
+)
+def test_new_triples_that_neither_model_predicts_are_suspect(triples, mrrs, usual, passes):
+    now = Comparison(triples, 9, *mrrs)
+    assert check_predictable(decide(now, 0, GateSettings()), now, usual).promoted == passes
+
+
+def test_a_held_version_is_judged_again_against_another_champion(versions, judge):
+    worst, middling, best = versions
+    judge(best)
+    assert not judge(middling)[1]
+    champions.promote(worst.uri)
+    decision, has_moved = judge(middling)
+    assert (decision.champion, has_moved) == (1, True)
 
 
 def test_a_decision_from_before_a_setting_existed_stands(versions, judge):

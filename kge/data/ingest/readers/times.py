@@ -2,13 +2,13 @@
 
 A column of numbers is taken as it is, whether they are years, epoch seconds or a counter. A date
 becomes seconds since 1970, in UTC unless it names a zone. Whether 01/02/2024 is in January or in
-February may show only far down the file, so such dates are read in both ways until the end.
+February may show only far down the file, so such dates are read in every way until the end.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 
 import numpy as np
@@ -21,7 +21,6 @@ from kgeflow.errors import InputError, excerpt
 
 TIME = "time"  # the role of the column
 NUMBER = "number"  # one reading of a time; the others are the keys of ORDERED_FORMATS
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # strptime's formats, for a date whose numbers and words have been joined by spaces.
 FORMATS = (
@@ -29,9 +28,9 @@ FORMATS = (
     *("%Y %m", "%m %Y", "%b %Y", "%Y"),
 )
 ORDERED_FORMATS = {
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),  # only if it is asked for
+    "dmy": ("%d %m %Y", "%d %m %y", "%d%m%Y"),
+    "mdy": ("%m %d %Y", "%m %d %y", "%m%d%Y"),
+    "ymd": ("%y %m %d",),
 }
 FILLER = re.compile("mon|tue|wed|thu|fri|sat|sun|st|nd|rd|th|of|at|t|z|年|月|日")
 DOTTED_DATE = re.compile(r"\d+\. ?\d+\. ?\d+")  # where dates have dots, the day comes first
@@ -40,13 +39,15 @@ ZONE_HOURS = {
     **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
     **{"ist": 5.5, "jst": 9, "aest": 10, "aedt": 11},
 }
+ZONES = "|".join(ZONE_HOURS)
 # The time of day is read for all rows at once. What is left is a date, and those are few.
 TIME_OF_DAY = (
     r"^(?P<before>.*?\D|)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    rf"[\s\pZ]*(?P<half>[ap]\.?m\.?)?\s*(?P<zone>{'|'.join(ZONE_HOURS)})?"
-    r"\s*(?P<offset>[+-]\d\d?(?::?\d\d)?\b)?(?P<after>\D.*|)$"
+    rf"[\s\pZ]*(?P<half>[ap]\.?m\.?)?\s*(?P<zone>{ZONES})?"
+    rf"\s*(?:(?P<offset>[+-]\d\d?(?::?\d\d)?)\b(?: (?:{ZONES}))?)?(?P<after>\D.*|)$"
 )
-COMPACT_TIME_OF_DAY = r"(\d)t(\d\d)(\d\d)(\d\d)"  # as in 20240131T093000Z
+WITHOUT_COLONS = r"(\d)[t ](\d\d)\.?(\d\d)\.?(\d\d)(\D|$)"  # as in 20240131T093000Z
+NUMERAL_WITH_YEAR_LAST = r"^\s*(\d\d?\.|\d{3,4})(19|20)\d\d\s*$"  # 01.2024 or 31012024
 TIME_NAME = re.compile(r"(?i)time|date|stamp|created|updated|(^|[\W_])(ts|at|year|day|when)$")
 
 
@@ -54,10 +55,11 @@ class TimeReader:
     """Reads the times of all a source's rows, and then tells which reading suited them all."""
 
     def __init__(self, date_order: str | None) -> None:
-        self._date_orders = [date_order] if date_order else ["dmy", "mdy"]
+        self._date_orders = [date_order] if date_order else list(ORDERED_FORMATS)
         self._readings: list[str] = []  # until the first rows are seen
         self._ruled_out: dict[str, str] = {}  # by reading: the first row that it cannot read
         self._ambiguous: tuple[str, str] | None = None  # the first place and text that read twice
+        self._extremes: list[Floats] = []  # each batch's earliest and latest times, by reading
 
     @property
     def columns(self) -> list[str]:
@@ -77,8 +79,10 @@ class TimeReader:
         """Return a column for each reading, by its name, and which rows have any reading."""
         texts = texts.fill_null("")
         if not self._readings:
-            are_dates = _are_mostly_dates(texts[:SAMPLE_ROWS], context)
-            self._readings = self._date_orders if are_dates else [NUMBER]
+            sample = texts[:SAMPLE_ROWS]
+            has_numbers = parse_numbers(sample, context).null_count < len(sample)
+            are_numbers = has_numbers and not _are_mostly_dates(sample, context)
+            self._readings = [NUMBER] if are_numbers else self._date_orders
         if self._readings == [NUMBER]:
             times = parse_numbers(texts, context).to_numpy(zero_copy_only=False)[None]
         else:
@@ -89,8 +93,9 @@ class TimeReader:
             for row in np.flatnonzero(is_readable & np.isnan(own))[:1]:
                 place = f"{context.file}:{lines[row]} has {excerpt(texts[row].as_py())}"
                 self._ruled_out.setdefault(reading, place)
-        for row in np.flatnonzero(np.abs(times[0] - times[-1]) > 0)[:1]:
+        for row in np.flatnonzero(np.fmax.reduce(times) > np.fmin.reduce(times))[:1]:
             self._ambiguous = self._ambiguous or (f"{context.file}:{lines[row]}", str(texts[row]))
+        self._extremes += [np.fmin.reduce(times, axis=1), np.fmax.reduce(times, axis=1)]
         return dict(zip(self._readings, map(pa.array, times), strict=True)), is_readable
 
     def choose_reading(self) -> str:
@@ -101,12 +106,22 @@ class TimeReader:
                 f"The dates are written in two orders: {self._ruled_out['mdy']}, with the day "
                 f"first, and {self._ruled_out['dmy']}, with the month first. Write them alike."
             )
-        if len(possible) > 1 and self._ambiguous and not DOTTED_DATE.search(self._ambiguous[1]):
-            place, text = self._ambiguous
+        if len(possible) == 1 or not self._ambiguous:
+            return possible[0]
+        place, text = self._ambiguous
+        if DOTTED_DATE.search(text) and possible[:2] == ["dmy", "mdy"]:
+            possible.remove("mdy")
+        # Any two-digit year may be a day. If the days are taken for years, they span decades.
+        extremes = np.array(self._extremes)
+        widths = np.fmax.reduce(extremes) - np.fmin.reduce(extremes)
+        spans = dict(zip(self._readings, widths, strict=True))
+        if "ymd" in possible and spans["ymd"] >= spans[possible[0]] / 2:
+            possible.remove("ymd")
+        if len(possible) > 1:
             raise InputError(
-                f"{place}: the date {excerpt(text)} can be read in two ways, and no other row "
-                "settles it. Pass --date-order dmy if the day comes first, or --date-order mdy if "
-                "the month does."
+                f"{place}: the date {excerpt(text)} can be read in more than one way, and no other "
+                f"row settles it. Pass --date-order {' or '.join(possible)}, for the order of its "
+                "day, month and year."
             )
         return possible[0]
 
@@ -115,7 +130,7 @@ def parse_dates(texts: pa.Array, orders: Sequence[str]) -> Floats:
     """Seconds since 1970 in each order of day and month, or NaN: texts [n] -> [orders, n]."""
     distinct = pc.dictionary_encode(texts)
     texts = pc.utf8_lower(distinct.dictionary)
-    texts = pc.replace_substring_regex(texts, COMPACT_TIME_OF_DAY, r"\1t\2:\3:\4")
+    texts = pc.replace_substring_regex(texts, WITHOUT_COLONS, r"\1t\2:\3:\4\5")
     parts = pc.extract_regex(texts, TIME_OF_DAY)
 
     def part(name: str) -> pa.Array:
@@ -144,7 +159,7 @@ def format_time(time: float, reading: str) -> str:
     """Write a time for a person: a number as it is, and a date in UTC."""
     if reading == NUMBER:
         return f"{time:.15g}"
-    return f"{EPOCH + timedelta(seconds=time):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return str(np.datetime64(int(time), "s")).replace("T", " ").removesuffix(" 00:00:00")
 
 
 def looks_like_times(name: str, values: Sequence[str], context: ReadContext) -> bool:
@@ -155,12 +170,13 @@ def looks_like_times(name: str, values: Sequence[str], context: ReadContext) -> 
 
 
 def _are_mostly_dates(texts: pa.Array, context: ReadContext) -> bool:
-    """A year, or 20240131, is both a number and a date. If all are such, they count as numbers."""
+    """A year, or 20240131, is both a number and a date. If all rise with time, they are numbers."""
     numbers = len(texts) - parse_numbers(texts, context).null_count
-    if numbers == len(texts):
+    has_year_last = pc.all(pc.match_substring_regex(texts, NUMERAL_WITH_YEAR_LAST)).as_py()
+    if numbers == len(texts) and not has_year_last:
         return False
     dates = np.isfinite(parse_dates(texts, list(ORDERED_FORMATS))).any(axis=0).sum()
-    return bool(dates > numbers)
+    return bool(dates > numbers or dates == len(texts))
 
 
 def _map_distinct(texts: pa.Array, parse: Callable[[str], float]) -> Floats:
@@ -183,6 +199,8 @@ def _midnight(date: str, order: str) -> float:
     date = re.sub(r"\[.*\]|\(.*\)", "", date)  # a zone's name, after its offset
     parts = [part if part.isdecimal() else part[:3] for part in re.findall(r"\d+|[^\W\d_]+", date)]
     text = " ".join(part for part in parts if not FILLER.fullmatch(part))
+    if text.isdecimal() and len(text) == 7:  # a spreadsheet has dropped its first zero
+        text = f"0{text}"
     for pattern in (*FORMATS, *ORDERED_FORMATS[order]):
         with suppress(ValueError):
             return datetime.strptime(text, pattern).replace(tzinfo=UTC).timestamp()

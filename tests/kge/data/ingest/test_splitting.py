@@ -125,6 +125,10 @@ def test_what_a_predecessor_trained_on_is_not_held_out_however_new(tmp_path):
     assert "valid is from 990 to 994; test is from 995 to 999" in report.split
     report = kgeflow.ingest(timed(GRAPH[:990], range(990)), tmp_path / "c", **options)
     assert (report.triples["test"], "trained on before" in report.split) == (0, True)
+    late = timed(GRAPH[:1000], [*range(990), *range(10)])
+    assert set(read_split(kgeflow.ingest(late, tmp_path / "d", **options).path, "test")) == set(
+        GRAPH[995:1000]
+    )
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,9 @@ def held_out(report):
         ("31/1/2024 9:30:15 pm", "2024-01-31 21:30:15"),
         ("2024-01-31T09:30:15.250Z", "2024-01-31 09:30:15.250"),
         ("2024-01-31 09:30:15,5", "2024-01-31 09:30:15.500"),
+        ("31-JAN-24 09.30.15.000000 PM", "2024-01-31 21:30:15"),
+        ("2024-01-31 09:30:15 +0100 CET", "2024-01-31 08:30:15"),
+        ("20240131 093015", "2024-01-31 09:30:15"),
         ("20240131T093015Z", "2024-01-31 09:30:15"),
         ("2024-01-31 09:30:15+01", "2024-01-31 08:30:15"),
         ("2024-01-31T09:30-05:30", "2024-01-31 15:00:00"),
@@ -87,6 +90,9 @@ def test_any_timestamp_is_read_back(moment, quarters):
         lambda time: f"{time:%m/%d/%y %I:%M %p}",
         lambda time: f"{time:%b %d, %Y}" if time.day % 2 else f"{time:%Y-%m-%d}",
         lambda time: f"{time:%Y%m%d}",
+        lambda time: int(f"{time:%d%m%Y}"),
+        lambda time: f"{time:%d.%m.%y}",
+        lambda time: f"{1 + (time - START).days // 7 % 12}.{1990 + (time - START).days // 7}",
         lambda time: int(time.timestamp()),
         lambda time: f"{1000 * time.timestamp():.1f}",
         lambda time: (time - START).days - 100,
@@ -149,6 +155,18 @@ def test_the_order_of_day_and_month_is_asked_for_unless_a_row_shows_it(ingested,
         ingested(f"{text}u,r,p,13/01/2024\nv,r,p,01/13/2024\n", **options)
 
 
+def test_a_two_digit_year_that_comes_first_is_not_taken_for_the_day(ingested):
+    text = table(lambda time: f"{time:%y-%m-%d}")
+    with pytest.raises(InputError, match="--date-order dmy or ymd"):
+        ingested(text, time="when")
+    assert held_out(ingested(text, time="when", held_out=None, date_order="ymd").report) == HELD_OUT
+
+
+def test_the_report_shows_a_date_that_stands_for_never(ingested):
+    text = table(str) + "a,b,c,9999-12-31 23:59:59.999999\nd,e,f,0001-01-01T00:00+01:00\n"
+    assert "to 10000-01-01." in ingested(text, time="when", held_out=None).report.split
+
+
 @pytest.mark.parametrize(
     ("spell", "bad", "cause"),
     [
@@ -170,6 +188,7 @@ def test_a_bad_time_is_a_bad_row(ingested, spell, bad, cause):
     [
         (table(str), {"time": "day"}, "no column 'day': it has 'head', .*'When'. Correct --time"),
         (table(str), {"time": "when", "columns": "head,when"}, "in --columns and as --time"),
+        (table(lambda _: "soon"), {"time": "when"}, "'soon' is not a date, such as"),
         (table(str, header=None), {}, "pass --time 4"),
         ("<a:a> <a:b> <a:c> .\n", {"time": "when"}, "has no columns. Drop --time"),
     ],
