@@ -1,11 +1,11 @@
 """Counting how a dataset's triples and labels differ from those of an earlier model's graph."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 import numpy as np
+import pyarrow as pa
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Ints
+from kgeflow.arrays import HEAD, RELATION, TAIL, Ints
 from kgeflow.data.alignment import Alignment, renumber
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.matching import match_triples
@@ -16,6 +16,7 @@ from kgeflow.models.labels import UNKNOWN, Labels
 
 EXAMPLES = 3
 MAX_LISTED = 10  # relations
+NO_LABELS = Labels(pa.array([], pa.large_string()), np.zeros(0, bool), np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,6 @@ class LabelChanges:
     gained_examples: list[str]  # The first few that were gained.
     lost_examples: list[str]  # The first few that were lost.
 
-    @classmethod
-    def between(cls, old: Labels | None, new: Labels) -> "LabelChanges":
-        gained = np.flatnonzero(new.active & ~_are_active_in(old, new))
-        kept = int(new.active.sum()) - len(gained)
-        if old is None:
-            return cls(len(gained), 0, kept, new.at(gained[:EXAMPLES]), [])
-        lost = np.flatnonzero(old.active & ~_are_active_in(new, old))
-        return cls(len(gained), len(lost), kept, new.at(gained[:EXAMPLES]), old.at(lost[:EXAMPLES]))
-
 
 @dataclass(frozen=True)
 class GraphChanges(TripleChanges):
@@ -99,16 +91,10 @@ class GraphChanges(TripleChanges):
 
 def compare_graphs(old: StoredModel | None, new: Dataset) -> GraphChanges:
     """Compare a dataset with the known triples of a model, by label. Without one, all is added."""
-    relations = new.relations.at(np.arange(len(new.relations)))
-    is_present = new.entities.active
-    old_triples: Iterable[Ints] = ()
-    if old:
-        entity_ids, entities = _joint_ids(old.entities, new.entities)
-        relation_ids, _ = _joint_ids(old.relations, new.relations)
-        relations += old.relations.at(np.flatnonzero(relation_ids >= len(relations)))
-        is_present = np.pad(is_present, (0, entities - len(is_present)))
-        known = stream_known(old, "active")
-        old_triples = (renumber(triples, entity_ids, relation_ids) for triples in known)
+    entities = _JointLabels(old.entities if old else NO_LABELS, new.entities)
+    relations = _JointLabels(old.relations if old else NO_LABELS, new.relations)
+    known = stream_known(old, "active") if old else ()
+    old_triples = (renumber(triples, entities.old_ids, relations.old_ids) for triples in known)
 
     def count(triples: Ints) -> Ints:
         return np.bincount(triples[:, RELATION], minlength=len(relations))
@@ -116,19 +102,19 @@ def compare_graphs(old: StoredModel | None, new: Dataset) -> GraphChanges:
     size = sum(new.sizes.values()) + (_count_trained(old) if old else 0)
     counts = np.zeros((len(relations), len(fields(TripleChanges))), np.int64)
     for kept, removed, added, is_reversed in match_triples(
-        old_triples, new.stream_known(), len(is_present), len(relations), size
+        old_triples, new.stream_known(), len(entities), len(relations), size
     ):
-        orphaned = removed[~is_present[removed[:, [HEAD, TAIL]]].all(axis=1)]
+        orphaned = removed[~entities.is_in_new[removed[:, [HEAD, TAIL]]].all(axis=1)]
         own = [count(added), count(removed), kept, count(removed[is_reversed]), count(orphaned)]
         counts += np.stack(own, axis=1)
 
     present = np.flatnonzero(counts.any(axis=1))
-    by_relation = {relations[i]: TripleChanges(*counts[i].tolist()) for i in present}
+    by_relation = {str(relations.texts[i]): TripleChanges(*counts[i].tolist()) for i in present}
     most_changed = sorted(by_relation.items(), key=lambda item: -item[1].added - item[1].removed)
     return GraphChanges(
         **vars(TripleChanges(*counts.sum(axis=0).tolist())),
-        entities=LabelChanges.between(old.entities if old else None, new.entities),
-        relations=LabelChanges.between(old.relations if old else None, new.relations),
+        entities=entities.changes(),
+        relations=relations.changes(),
         by_relation=dict(most_changed),
     )
 
@@ -166,13 +152,24 @@ def _count_trained(model: StoredModel) -> int:
     return int(model.relations.train_degree.sum())
 
 
-def _joint_ids(old: Labels, new: Labels) -> tuple[Ints, int]:
-    """Give each old label its id in `new`, or else a further one. Return those, and their bound."""
-    ids = new.ids_of(old).astype(np.int64)
-    lacking = np.flatnonzero(ids == UNKNOWN)
-    ids[lacking] = len(new) + np.arange(len(lacking))
-    return ids, len(new) + len(lacking)
+class _JointLabels:
+    """The labels of two graphs under one numbering: the new graph's, then the old one's rest."""
 
+    def __init__(self, old: Labels, new: Labels) -> None:
+        self.old_ids = new.ids_of(old).astype(np.int64)  # for each id of the old graph
+        rest = np.flatnonzero(self.old_ids == UNKNOWN)
+        self.old_ids[rest] = len(new) + np.arange(len(rest))
+        self.texts = pa.chunked_array([new.texts, old.texts.take(rest)])
+        self.is_in_new = np.pad(new.active, (0, len(rest)))
+        self.is_in_old = np.zeros_like(self.is_in_new)
+        self.is_in_old[self.old_ids] = old.active
 
-def _are_active_in(graph: Labels | None, labels: Labels) -> Bools:
-    return graph.are_active(graph.ids_of(labels)) if graph else np.zeros(len(labels), bool)
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def changes(self) -> LabelChanges:
+        gained = np.flatnonzero(self.is_in_new & ~self.is_in_old)
+        lost = np.flatnonzero(self.is_in_old & ~self.is_in_new)
+        kept = int((self.is_in_old & self.is_in_new).sum())
+        examples = [self.texts.take(ids[:EXAMPLES]).to_pylist() for ids in (gained, lost)]
+        return LabelChanges(len(gained), len(lost), kept, *examples)

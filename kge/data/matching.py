@@ -10,6 +10,7 @@ buckets. That stands in for the higher id's last bits, so any graph's keys fit i
 """
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,10 +45,13 @@ def match_triples(
     excess_bits = relations.bit_length() + 2 * entity_bits + 2 - KEY_BITS
     bucket_bits = max(excess_bits, (triples // KEYS_PER_BUCKET).bit_length())
     layout = _KeyLayout(entity_bits, min(bucket_bits, entity_bits))
-    with TemporaryDirectory(prefix="kgeflow-matching-") as scratch:
+    with TemporaryDirectory(prefix="kgeflow-matching-") as scratch, ThreadPoolExecutor(1) as pool:
+        pending: Future[None] = pool.submit(lambda: None)
         for graph, batches in {OLD: old, NEW: new}.items():
-            for batch in batches:
-                _append_to_buckets(Path(scratch), *layout.encode(batch, graph))
+            for batch in batches:  # one is read while the one before it is written
+                pending.result()
+                pending = pool.submit(_append_to_buckets, Path(scratch), batch, graph, layout)
+        pending.result()
         for file in Path(scratch).iterdir():
             yield _match_bucket(np.fromfile(file, np.int64), int(file.name), layout, relations)
 
@@ -86,7 +90,8 @@ class _KeyLayout:
         return np.stack([heads, keys >> self.relation_shift, lows + highs - heads], axis=1)
 
 
-def _append_to_buckets(folder: Path, keys: Ints, buckets: Ints) -> None:
+def _append_to_buckets(folder: Path, triples: Ints, graph: int, layout: _KeyLayout) -> None:
+    keys, buckets = layout.encode(triples, graph)
     order = np.argsort(buckets, kind="stable")
     parts = np.split(keys[order], np.cumsum(np.bincount(buckets))[:-1])
     for bucket, part in enumerate(parts):
@@ -99,7 +104,8 @@ def _match_bucket(keys: Ints, bucket: int, layout: _KeyLayout, relations: int) -
     keys.sort()
     keys = keys[np.append(True, keys[1:] != keys[:-1])]
     is_kept = _has_partner(keys, differing=0b01)
-    kept = np.bincount(keys[is_kept] >> layout.relation_shift, minlength=relations) // 2
+    last_keys = (np.arange(1, relations + 1) << layout.relation_shift) - 1  # of each relation
+    kept = np.diff(np.searchsorted(keys[is_kept], last_keys, side="right"), prepend=0) // 2
 
     changed = keys[~is_kept]
     is_new = (changed & 1) == NEW
