@@ -2,7 +2,7 @@
 
     python benchmarks/lookups.py [--entities N] [--dim D]
 
-The tables are random, and are open_as once. Each figure is the median of alternating runs, after
+The tables are random, and are opened once. Each figure is the median of alternating runs, after
 one that is not counted. The exit status is 1 if a search costs more than 1.5 times its product.
 """
 
@@ -33,7 +33,7 @@ def write_tables(folder: Path, entities: int, dim: int) -> None:
     for table, file, count in (("entity", "entities", entities), ("relation", "relations", 1)):
         np.save(folder / f"{table}.npy", generator.standard_normal((count, dim), np.float32))
         ids = np.arange(count)
-        columns = {"id": ids, "label": ids.astype(str), "active": ids >= 0, "train_degree": ids}
+        columns = {"id": ids, "label": ids.astype(str), "active": ids >= 0, "train_degree": 1 + ids}
         pq.write_table(pa.table(columns), folder / f"{file}.parquet")
 
 

@@ -52,7 +52,7 @@ def measure(case: Case, scratch: Path) -> tuple[list[str], bool]:
     dataset = scratch / case.graph
     kgeflow("ingest", graph(case.graph), "--out", dataset)
     options = [word if word.startswith("--") else f"--set={word}" for word in case.options.split()]
-    planned = kgeflow("plan", dataset, *options)
+    planned = kgeflow("plan", dataset, "--no-timing", *options)
     with TemporaryDirectory(dir=scratch) as out:  # fills the kernel cache
         kgeflow("train", dataset, f"--out={out}/m", *options, "--set=train.steps=1")
     with TemporaryDirectory(dir=scratch) as out:

@@ -35,7 +35,9 @@ def measure(dataset: Path, chunk: int, negatives: int, dim: int) -> list[str]:
         f"{chunk} × {negatives} × {dim}",
         f"{math.log2(chunk * negatives * dim):.2f}",
         median_and_range(ratios),
-        kgeflow("plan", dataset, settings=settings)["settings"]["train"]["precision"],
+        kgeflow("plan", dataset, "--no-timing", settings=settings)["settings"]["train"][
+            "precision"
+        ],
     ]
 
 

@@ -1,90 +1,102 @@
-"""Running the flow once, in this process, on whichever Prefect server is configured."""
+"""`kgeflow.run`: running the flow once, in this process, on whichever Prefect server applies."""
 
-import time
-from uuid import UUID
+from __future__ import annotations
 
-from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.client.schemas.objects import TaskRun
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
-from prefect.settings import get_current_settings
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from kgeflow.data.ingest.options import IngestOptions
-from kgeflow.data.ingest.sources.credentials import strip_credentials, use_credentials
-from kgeflow.errors import KgeflowError
-from kgeflow.flows.pipeline import RunResult, pipeline
-from kgeflow.runtime.progress import log
-from kgeflow.settings.overrides import Overrides
-from kgeflow.tasks import stages
-from kgeflow.tasks.registry.addresses import without_credentials
-from kgeflow.tasks.registry.client import MlflowDownError, mlflow_client
+from kgeflow.data.ingest.sources.locating import Source, check_exists, write_table
+from kgeflow.errors import InputError
+from kgeflow.flows.serve.embedding import prefect_for_one_run
+from kgeflow.settings.derived import check_consistent
+from kgeflow.settings.overrides import GivenSettings, merge_overrides
+from kgeflow.settings.recipes import recipe_settings
+from kgeflow.tasks.registry.names import model_name
 
-RECORDING_TIMEOUT_SECONDS = 15
+if TYPE_CHECKING:
+    from kgeflow.flows.result import RunResult
 
 
-def launch(
-    source: str, name: str, overrides: Overrides, shards: int | None, options: IngestOptions
+def run(
+    source: Source,
+    name: str | None = None,
+    settings: GivenSettings = None,
+    *,
+    recipe: str | None = None,
+    shards: int | None = None,
+    **options: Any,
 ) -> RunResult:
-    """Check both servers, run the flow, and wait until Prefect has recorded it."""
-    check_prefect()
-    check_mlflow()
-    try:
-        # Prefect stores a flow's parameters, so a URL's credentials are not passed in them.
-        with use_credentials(source):
-            state = pipeline(
-                strip_credentials(source),
-                name,
-                overrides,
-                shards,
-                ingestion=options,
-                return_state=True,
-            )
-    finally:
-        # Send the queued events and logs. At the interpreter's exit, an embedded server is gone.
-        EventsWorker.drain_all(timeout=RECORDING_TIMEOUT_SECONDS)
-        APILogWorker.drain_all(timeout=RECORDING_TIMEOUT_SECONDS)
-    if flow_run_id := state.state_details.flow_run_id:
-        _wait_until_recorded(flow_run_id)
-    return state.result()
+    """Do what `kgeflow run` does: read triples, train, evaluate, and register a model in MLflow.
+
+    Inside a Prefect flow of your own, it runs as a subflow. Anywhere else it uses the server that
+    PREFECT_API_URL names, or starts one on loopback for the length of the call.
+
+    Args:
+        source: What `ingest` takes, such as a file, a URL or a pandas DataFrame.
+        name: The model's name in the registry. By default, the source's. A DataFrame has none.
+        settings: Dotted or nested keys, as in `{"model.name": "RotatE", "train": {"epochs": 5}}`.
+            Those that you leave out are derived from the graph.
+        recipe: The name of a set of settings to start from. `settings` overrides it.
+        shards: How many tasks share the evaluation. By default, one for each core.
+        options: The options of `ingest`, as in `columns="drug,effect,gene"` or `time="date"`.
+
+    Returns:
+        The version, its metrics, and whether it became the champion. A version that the gate holds
+        is no error.
+
+    Raises:
+        InputError: If the source, the name or a setting is wrong.
+        TrainingError: If training could not finish. Calling it again goes on from the checkpoint.
+    """
+    # The quick checks come first, so that a typo does not wait for Prefect to start.
+    overrides = merge_overrides(recipe_settings(recipe), settings)
+    check_consistent(overrides)
+    ingestion = IngestOptions.parse(**options)
+    with _as_text(source, name) as text:
+        name = model_name(text, name)
+        check_exists(text)
+        if _is_inside_a_flow():
+            from kgeflow.flows.recording import run_flow
+
+            return run_flow(text, name, overrides, shards, ingestion).result()
+        with prefect_for_one_run(meanwhile=_prepare):
+            from kgeflow.flows.recording import run_and_record
+
+            return run_and_record(text, name, overrides, shards, ingestion)
 
 
-def check_prefect() -> None:
-    """Raise an error if Prefect's server does not answer."""
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            message = f"Prefect at {get_current_settings().api.url} does not answer: {error}."
-            raise KgeflowError(
-                f"{without_credentials(message)} Start it, or unset PREFECT_API_URL."
-            )
+@contextmanager
+def _as_text(source: Source, name: str | None) -> Iterator[str]:
+    """Prefect stores a flow's parameters, so a table is passed as a file that holds it."""
+    if isinstance(source, str | os.PathLike):
+        yield os.fspath(source)
+        return
+    with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
+        file = Path(scratch, "table.parquet")
+        write_table(source, file)
+        if name is None:
+            raise InputError('A table has no name to register its model by. Give one, as name="…".')
+        yield str(file)
 
 
-def check_mlflow() -> None:
-    """Refuse a wrong URI before training. Only warn of a server that is down: it may come back."""
-    try:
-        with mlflow_client():
-            pass
-    except MlflowDownError as error:
-        log.warning(
-            "%s\nTraining goes on. If publishing fails, run this again: it will not retrain.", error
-        )
-
-
-def _wait_until_recorded(flow_run_id: UUID) -> None:
-    """Wait for the server to store the task runs. It does so late, and loses them if it stops."""
-    deadline = time.monotonic() + RECORDING_TIMEOUT_SECONDS
-    this_run = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
-    with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            if _is_whole_record(client.read_task_runs(flow_run_filter=this_run)):
-                return
-            time.sleep(0.2)
-
-
-def _is_whole_record(task_runs: list[TaskRun]) -> bool:
-    """Whether all the task runs have ended, and include the last stage or one that failed."""
-    if not all(run.state and run.state.is_final() for run in task_runs):
+def _is_inside_a_flow() -> bool:
+    if "prefect" not in sys.modules:
         return False
-    has_reported = any(run.task_key == stages.report.task_key for run in task_runs)
-    has_failed = any(run.state and not run.state.is_completed() for run in task_runs)
-    return has_reported or has_failed
+    from prefect.context import FlowRunContext, TaskRunContext
+
+    return bool(FlowRunContext.get() or TaskRunContext.get())
+
+
+def _prepare() -> None:
+    """Import the libraries and open MLflow's store, which takes as long as a server's start."""
+    from kgeflow.flows.recording import check_mlflow
+
+    check_mlflow()
+    import_module("kgeflow.reporting.charts")

@@ -1,25 +1,34 @@
 """From a file of triples to knowledge-graph embeddings.
 
-The names in `__all__` are the public API; every submodule is internal.
+The public API is the names in `__all__`, those in `kgeflow.tasks.__all__`, and the flow
+`kgeflow.flows.pipeline.pipeline`. Everything else is internal. `run` is the whole pipeline:
+
+    result = kgeflow.run("demo", name="demo")
+    kgeflow.load_model(result.model_uri).predict(head="person/0042", relation="lives_in")
+
+The stages also work alone, on folders, without Prefect or MLflow:
 
     dataset = kgeflow.ingest("demo", "out/dataset")
     trained = kgeflow.train(dataset.path, "out/model", {"model.name": "RotatE"})
     kgeflow.evaluate(trained.path, dataset.path).mrr
-    kgeflow.load_model(trained.path).predict(head="person/0042", relation="lives_in")
+    kgeflow.recommend(trained.path, "out/towns.parquet", relation="lives_in")
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kgeflow.errors import InputError, KgeflowError, TrainingError
+from kgeflow.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from kgeflow.data.ingest.report import IngestReport
     from kgeflow.data.ingest.stage import ingest
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.stage import evaluate
+    from kgeflow.flows.launch import run
+    from kgeflow.flows.result import RunResult
     from kgeflow.inference.model import Model, Neighbour, Prediction
     from kgeflow.loading import load_model
+    from kgeflow.recommending.stage import RecommendReport, recommend
     from kgeflow.training.planning.resources import PlanReport, plan
     from kgeflow.training.stage import TrainReport, train
 
@@ -33,12 +42,16 @@ __all__ = [
     "Neighbour",
     "PlanReport",
     "Prediction",
+    "RecommendReport",
+    "RunResult",
     "TrainReport",
     "TrainingError",
     "evaluate",
     "ingest",
     "load_model",
     "plan",
+    "recommend",
+    "run",
     "train",
 ]
 
@@ -48,19 +61,17 @@ _HOMES = {
     "data.ingest.report": ("IngestReport",),
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.stage": ("evaluate",),
+    "flows.launch": ("run",),
+    "flows.result": ("RunResult",),
     "inference.model": ("Model", "Neighbour", "Prediction"),
     "loading": ("load_model",),
+    "recommending.stage": ("RecommendReport", "recommend"),
     "training.planning.resources": ("PlanReport", "plan"),
     "training.stage": ("TrainReport", "train"),
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
-
-    def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = lazy_getattr(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

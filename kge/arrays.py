@@ -1,4 +1,4 @@
-"""The types of the arrays that the engine passes around, and ways to walk them in blocks."""
+"""The types of the arrays that the engine passes around, and ways to walk and search them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,6 +26,26 @@ def blocks(stop: int, size: int, start: int = 0) -> Iterator[slice]:
 def even_slice(total: int, index: int, count: int) -> slice:
     """Cut range(total) into `count` nearly equal slices, and return the one at `index`."""
     return slice(total * index // count, total * (index + 1) // count)
+
+
+def expand_spans(spans: Ints) -> tuple[Ints, Ints]:
+    """For each position within spans [n, 2] of a start and a stop, give its span and itself."""
+    starts, stops = spans.T
+    counts = stops - starts
+    owners = np.repeat(np.arange(len(spans)), counts)
+    return owners, np.arange(len(owners)) + (stops - np.cumsum(counts))[owners]
+
+
+def positions_in(ordered: Ints, values: Ints) -> Ints:
+    """Where each of `values` first occurs in the sorted array `ordered`, or len(ordered)."""
+    positions = np.full(len(values), len(ordered))
+    if len(ordered):
+        order = np.argsort(values)  # searching in order stays in the cache, and repays the sort
+        values = values[order]
+        nearest = np.searchsorted(ordered, values)
+        is_found = ordered.take(nearest, mode="clip") == values
+        positions[order[is_found]] = nearest[is_found]
+    return positions
 
 
 def row_blocks(table: Floats, count: int | None = None) -> Iterator[slice]:

@@ -3,9 +3,14 @@
 This file ships inside every registered model, so it imports no library.
 """
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
+
+PART = re.compile(r"[^\W_][^\W_A-Z]{2,}")  # a word of a name such as paper_cite or citesPaper
+PART_CUTOFF = 0.75
+MAX_CHOICES_LISTED = 20
 
 
 class KgeflowError(Exception):
@@ -50,16 +55,41 @@ def error_from_json(description: dict[str, str]) -> KgeflowError:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """Return a sentence that names the choice nearest to `word`, or "" if none is near."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
-    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    """Return a sentence that names the choice nearest to `word`, or "" if none is near.
+
+    If no choice is near as a whole, one may be by its parts, as paper_cite_paper is to cites.
+    """
+    by_lower_case = {choice.lower(): choice for choice in sorted(choices, key=len, reverse=True)}
+    by_part = {
+        part.lower(): choice for choice in by_lower_case.values() for part in PART.findall(choice)
+    }
+    for spellings, least in ((by_lower_case, cutoff), (by_part, PART_CUTOFF)):
+        if nearest := get_close_matches(word.lower(), spellings, n=1, cutoff=least):
+            return f" Did you mean {excerpt(spellings[nearest[0]])}?"
+    return ""
+
+
+def list_if_few(noun: str, choices: Collection[str]) -> str:
+    """Return a sentence that lists the choices, or "" if there are none or too many."""
+    if not 0 < len(choices) <= MAX_CHOICES_LISTED:
+        return ""
+    return f" The {noun} are {', '.join(map(excerpt, sorted(choices)))}."
 
 
 def excerpt(value: object) -> str:
     """Quote a user's value for a message: shortened, and with control characters escaped."""
     text = repr(value)
     return text if len(text) <= 200 else f"{text[:200]}…"
+
+
+def as_labels(value: object, noun: str) -> tuple[str, ...] | None:
+    """Take one label or several from a caller, without repeats. None stays."""
+    if value is None:
+        return None
+    labels = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not labels or not all(isinstance(label, str) for label in labels):
+        raise InputError(f"The {noun} cannot be {excerpt(value)}. Give one label or more, as text.")
+    return tuple(dict.fromkeys(map(str, labels)))
 
 
 def check_known(noun: str, name: str, known: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """Writing a model's embeddings, with their labels, in other tools' formats."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgeflow.arrays import Floats, row_blocks
+from kgeflow.display import escape
 from kgeflow.errors import InputError
 from kgeflow.io.atomic import atomic_dir, output_lock
 from kgeflow.io.folders import FolderFormat, PathLike, absolute
@@ -105,12 +105,8 @@ def _write_projector(model: StoredModel, folder: Path, names: Names) -> None:
             np.savetxt(vectors, table[ids], "%.9g", "\t")
             for label, degree in zip(labels.at(ids), labels.train_degree[ids], strict=True):
                 cells = [names.get(label, label), label] if names else [label]
-                print(*map(_escape, cells), degree, sep="\t", file=metadata)
-
-
-def _escape(text: str) -> str:
-    """Escape tabs and line breaks. The projector knows no quotes, so they would shift its cells."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+                # The projector knows no quotes, so a tab or a line break would shift its cells.
+                print(*map(escape, cells), degree, sep="\t", file=metadata)
 
 
 PROJECTOR = Format(_write_projector, frozenset({VECTORS, METADATA, CONFIG}))

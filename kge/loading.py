@@ -1,10 +1,22 @@
-"""Opening a model for prediction, on a device."""
+"""Opening a model for prediction: from its folder or from the registry, and on a device."""
 
+import re
+from pathlib import Path
+
+import numpy as np
+
+from kgeflow.arrays import Floats
 from kgeflow.devices.discovery import CPU, resolve_devices
+from kgeflow.errors import InputError
 from kgeflow.inference.model import Model
-from kgeflow.inference.search import SearchDevice
-from kgeflow.io.folders import PathLike
-from kgeflow.models.folder import StoredModel
+from kgeflow.inference.search import NumpyDevice, SearchDevice
+from kgeflow.io.folders import PathLike, absolute
+from kgeflow.models.comparators import Comparator
+from kgeflow.models.folder import MODEL, StoredModel
+
+# What a registered version's URI may have been shortened to, such as shop or model:/shop/3.
+SHORT_URI = re.compile(r"(models?[:/]+)?(?P<name>\w[\w. -]*)(?P<version>@[\w-]+|/\d+|/latest)?")
+MIN_QUERIES_FOR_KERNELS = 32  # fewer do not repay importing numba
 
 
 def load_model(folder: PathLike, device: str = CPU) -> Model:
@@ -13,8 +25,9 @@ def load_model(folder: PathLike, device: str = CPU) -> Model:
     The embeddings are checked once, and are then mapped from their files, not copied into memory.
 
     Args:
-        folder: A model folder, such as `train` writes. For a model in MLflow's registry, use
-            `mlflow.pyfunc.load_model` instead.
+        folder: A model folder, such as `train` writes. Or a version in MLflow's registry, as in
+            "models:/NAME@champion" or "models:/NAME/3". An alias is looked up at each call, and
+            each version is downloaded only once.
         device: Where `predict` and `similar` search the entities: "cpu", "cuda", a GPU such as
             "cuda:1", or "auto" for a GPU if there is one. The entities' embeddings are copied to a
             GPU at the first search, and stay there.
@@ -23,17 +36,56 @@ def load_model(folder: PathLike, device: str = CPU) -> Model:
         The model.
 
     Raises:
-        InputError: If the folder is not a model, one of its files is missing or damaged, or there
-            is no such device.
+        InputError: If there is no such model, one of its files is missing or damaged, or there is
+            no such device.
     """
-    return Model(StoredModel.open(folder), search_device_for(device))
+    return Model(StoredModel.open(model_folder(folder)), search_device_for(device))
 
 
-def search_device_for(device: str) -> SearchDevice | None:
-    """The GPU that a search should use, or None for numpy on the CPU."""
+def is_registry_uri(model: object) -> bool:
+    return isinstance(model, str) and model.startswith("models:")
+
+
+def model_folder(model: PathLike | Model) -> Path:
+    """The folder of what a user gave as a model. A registered version is fetched if need be."""
+    if isinstance(model, Model):
+        return model.path
+    if is_registry_uri(model):
+        # The engine's one call upward. Nothing but such a URI makes it load MLflow.
+        from kgeflow.tasks.registry.versions import fetch_model
+
+        return fetch_model(str(model))
+    folder = absolute(model)
+    short = SHORT_URI.fullmatch(str(model))
+    if short and not (folder / MODEL.manifest).exists():
+        problem = f"it has no {MODEL.manifest}" if folder.exists() else "it does not exist"
+        uri = f"models:/{short['name']}{short['version'] or '@champion'}"
+        raise InputError(
+            f"{folder} is not a kgeflow model: {problem}. Give a folder that `kgeflow train` "
+            f"wrote. For a registered model, write {uri}"
+        )
+    return folder
+
+
+def search_device_for(device: str) -> SearchDevice:
     name = resolve_devices(device)[0]
     if name == CPU:
-        return None
+        return CompiledDevice()
     from kgeflow.devices.device import Device  # torch is slow to import
 
     return Device(name)
+
+
+class CompiledDevice(NumpyDevice):
+    """Searches in numpy, but compares large batches with the kernels that training uses."""
+
+    def crossed(self, comparator: Comparator, queries: Floats, candidates: Floats) -> Floats:
+        if queries.shape[1] < MIN_QUERIES_FOR_KERNELS:
+            return super().crossed(comparator, queries, candidates)
+        from kgeflow.kernels.products import blas_product
+        from kgeflow.kernels.twins import FUSED_COMPARATORS
+
+        scores = np.empty((queries.shape[1], candidates.shape[1]), np.float32)
+        rows = np.array(candidates[0])  # numba would compile again for a read-only array
+        FUSED_COMPARATORS[comparator].crossed(blas_product, queries[0], rows, scores)
+        return scores[None]

@@ -1,6 +1,56 @@
-"""The stages as Prefect tasks, the store that they write to, and all code that uses MLflow."""
+"""The stages as Prefect tasks, the store that they write to, and all code that uses MLflow.
+
+The names in `__all__` are public, for flows of your own. They are listed in the order in which the
+pipeline calls them. Give each task the same `settings`. What one returns is for passing on to later
+ones, and only the attributes that are named here are public.
+"""
 
 import os
+from typing import TYPE_CHECKING
+
+from kgeflow.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from kgeflow.tasks.sharded import evaluate, recommend
+    from kgeflow.tasks.stages import (
+        align_dataset,
+        check,
+        choose_job,
+        find_champion,
+        gate,
+        ingest,
+        measure_drift,
+        partition,
+        publish,
+        refit,
+        report,
+        train,
+    )
+    from kgeflow.tasks.store.leases import take_lease
+
+__all__ = [  # noqa: RUF022 - in the pipeline's order
+    "take_lease",
+    "ingest",
+    "find_champion",
+    "check",
+    "choose_job",
+    "align_dataset",
+    "partition",
+    "train",
+    "refit",
+    "evaluate",
+    "measure_drift",
+    "publish",
+    "gate",
+    "recommend",
+    "report",
+]
+
+if not TYPE_CHECKING:  # Prefect is slow to import. The first module that lists a name has it.
+    __getattr__ = lazy_getattr(
+        __name__,
+        {"store.leases": ["take_lease"], "sharded": ["evaluate", "recommend"], "stages": __all__},
+    )
 
 # Prefect and MLflow read these when they are imported. What the user has set stays.
 _ENVIRONMENT_DEFAULTS = {

@@ -68,7 +68,7 @@ class PrefectProgress(ProgressBar):
     def _send_updates(self) -> None:
         while not self._has_ended.wait(SECONDS_BETWEEN_UPDATES):
             if progress := self.progress:
-                self._send(100 * progress.share, progress.summary)
+                self._send(100 * self.share_of_run, progress.summary)
 
     def _send(self, percent: float, description: str) -> None:
         with suppress(Exception):  # a lost update is no reason to stop

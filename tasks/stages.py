@@ -1,4 +1,4 @@
-"""The stages as Prefect tasks, in the order in which the flow calls them.
+"""The stages as Prefect tasks, in the order in which the flow calls them. `sharded` has two more.
 
 Each takes and returns only paths and plain data, so it can run in any process that sees the store.
 A task that makes or finds a folder adds it to the flow's `lease`, which keeps it from being pruned.
@@ -7,13 +7,13 @@ Prefect's cache is off, since it would hash a path and not the files. A stage is
 when its folder has the fingerprint of its inputs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from prefect import State, task
+from prefect import task
 from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 
@@ -21,14 +21,11 @@ from kgeflow.data.changes import GraphChanges, compare_graphs
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.sources.credentials import use_credentials
-from kgeflow.data.ingest.sources.outages import SourceDownError
 from kgeflow.data.removals import find_excess_removal
-from kgeflow.errors import DivergedError, InputError, InUseError
-from kgeflow.evaluation import drift
-from kgeflow.evaluation import job as evaluation
+from kgeflow.errors import InputError
+from kgeflow.evaluation import drift as drifting
 from kgeflow.evaluation.drift import Drift
-from kgeflow.evaluation.job import EvaluationJob
-from kgeflow.evaluation.metrics import EvaluationReport, Tally
+from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.io.folders import Json
 from kgeflow.io.locks import wait_for_turn
 from kgeflow.models.folder import StoredModel
@@ -36,7 +33,7 @@ from kgeflow.models.known import has_known_triples
 from kgeflow.reporting.page import write_report
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import settings_fingerprint
-from kgeflow.settings.overrides import Overrides, section
+from kgeflow.settings.overrides import GivenSettings, merge_overrides, section
 from kgeflow.settings.schema import GateSettings, PublishSettings
 from kgeflow.tasks import ui
 from kgeflow.tasks.callbacks import MlflowRunStatus, PrefectProgress
@@ -45,7 +42,9 @@ from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.decisions import Decision
 from kgeflow.tasks.registry.differences import Differences, read_differences
 from kgeflow.tasks.registry.gate import GateResult, run_gate
+from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.registry.publishing import RegisteredVersion
+from kgeflow.tasks.retries import task_that_downloads, task_with_retries
 from kgeflow.tasks.store import champion as stored_champion
 from kgeflow.tasks.store import datasets, jobs
 from kgeflow.tasks.store.champion import Champion
@@ -58,54 +57,29 @@ from kgeflow.training.refit import refit as refit_model
 from kgeflow.training.refit import refit_fingerprint
 from kgeflow.training.stage import train_from_plan
 
-MAX_RETRY_DELAY_SECONDS = 60
 
-
-def _is_worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
-    return not isinstance(state.data, InputError | DivergedError | InUseError)
-
-
-task_with_retries = task(
-    cache_policy=NO_CACHE,
-    retries=2,
-    retry_delay_seconds=[2, 10],
-    retry_condition_fn=_is_worth_retrying,
-)
-
-
-def retry_options(overrides: Overrides) -> dict[str, Any]:
-    """The options with which a task retries for `publish.retry_seconds`. Its delays double."""
-    seconds = section(overrides, "publish", PublishSettings).retry_seconds
-    longest = max(MAX_RETRY_DELAY_SECONDS, seconds / 30)  # Prefect takes at most 50 delays
-    delays: list[float] = []
-    while (remaining := seconds - sum(delays)) > 1e-3:
-        delays.append(min(remaining, 2 ** (1 + len(delays)), longest))
-    return {"retries": len(delays), "retry_delay_seconds": delays or 0}
-
-
-def _is_source_down(task: object, task_run: object, state: State[Any]) -> bool:
-    """Only a download is tried again. Standard input or a pipe would be empty the second time."""
-    if not isinstance(state.data, SourceDownError):
-        return False
-    log.warning("%s\nThe download will be repeated.", state.data)
-    return True
-
-
-@task(
-    cache_policy=NO_CACHE,
-    retries=5,
-    retry_delay_seconds=[2, 10, 30, 60, 200],
-    retry_condition_fn=_is_source_down,
-)
+@task_that_downloads
 def ingest(
-    source: str, options: IngestOptions, secret_block: str | None, downloads: Path, lease: Lease
+    source: str,
+    lease: Lease,
+    settings: GivenSettings = None,
+    options: IngestOptions | None = None,
+    credentials: str | None = None,
 ) -> IngestedSource:
-    """Fetch the source, and read it into a dataset.
+    """Fetch the source, and read it into a dataset, whose folder is the result's `dataset`.
 
-    Standard input, and credentials from the command line, exist only in the flow's own process.
+    `options` and `credentials` are the flow's `ingestion` and `credentials`. Standard input, and
+    credentials from the command line, exist only in the flow's own process.
     """
-    with use_credentials(*_load_private_urls(secret_block)):
-        return datasets.ingest_source(source, options, downloads, lease)
+    overrides = merge_overrides(settings)
+    options = IngestOptions.model_validate(options or {})
+    if not options.target_relations:
+        options = options.model_copy(update={"target_relations": overrides.get("target.relations")})
+    with use_credentials(*_load_private_urls(credentials)):
+        ingested = datasets.ingest_source(source, options, lease)
+    if relations := overrides.get("recommend.relations"):  # a typo must not wait for the training
+        Dataset.open(ingested.dataset).relation_ids(relations)
+    return ingested
 
 
 @task(cache_policy=NO_CACHE)
@@ -116,7 +90,7 @@ def find_champion(name: str, lease: Lease) -> Champion | None:
 
 @task(cache_policy=NO_CACHE)
 def check(
-    name: str, dataset: Path, champion: Champion | None, overrides: Overrides
+    name: str, dataset: Path, champion: Champion | None, settings: GivenSettings = None
 ) -> GraphChanges | None:
     """Compare the graph with the champion's, and warn now of what the gate will object to.
 
@@ -136,7 +110,7 @@ def check(
         log.info("The champion does not carry its triples, so the graphs cannot be compared")
         return None
     ui.show_changes(changes)
-    gate = section(overrides, "gate", GateSettings)
+    gate = section(merge_overrides(settings), "gate", GateSettings)
     if gate.enabled and (removal := find_excess_removal(changes, gate.max_removed)):
         log.warning("The gate will hold a new version of this graph. %s", removal.reason)
     return changes
@@ -148,37 +122,43 @@ def choose_job(
     source: IngestedSource,
     champion: Champion | None,
     changes: GraphChanges | None,
-    overrides: Overrides,
     lease: Lease,
+    settings: GivenSettings = None,
 ) -> TrainingJob:
     """Return the job of training a challenger.
 
     If the same triples and settings have a version or a started training, return that job instead.
+    If its `is_registered` is true, there is nothing to train, and its `model` is the folder.
     """
-    job = jobs.new_job(name, source, champion, changes, overrides)
+    overrides = merge_overrides(settings)
+    job = jobs.new_job(model_name("", name), source, champion, changes, overrides)
     return jobs.find_earlier_work(job, champion, overrides, lease)
 
 
 @task(cache_policy=NO_CACHE)
 def align_dataset(job: TrainingJob, source: IngestedSource, lease: Lease) -> TrainingJob:
-    """Give the job a dataset that keeps the ids and the training triples of the model it found."""
+    """Give the job a dataset that keeps the ids and the training triples of the model it found.
+
+    That folder is the result's `dataset`. No later task reads the source.
+    """
     if job.model and job.is_registered:
         job = replace(job, dataset=datasets.restore_dataset(source, job.model, lease))
     elif job.predecessor and not job.model:  # a started training has its dataset already
         job = replace(job, dataset=datasets.follow_champion(source, job.predecessor, lease))
+    lease.discard_downloads()
     ui.show_dataset(job.dataset)
     return job
 
 
 @task(cache_policy=NO_CACHE)
-def partition(job: TrainingJob, overrides: Overrides) -> Json:
+def partition(job: TrainingJob, settings: GivenSettings = None) -> Json:
     """Plan the training: derive the unset settings, and divide the triples among the workers."""
-    return jobs.plan_job(job, overrides).to_json()
+    return jobs.plan_job(job, merge_overrides(settings)).to_json()
 
 
 @task_with_retries
 def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
-    """Train in worker processes, from the last checkpoint, and keep the best model."""
+    """Train in worker processes, from the last checkpoint, and return the best model's folder."""
     training_plan = TrainingPlan.from_json(plan, Dataset.open(job.dataset))
     model = jobs.start_job(job, training_plan, lease)
     callbacks = [MlflowRunStatus(job.name), PrefectProgress("training")]
@@ -188,8 +168,9 @@ def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
 
 
 @task_with_retries
-def refit(job: TrainingJob, model: Path, overrides: Overrides, lease: Lease) -> Path:
+def refit(job: TrainingJob, model: Path, lease: Lease, settings: GivenSettings = None) -> Path:
     """Let the trained model learn the held-out triples too, and return the folder of the result."""
+    overrides = merge_overrides(settings)
     trained = StoredModel.open(model)
     target = lease.hold(model_folder(job.name, refit_fingerprint(trained)))
     with wait_for_turn(target):
@@ -199,35 +180,29 @@ def refit(job: TrainingJob, model: Path, overrides: Overrides, lease: Lease) -> 
     return target
 
 
-@task(cache_policy=NO_CACHE, task_run_name="evaluate-shard-{shard}")
-def evaluate_shard(job: EvaluationJob, shard: int) -> Tally:
-    """Rank one shard of the test triples."""
-    return evaluation.rank_shard(job, shard)
-
-
-@task(cache_policy=NO_CACHE)
-def merge_shards(job: EvaluationJob, tallies: list[Tally]) -> EvaluationReport:
-    """Add up the shards' ranks into the metrics."""
-    metrics = evaluation.merge_shards(job, tallies)
-    ui.show_metrics(metrics)
-    return metrics
-
-
 @task(cache_policy=NO_CACHE)
 def measure_drift(champion: Champion, model: Path) -> Drift | None:
     """Measure how far the champion's entities have moved in the new model."""
-    return drift.measure_drift(StoredModel.open(champion.folder), StoredModel.open(model))
+    return drifting.measure_drift(StoredModel.open(champion.folder), StoredModel.open(model))
 
 
 @task_with_retries
 def publish(
     job: TrainingJob,
     model: Path,
-    metrics: EvaluationReport | None,
-    differences: Differences,
-    overrides: Overrides,
+    settings: GivenSettings = None,
+    metrics: Sequence[EvaluationReport | None] = (),
+    champion: Champion | None = None,
+    changes: GraphChanges | None = None,
+    drift: Drift | None = None,
 ) -> RegisteredVersion:
-    """Log the run to MLflow, and register its model."""
+    """Log the run to MLflow, and register its model. The result has a `uri` and a `number`.
+
+    The last four arguments are what `evaluate`, `find_champion`, `check` and `measure_drift` gave.
+    """
+    overrides = merge_overrides(settings)
+    differences = Differences(champion.number if champion else None, changes, drift)
+    log.info("Publishing to MLflow")
     known_triples = section(overrides, "publish", PublishSettings).known_triples
     with _log_kept_model(model), wait_for_turn(model):  # or two would log to one MLflow run
         version = publishing.publish(
@@ -235,7 +210,7 @@ def publish(
             model,
             job.request,
             job.dataset,
-            metrics,
+            [each for each in metrics if each],
             known_triples,
             run_tags=ui.flow_run_tags(),
             settings=settings_fingerprint(overrides),
@@ -251,14 +226,17 @@ def gate(
     version: RegisteredVersion,
     model: Path,
     dataset: Path,
-    overrides: Overrides,
-    device: str,
     lease: Lease,
+    settings: GivenSettings = None,
+    device: str = "auto",
 ) -> GateResult:
-    """Make the version the champion, if its data is sound and it predicts about as well."""
-    settings = section(overrides, "gate", GateSettings)
+    """Make the version the champion, if its data is sound and it predicts about as well.
+
+    The result has `promoted`, `is_held`, `champion`, `summary` and `decision`.
+    """
+    chosen = section(merge_overrides(settings), "gate", GateSettings)
     with _log_kept_model(model):
-        result = run_gate(version, dataset, settings, device, lease)
+        result = run_gate(version, dataset, chosen, device, lease)
     if result.promoted:
         remember_champion(version.name, model)
     ui.show_gate(result)
@@ -271,9 +249,11 @@ def report(
     model: Path,
     dataset: Path,
     metrics: EvaluationReport | None,
-    decision: Decision | None,
+    decision: Decision | None = None,
+    target_metrics: EvaluationReport | None = None,
 ) -> Path:
     """Write the HTML report, and add it to the MLflow run."""
+    log.info("Writing the report")
     notes = {}
     if decision:
         notes["Gate"] = f"{'Promoted' if decision.promoted else 'Held'}. {decision.reason}"
@@ -282,7 +262,9 @@ def report(
         differences = read_differences(client, version.run_id) or Differences(None, None, None)
         if differences.drift:
             notes["Drift"] = differences.drift.summary
-        page = write_report(version.uri, model, dataset, metrics, notes, differences.changes)
+        page = write_report(
+            version.uri, model, dataset, metrics, notes, differences.changes, target_metrics
+        )
         client.log_artifact(version.run_id, str(page))
     return page
 

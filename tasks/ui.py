@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 from uuid import UUID
 
@@ -17,6 +18,7 @@ from prefect.settings import get_current_settings
 
 from kgeflow.data.changes import GraphChanges, describe_changes
 from kgeflow.data.ingest.report import IngestReport, describe, list_warnings
+from kgeflow.evaluation.describing import list_rows
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.runtime.progress import log
 from kgeflow.tasks.registry.addresses import mlflow_url, without_credentials
@@ -100,10 +102,15 @@ def show_gate(result: GateResult) -> None:
 
 def show_metrics(report: EvaluationReport) -> None:
     rows = [
-        {"side": side, **{name: round(getattr(metrics, name), 4) for name in METRIC_NAMES}}
-        for side, metrics in {"both": report, **report.by_side}.items()
+        {"side": group, **{name: round(getattr(metrics, name), 4) for name in METRIC_NAMES}}
+        for group, metrics in list_rows(replace(report, relations=None))  # no label is Markdown
     ]
     description = ", ".join([f"On the {report.split} split", *report.caveats])
+    if report.relations:
+        description += ", for the target relations"
     if report.before_refit:
         description += ", before the refit"
-    create_table_artifact(rows, key="metrics", description=description)
+    if report.warning:
+        description += f". {report.warning}"
+    key = "target-metrics" if report.relations else "metrics"
+    create_table_artifact(rows, key=key, description=description)

@@ -38,10 +38,10 @@ from kgeflow.devices import discovery  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
 
 from hosts import Hosts, can_make_hosts  # noqa: E402
-from support import Ingested, read_split, train_in_process  # noqa: E402
+from support import CITATIONS, TINY, Ingested, read_split, train_in_process, write_source  # noqa: E402
 from web_server import Web  # noqa: E402
 
-SLOW_FILES = ("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs")
+SLOW_FILES = ("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs", "python")
 HAS_GPU = discovery.gpu_count() > 0
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
@@ -113,6 +113,14 @@ def trained(model_name, demo, tmp_path_factory, pytestconfig):
     shared = own.parent if hasattr(pytestconfig, "workerinput") else own
     with FileLock(shared / f"{model_name}.lock"):  # the first to come trains it for all
         return train_in_process(demo, shared / "trained" / model_name, settings).path
+
+
+@pytest.fixture(scope="session")
+def citations(tmp_path_factory):
+    """A model of `support.CITATIONS`, with its dataset beside it."""
+    folder = tmp_path_factory.mktemp("citations")
+    dataset = kgeflow.ingest(write_source(folder / "source", **CITATIONS), folder / "dataset").path
+    return train_in_process(dataset, folder / "model", TINY | {"train.steps": 4}).path
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def _import_libraries(main):
     import mlflow.store.model_registry.sqlalchemy_store
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 
-    import kgeflow.flows.launch  # noqa: F401
+    import kgeflow.flows.recording  # noqa: F401
 
 
 def _serve():

@@ -24,6 +24,13 @@ REPOSITORY = Path(__file__).parents[1]
 TINY = {"model.dim": 16, "negatives.count": 32}
 
 
+# "new" and "reviews" are in no training triple, and only "likes" links an entity to itself there.
+CITATIONS = {
+    "train": [("a", "cites", "b"), ("b", "cites", "c"), ("c", "cites", "d"), ("d", "likes", "d")],
+    "valid": [("a", "reviews", "b")],
+    "test": [("a", "cites", "a"), ("new", "cites", "d"), ("b", "reviews", "c")],
+}
+
 Ingested = namedtuple("Ingested", ["report", "triples"])
 AWKWARD = sorted(
     [

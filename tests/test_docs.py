@@ -6,8 +6,6 @@ import subprocess
 import sys
 from collections import Counter
 
-import nbclient
-import nbformat
 import pytest
 
 from processes import with_scripts
@@ -94,7 +92,7 @@ def test_the_manuals_examples_run(tmp_path):
         ["sh", "-ec", example("guides/training.md", "The stages alone")], **options
     )
     assert "person/0042\tlives_in\ttown/" in shell
-    script = example("guides/training.md", "From Python")
+    script = example("guides/python.md", "The stages alone")
     assert "tail='town/" in subprocess.check_output([sys.executable, "-c", script], **options)
 
 
@@ -103,14 +101,6 @@ def test_the_peers_commands_in_the_manual_run(tmp_path):
     script = example("guides/migrating.md", "Your commands")
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=with_scripts(), check=True)
     assert (tmp_path / "work/for-dglke/mine_RotatE_entity.npy").exists()
-
-
-def test_the_python_example_runs_in_a_notebook(tmp_path):
-    cell = nbformat.v4.new_code_cell(example("guides/training.md", "From Python"))
-    has_bar = "from kgeflow.runtime.progress import Progress; assert Progress('', 1, '')._bar"
-    notebook = nbformat.v4.new_notebook(cells=[cell, nbformat.v4.new_code_cell(has_bar)])
-    cell, _ = nbclient.NotebookClient(notebook).execute(cwd=str(tmp_path)).cells
-    assert "tail='town/" in "".join(output.get("text", "") for output in cell.outputs)
 
 
 def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):

@@ -22,7 +22,7 @@ def read(page):
 def test_the_pages_are_current_in_any_terminal(tmp_path):
     narrow = os.environ | {"COLUMNS": "40"}
     subprocess.run([sys.executable, FOLDER / "generate.py", tmp_path], env=narrow, check=True)
-    for page in ("commands.md", "python.md", "settings.md"):
+    for page in ("commands.md", "python.md", "settings.md", "tasks.md"):
         assert (tmp_path / page).read_text(encoding="utf-8") == read(page), "run `make reference`"
 
 
@@ -30,6 +30,7 @@ def test_every_program_public_name_and_setting_is_there():
     scripts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["scripts"]
     assert set(re.findall(r"(?m)^### (\w+)", read("commands.md"))) == set(scripts)
     assert set(re.findall(r"(?m)^### (\w+)", read("python.md"))) == set(kgeflow.__all__)
+    assert re.findall(r"(?m)^### (\w+)", read("tasks.md"))[1:] == kgeflow.tasks.__all__
     assert set(re.findall(r"(?m)^\| `([\w.]+)`", read("settings.md"))) == set(FIELDS)
 
 

@@ -22,6 +22,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is
 from pydantic.fields import FieldInfo
 
 import kgeflow
+import kgeflow.tasks
 from kgeflow.exporting import ExportReport
 from kgeflow.flows.cli import dglke
 from kgeflow.flows.cli.arguments import build_parser
@@ -29,7 +30,7 @@ from kgeflow.flows.compat.importing import ImportReport
 from kgeflow.flows.compat.rotate.running import RotateReport
 from kgeflow.flows.deployment.deploy import DeployReport
 from kgeflow.flows.deployment.worker import PoolWorkerReport
-from kgeflow.flows.pipeline import RunResult
+from kgeflow.flows.pipeline import pipeline
 from kgeflow.flows.serve.service import ServeReport
 from kgeflow.models.definitions import MODELS
 from kgeflow.settings.derived import GraphSize, resolve
@@ -43,13 +44,15 @@ LINE_LENGTH = 100
 
 # What each command prints with --json.
 RESULTS: dict[str, Any] = {
-    "run": RunResult,
+    "run": kgeflow.RunResult,
     "ingest": kgeflow.IngestReport,
     "plan": kgeflow.PlanReport,
     "train": kgeflow.TrainReport,
     "evaluate": kgeflow.EvaluationReport,
     "predict": list[kgeflow.Prediction],
     "similar": list[kgeflow.Neighbour],
+    "score": list[kgeflow.Prediction],
+    "recommend": kgeflow.RecommendReport,
     "export": ExportReport,
     "serve": ServeReport,
     "deploy": DeployReport,
@@ -95,6 +98,10 @@ held version under `run --fail-if-held`, and 1 for any other failure. The keys f
 DGLKE_INTRODUCTION = """\
 These programs have the names and the flags of DGL-KE's, so that its scripts run unchanged. Each
 also takes `--verbose` and `--help`."""
+
+TASKS_INTRODUCTION = """\
+These are for Prefect flows of your own.
+[Use kgeflow from Python](../guides/python.md#in-your-own-flow) has examples."""
 
 SETTINGS_INTRODUCTION = """\
 You need not set anything: kgeflow chooses values that suit the graph. For more accuracy, raise
@@ -334,8 +341,8 @@ def describe_function(name: str, node: ast.FunctionDef) -> Iterator[str]:
 
 def describe_class(cls: type) -> Iterator[str]:
     node = syntax_of(cls)
-    if node.bases:
-        yield f"A subclass of {', '.join(f'`{ast.unparse(base)}`' for base in node.bases)}."
+    if bases := [name for name in map(ast.unparse, node.bases) if name != "ShownAsFacts"]:
+        yield f"A subclass of {', '.join(f'`{name}`' for name in bases)}."
     yield from describe_docstring(node)
 
     meanings = attribute_meanings(cls)
@@ -378,6 +385,19 @@ def python_page() -> Iterator[str]:
                 yield from describe_class(cls)
 
 
+# tasks.md
+
+
+def tasks_page() -> Iterator[str]:
+    yield from ["# The flow and its tasks", TASKS_INTRODUCTION, "## The flow", "### pipeline"]
+    yield from describe_function("kgeflow.flows.pipeline.pipeline", syntax_of(pipeline.fn))
+    yield from ["## The tasks", (kgeflow.tasks.__doc__ or "").partition("\n\n")[2].strip()]
+    for name in kgeflow.tasks.__all__:
+        public = getattr(kgeflow.tasks, name)
+        yield f"### {name}"
+        yield from describe_function(f"tasks.{name}", syntax_of(getattr(public, "fn", public)))
+
+
 # settings.md
 
 
@@ -414,7 +434,12 @@ def settings_page() -> Iterator[str]:
     yield from ["## Examples of derived values", derived_examples()]
 
 
-PAGES = {"commands.md": commands_page, "python.md": python_page, "settings.md": settings_page}
+PAGES = {
+    "commands.md": commands_page,
+    "python.md": python_page,
+    "settings.md": settings_page,
+    "tasks.md": tasks_page,
+}
 
 
 def main() -> None:

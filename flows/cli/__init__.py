@@ -6,11 +6,11 @@ command imports its heavy libraries when it runs, so that `--help` stays quick.
 
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 
 from kgeflow.flows.cli.arguments import build_parser
-from kgeflow.flows.cli.exits import run_command
+from kgeflow.flows.cli.exits import HeldError, run_command
 from kgeflow.flows.cli.text import print_outcome
 
 
@@ -21,8 +21,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.print = partial(print_outcome, as_json=arguments.json, stream=sys.stdout)
 
     def command() -> int:
-        with redirect_stdout(sys.stderr):  # whatever a library prints, the result stands alone
-            outcome = arguments.command(arguments)
+        from kgeflow.runtime.status_line import status_line
+
+        try:
+            # Whatever a library prints, the result stands alone.
+            watched = nullcontext() if arguments.is_service else status_line()
+            with watched, redirect_stdout(sys.stderr):
+                outcome = arguments.command(arguments)
+        except HeldError as error:
+            arguments.print(error.outcome)
+            raise
         return arguments.print(outcome) if outcome else 0
 
     return run_command(command, arguments.verbose, arguments.prefect_level)

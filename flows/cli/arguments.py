@@ -1,18 +1,18 @@
 """Declares the `kgeflow` commands, with their arguments and help.
 
 argparse accepts any unambiguous prefix of a flag, and users' scripts may rely on one. So a new flag
-that shares a prefix with a released one needs an entry in RELEASED_PREFIXES.
+that shares a prefix with a released one needs that prefix added as a hidden flag.
 tests/flows/cli/test_arguments.py checks.
 """
 
 import inspect
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-from kgeflow.data.ingest.options import IngestOptions, flag
+from kgeflow.data.ingest.options import READING_OPTIONS, IngestOptions, flag
 from kgeflow.flows.cli import commands, lookups, operations
 from kgeflow.flows.cli.exits import QUIET
 from kgeflow.flows.cli.text import Outcome
@@ -28,9 +28,9 @@ SOURCE = (
 )
 DATASET = "a folder that `kgeflow ingest` wrote"
 MODEL = "a model folder, or a registered version such as models:/NAME/3 or models:/NAME@champion"
-PATH_METAVARS = {"SOURCE", "DATASET", "MODEL", "FOLDER", "FILE", "PATH", "CHECKPOINT"}
+PATH_METAVARS = {"SOURCE", "DATASET", "MODEL", "FOLDER", "FILE", "K|FILE", "PATH", "CHECKPOINT"}
 # Abbreviations of the ingestion options that a later flag would have made ambiguous.
-RELEASED_PREFIXES = {"format": "--f", "table": "--t"}
+RELEASED_PREFIXES = {"format": ["--f"], "table": ["--t", "--ta"]}
 
 
 def build_parser() -> ArgumentParser:
@@ -48,7 +48,7 @@ def build_parser() -> ArgumentParser:
         summary = description.partition("\n")[0]
         name = command.__name__.rstrip("_")
         subparser = subparsers.add_parser(name, help=summary, description=description)
-        subparser.set_defaults(command=command, prefect_level=QUIET)
+        subparser.set_defaults(command=command, prefect_level=QUIET, is_service=False)
         for dest, meaning in positional.items():
             subparser.add_argument(dest, metavar=dest.upper(), help=meaning)
         subparser.add_argument(
@@ -119,6 +119,7 @@ def _add_stages(add: AddCommand) -> None:
         metavar="MODEL",
         help="where the model would go, to check the free disk there (default: here)",
     )
+    plan.add_argument("--no-timing", action="store_true", help="do not estimate the time")
     _add_settings(plan)
 
     train = add(commands.train, dataset=DATASET)
@@ -142,6 +143,14 @@ def _add_stages(add: AddCommand) -> None:
     evaluate.add_argument(
         "--by-relation", action="store_true", help="also print each relation's metrics"
     )
+    evaluate.add_argument("--b", dest="by_relation", action="store_true", help=SUPPRESS)
+    _add_relation(evaluate, "rank only this relation's triples")
+    evaluate.add_argument(
+        "--baseline",
+        action="store_true",
+        help="also rank by popularity: by how often train has an entity on that side of the "
+        "relation",
+    )
     _add_shards(evaluate)
     _add_device(evaluate, "auto")
     _add_ranking_options(evaluate)
@@ -158,11 +167,45 @@ def _add_lookups(add: AddCommand) -> None:
         action="store_true",
         help="leave out the triples that the graph has already, in train, valid or test",
     )
-    _add_search_options(predict, "a head, a relation and a tail, with ? for the one to predict")
+    _add_allow_self(predict)
+    _add_search_options(
+        predict,
+        "answer many queries; each line has a head, a relation and a tail, with ? for the one to "
+        "predict",
+    )
 
     similar = add(lookups.similar, model=MODEL)
     _add_optional(similar, "entity", "an entity's label, unless you give --queries")
-    _add_search_options(similar, "an entity's label")
+    _add_search_options(similar, "answer many queries; each line has an entity's label")
+
+    score = add(lookups.score, model=MODEL, file="the triples, in any format that `ingest` reads")
+    _add_names(score)
+    _add_ingest_options(score, READING_OPTIONS)
+
+    recommend = add(lookups.recommend, model=MODEL)
+    recommend.add_argument(
+        "--out", required=True, metavar="FILE", help="the table to write: a .parquet or a .csv file"
+    )
+    _add_relation(recommend, "the relation whose links to recommend")
+    recommend.add_argument(
+        "--similar", action="store_true", help="in place of links, find each entity's neighbours"
+    )
+    recommend.add_argument(
+        "--side",
+        choices=["tail", "head"],
+        default="tail",
+        help="recommend tails for each head (the default), or heads for each tail",
+    )
+    recommend.add_argument(
+        "--keep-known", action="store_true", help="also offer triples that the graph has already"
+    )
+    _add_allow_self(recommend)
+    _add_search_options(
+        recommend,
+        "the entities to recommend for, one on each line (default: each that the relation has on "
+        "the side that is given, in any split)",
+        device="auto",
+    )
 
     export = add(lookups.export, model=MODEL)
     export.add_argument(
@@ -181,7 +224,7 @@ def _add_lookups(add: AddCommand) -> None:
 
 def _add_operations(add: AddCommand) -> None:
     serve = add(operations.serve)
-    serve.set_defaults(prefect_level="INFO")  # its output is the log of the runs
+    serve.set_defaults(prefect_level="INFO", is_service=True)  # its output is the log of the runs
     _add_pipelines_file(serve)
     for server, port in {"Prefect": 4200, "MLflow": 5000}.items():
         serve.add_argument(
@@ -205,7 +248,7 @@ def _add_operations(add: AddCommand) -> None:
     )
 
     worker = add(operations.worker)
-    worker.set_defaults(prefect_level="INFO")
+    worker.set_defaults(prefect_level="INFO", is_service=True)
     worker.add_argument("--pool", required=True, help="the work pool to take runs from")
     worker.add_argument(
         "--limit", type=int, default=1, metavar="N", help="the most runs at once (default: 1)"
@@ -263,19 +306,21 @@ def _add_compat(add: AddCommand) -> None:
     add_assignments(rotate, "train.seed=1")
 
 
-def _add_ingest_options(parser: ArgumentParser) -> None:
+def _add_ingest_options(parser: ArgumentParser, names: Iterable[str] = ()) -> None:
+    """Add the options with these names, or by default all."""
     group = parser.add_argument_group(
-        "reading and splitting the source", "What you leave unset is worked out from the content."
+        "reading the triples", "What you leave unset is worked out from the content."
     )
-    for name, field in IngestOptions.model_fields.items():
+    for name in names or IngestOptions.model_fields:
+        field = IngestOptions.model_fields[name]
         if field.annotation is bool:
             group.add_argument(flag(name), action="store_true", help=field.description)
         else:
             # The values of a `Literal[...] | None`. Other types have none.
             choices = [value for kind in get_args(field.annotation) for value in get_args(kind)]
             group.add_argument(flag(name), choices=choices or None, help=field.description)
-            if prefix := RELEASED_PREFIXES.get(name):
-                group.add_argument(prefix, dest=name, choices=choices or None, help=SUPPRESS)
+            if prefixes := RELEASED_PREFIXES.get(name):
+                group.add_argument(*prefixes, dest=name, choices=choices or None, help=SUPPRESS)
 
 
 def _add_settings(parser: ArgumentParser) -> None:
@@ -327,16 +372,18 @@ def _add_device(parser: ArgumentParser, default: str) -> None:
 def _add_ranking_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--candidates",
-        type=_parse_count,
-        metavar="K",
-        help="rank against K sampled entities and not all, which is faster and flatters the model",
+        type=_parse_count_or_file,
+        metavar="K|FILE",
+        help="rank against K sampled entities and not all, which is faster and flatters the model; "
+        "or against the labels in FILE, one on each line, and leave out a query whose answer it "
+        "lacks",
     )
     parser.add_argument(
         "--plus-by-degree",
         type=_parse_count,
         default=0,
         metavar="K",
-        help="with --candidates, add K more, drawn in proportion to their training triples",
+        help="with sampled candidates, add K more, drawn in proportion to their training triples",
     )
     parser.add_argument(
         "--unfiltered",
@@ -359,10 +406,23 @@ def _add_ranking_options(parser: ArgumentParser) -> None:
     )
 
 
-def _add_search_options(parser: ArgumentParser, query: str) -> None:
+def _add_relation(parser: ArgumentParser, meaning: str) -> None:
     parser.add_argument(
-        "--queries", type=Path, metavar="FILE", help=f"answer many queries; each line has {query}"
+        "--relation", action="append", metavar="R", help=f"{meaning}; repeat it for more"
     )
+
+
+def _add_allow_self(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-self",
+        action="store_true",
+        help="offer an entity as its own answer, even if the relation never does so in train",
+    )
+
+
+def _add_search_options(parser: ArgumentParser, queries: str, device: str = "cpu") -> None:
+    """The device is the CPU by default, as a few searches do not repay copying a table to a GPU."""
+    parser.add_argument("--queries", type=Path, metavar="FILE", help=queries)
     parser.add_argument(
         "--candidates",
         type=Path,
@@ -376,7 +436,7 @@ def _add_search_options(parser: ArgumentParser, query: str) -> None:
         metavar="K",
         help="how many answers to give to each query (default: 10)",
     )
-    _add_device(parser, "cpu")  # one search does not repay copying the table to a GPU
+    _add_device(parser, device)
     _add_names(parser)
 
 
@@ -411,6 +471,10 @@ def _parse_count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
     return int(text)
+
+
+def _parse_count_or_file(text: str) -> int | Path:
+    return _parse_count(text) if text.lstrip("-").replace(".", "").isdecimal() else Path(text)
 
 
 def _parse_port(text: str) -> int:

@@ -1,17 +1,14 @@
 """The commands that make a model or judge one. A command's docstring is its help."""
 
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import kgeflow
-from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.flows.cli import text
 from kgeflow.flows.cli.exits import HeldError
-from kgeflow.flows.cli.lookups import model_folder
+from kgeflow.flows.cli.lookups import ingest_options
 from kgeflow.flows.cli.text import Outcome
 
 
@@ -24,26 +21,19 @@ def run(arguments: Namespace) -> Outcome:
     with the same triples and settings trains nothing, and a run that was stopped goes on from where
     it was.
     """
-    from kgeflow.data.ingest.sources.locating import check_exists
-    from kgeflow.flows.serve.servers import embedded_prefect, is_prefect_embedded
     from kgeflow.tasks.registry.addresses import tracking_uri, without_credentials
-    from kgeflow.tasks.registry.names import model_name
 
-    # The quick checks come first, so that a typo does not wait for Prefect to start.
-    name = model_name(arguments.source, arguments.name)
-    overrides = _read_overrides(arguments)
-    options = IngestOptions.parse(**_ingest_options(arguments))
-    check_exists(arguments.source)
-    with embedded_prefect() if is_prefect_embedded() else nullcontext():
-        from kgeflow.flows.launch import launch
-
-        result = launch(arguments.source, name, overrides, arguments.shards, options)
+    result = kgeflow.run(
+        arguments.source,
+        arguments.name,
+        _read_overrides(arguments),
+        shards=arguments.shards,
+        **ingest_options(arguments),
+    )
     outcome = result, text.describe_run(result, without_credentials(tracking_uri()))
     if result.held and arguments.fail_if_held:
-        arguments.print(outcome)
-        raise HeldError(
-            f"{result.model_uri} is held, and version {result.champion} is the champion."
-        )
+        problem = f"{result.model_uri} is held, and version {result.champion} is the champion."
+        raise HeldError(problem, outcome)
     return outcome
 
 
@@ -54,13 +44,21 @@ def ingest(arguments: Namespace) -> Outcome:
     """
     from kgeflow.data.ingest.report import describe
 
-    report = kgeflow.ingest(arguments.source, arguments.out, **_ingest_options(arguments))
+    report = kgeflow.ingest(arguments.source, arguments.out, **ingest_options(arguments))
     return report, describe(report)
 
 
 def plan(arguments: Namespace) -> Outcome:
-    """Print how much memory and disk a training will need, without running it."""
-    report = kgeflow.plan(arguments.dataset, _read_overrides(arguments), out=arguments.out)
+    """Print how much time, memory and disk a training will need, without running it.
+
+    To estimate the time, it trains on a small random graph for a few seconds.
+    """
+    report = kgeflow.plan(
+        arguments.dataset,
+        _read_overrides(arguments),
+        out=arguments.out,
+        timed=not arguments.no_timing,
+    )
     return report, text.describe_plan(report)
 
 
@@ -70,16 +68,14 @@ def train(arguments: Namespace) -> Outcome | None:
     With no settings, they are chosen to suit the graph. If the folder holds a model of the same
     triples and settings already, it is left as it is.
     """
-    overrides = _read_overrides(arguments)
-    with _warm_start_folder(arguments.warm_start) as warm_start:
-        report = kgeflow.train(
-            arguments.dataset,
-            arguments.out,
-            overrides,
-            resume=arguments.resume,
-            warm_start=warm_start,
-            distributed=True,
-        )
+    report = kgeflow.train(
+        arguments.dataset,
+        arguments.out,
+        _read_overrides(arguments),
+        resume=arguments.resume,
+        warm_start=arguments.warm_start,
+        distributed=True,
+    )
     return _on_first_rank(report, text.describe_training(report))
 
 
@@ -93,21 +89,22 @@ def evaluate(arguments: Namespace) -> Outcome | None:
     """
     from kgeflow.data.ingest.readers.label_lists import read_labels
 
-    tails = read_labels(arguments.auc_pr) if arguments.auc_pr else None
-    with model_folder(arguments.model) as model:
-        report = kgeflow.evaluate(
-            model,
-            arguments.dataset,
-            arguments.split,
-            arguments.shards,
-            candidates=arguments.candidates,
-            plus_by_degree=arguments.plus_by_degree,
-            filtered=not arguments.unfiltered,
-            share=arguments.share,
-            auc_pr_tails=tails,
-            device=arguments.device,
-            distributed=True,
-        )
+    candidates = arguments.candidates
+    report = kgeflow.evaluate(
+        arguments.model,
+        arguments.dataset,
+        arguments.split,
+        arguments.shards,
+        relations=arguments.relation,
+        baseline=arguments.baseline,
+        candidates=read_labels(candidates) if isinstance(candidates, Path) else candidates,
+        plus_by_degree=arguments.plus_by_degree,
+        filtered=not arguments.unfiltered,
+        share=arguments.share,
+        auc_pr_tails=read_labels(arguments.auc_pr) if arguments.auc_pr else None,
+        device=arguments.device,
+        distributed=True,
+    )
     return _on_first_rank(report, text.describe_evaluation(report, arguments.by_relation))
 
 
@@ -166,11 +163,6 @@ def _on_first_rank(result: object, description: str) -> Outcome | None:
     return None if env and env.rank else (result, description)
 
 
-def _ingest_options(arguments: Namespace) -> dict[str, Any]:
-    options = {name: getattr(arguments, name) for name in IngestOptions.model_fields}
-    return {name: value for name, value in options.items() if value is not None}
-
-
 def _read_overrides(arguments: Namespace) -> dict[str, Any]:
     """Merge --recipe, --config and --set, in that order, and check that they go together."""
     from kgeflow.settings.derived import check_consistent
@@ -183,22 +175,3 @@ def _read_overrides(arguments: Namespace) -> dict[str, Any]:
     )
     check_consistent(overrides)
     return overrides
-
-
-@contextmanager
-def _warm_start_folder(model: str | None) -> Iterator[Path | str | None]:
-    """Yield the folder of the model that --warm-start names, if any.
-
-    A registered version is downloaded into the store, where a resumed run finds it again.
-    """
-    if not (model and model.startswith("models:")):
-        yield model
-        return
-    from kgeflow.tasks.registry import versions
-    from kgeflow.tasks.registry.client import mlflow_client
-    from kgeflow.tasks.store import leases
-
-    with leases.take_lease() as lease:
-        with mlflow_client() as client:
-            folder = versions.ensure_local_model(client, versions.version_at(client, model), lease)
-        yield folder

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from kgeflow.errors import InputError, KgeflowError
 from kgeflow.runtime.processes import raise_on_sigterm, tune_gc
@@ -19,6 +20,19 @@ QUIET = "CRITICAL"
 
 class HeldError(KgeflowError):
     """The gate held a run's version, and --fail-if-held makes that a failure."""
+
+    def __init__(self, message: str, outcome: tuple[object, str]) -> None:
+        super().__init__(message)
+        self.outcome = outcome  # which is printed all the same
+
+
+class _StderrHandler(logging.Handler):
+    """Writes to what standard error is at the time, which may be a status line's."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # nobody is reading
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
 
 
 def run_command(
@@ -44,7 +58,7 @@ def run_command(
 def _log_to_stderr(level: int, prefect_level: str) -> None:
     """Send kgeflow's log to standard error, and quieten the libraries unless it is verbose."""
     log = logging.getLogger("kgeflow")
-    log.handlers = [logging.StreamHandler()]
+    log.handlers = [_StderrHandler()]
     log.propagate = False
     log.setLevel(level)
     if level > logging.DEBUG:

@@ -1,11 +1,14 @@
 """The commands that use a trained model. A command's docstring is its help."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
+import kgeflow
+from kgeflow.data.ingest.options import IngestOptions
+from kgeflow.display import escape
 from kgeflow.errors import InputError
 from kgeflow.flows.cli.text import Outcome
 
@@ -29,11 +32,14 @@ def predict(arguments: Namespace) -> Outcome:
     if arguments.queries and single.count(None) < len(TRIPLE):
         raise InputError("Give either --queries, or two of --head, --relation and --tail.")
     queries = read_queries(arguments.queries, TRIPLE) if arguments.queries else [single]
-    options = _search_options(arguments, arguments.exclude_known)
+    options = _search_options(
+        arguments, exclude_known=arguments.exclude_known, allow_self=arguments.allow_self
+    )
     names = _read_names(arguments)
-    with model_folder(arguments.model) as folder:
-        answers = _open_predictor(folder, arguments.device).completions(queries, options)
+    predictor = _open_predictor(arguments.model, arguments.device)
+    answers = predictor.completions(queries, options)
     templates = [dict(zip(TRIPLE, query, strict=True)) for query in queries]
+    _warn(predictor.warning(templates, answers))
     return _answer_rows(templates, answers, names, is_batch=bool(arguments.queries))
 
 
@@ -51,52 +57,106 @@ def similar(arguments: Namespace) -> Outcome:
     entities = read_labels(arguments.queries) if arguments.queries else [arguments.entity]
     options = _search_options(arguments)
     names = _read_names(arguments)
-    with model_folder(arguments.model) as folder:
-        answers = _open_predictor(folder, arguments.device).neighbours(entities, options)
+    predictor = _open_predictor(arguments.model, arguments.device)
+    answers = predictor.neighbours(entities, options)
+    _warn(predictor.warning([{"entity": entity} for entity in entities], answers))
     templates: list[Row] = [{"entity": None}]
     if arguments.queries:
         templates = [{"near": entity, "entity": None} for entity in entities]
     return _answer_rows(templates, answers, names, is_batch=bool(arguments.queries))
 
 
+def score(arguments: Namespace) -> Outcome:
+    """Say how plausible each triple in a file is.
+
+    It prints a tab-separated line for each, in the file's order. A higher score is more plausible.
+    A triple with an unknown label gets no score, and an `error`. `--names` adds `head_name`,
+    `relation_name` and `tail_name`.
+    """
+    from kgeflow.data.ingest.stage import list_triples
+
+    triples = list_triples(arguments.file, **ingest_options(arguments))
+    if not triples:
+        raise InputError(f"{arguments.file} holds no triples. Put one on each line.")
+    names = _read_names(arguments)
+    predictor = _open_predictor(arguments.model, "cpu")
+    scores = predictor.scores(triples)
+    errors = [each for each in scores if isinstance(each, InputError)]
+    if len(errors) == len(scores):
+        raise InputError(f"No triple of {arguments.file} can be scored. {errors[0]}")
+    queries = [dict(zip(TRIPLE, triple, strict=True)) for triple in triples]
+    _warn(predictor.warning(queries, scores))
+    _warn(errors and f"{len(errors):,} of {len(scores):,} triples have no score. {errors[0]}")
+    return _outcome([_row(*each, names) for each in zip(queries, scores, strict=True)])
+
+
+def recommend(arguments: Namespace) -> Outcome:
+    """Write the best new links, or the nearest neighbours, of every entity to a file.
+
+    Each entity gets the links that `predict --exclude-known` gives it, in the columns `head`,
+    `relation`, `tail`, `rank` and `score`. With `--similar` the columns are `entity`, `neighbour`,
+    `rank` and `score`.
+    """
+    from kgeflow.data.ingest.readers.label_lists import read_labels
+
+    report = kgeflow.recommend(
+        arguments.model,
+        arguments.out,
+        arguments.relation,
+        similar=arguments.similar,
+        side=arguments.side,
+        top=arguments.top,
+        entities=read_labels(arguments.queries) if arguments.queries else None,
+        candidates=read_labels(arguments.candidates) if arguments.candidates else None,
+        allow_self=arguments.allow_self,
+        keep_known=arguments.keep_known,
+        names=_read_names(arguments),
+        device=arguments.device,
+    )
+    return report, f"Wrote {report.rows:,} rows for {report.queries:,} queries to {report.path}"
+
+
 def export(arguments: Namespace) -> Outcome:
     """Write a model's embeddings, with their labels, in a format that other tools read."""
     from kgeflow import exporting
     from kgeflow.flows.compat.dglke.folder import export_format
+    from kgeflow.loading import model_folder
 
     misplaced = arguments.names if arguments.format == "dglke" else arguments.dataset
     if misplaced:
         raise InputError("Only --format dglke takes --dataset, and only the others take --names.")
     names = _read_names(arguments)
     formats = exporting.FORMATS | {"dglke": export_format(arguments.dataset or "kgeflow")}
-    with model_folder(arguments.model) as folder:
-        report = exporting.export(folder, arguments.out, arguments.format, names, formats)
+    folder = model_folder(arguments.model)
+    report = exporting.export(folder, arguments.out, arguments.format, names, formats)
     return report, f"Wrote {', '.join(report.files)} to {report.path}"
 
 
-def model_folder(model: str) -> AbstractContextManager[Path]:
-    """Give the folder of a MODEL argument, fetching it if it is a registered version."""
-    if not model.startswith("models:"):
-        return nullcontext(Path(model))
-    from kgeflow.tasks.registry.versions import download_model
-
-    return download_model(model)
+def ingest_options(arguments: Namespace) -> dict[str, Any]:
+    """Those of the options of ingestion that the command has, and that were given."""
+    options = {name: getattr(arguments, name, None) for name in IngestOptions.model_fields}
+    return {name: value for name, value in options.items() if value is not None}
 
 
-def _open_predictor(folder: Path, device: str) -> "BatchPredictor":
+def _open_predictor(model: str, device: str) -> "BatchPredictor":
     from kgeflow.inference.predictor import BatchPredictor
-    from kgeflow.loading import search_device_for
+    from kgeflow.loading import model_folder, search_device_for
     from kgeflow.models.folder import StoredModel
 
-    return BatchPredictor(StoredModel.open(folder), search_device_for(device))
+    return BatchPredictor(StoredModel.open(model_folder(model)), search_device_for(device))
 
 
-def _search_options(arguments: Namespace, exclude_known: bool = False) -> "Options":
+def _search_options(arguments: Namespace, **further: bool) -> "Options":
     from kgeflow.data.ingest.readers.label_lists import read_labels
     from kgeflow.inference.predictor import Options
 
     candidates = read_labels(arguments.candidates) if arguments.candidates else None
-    return Options(arguments.top, candidates, exclude_known)
+    return Options(arguments.top, candidates, **further)
+
+
+def _warn(warning: object) -> None:
+    if warning:
+        logging.getLogger("kgeflow").warning("warning: %s", warning)
 
 
 def _read_names(arguments: Namespace) -> dict[str, str]:
@@ -121,19 +181,28 @@ def _answer_rows(
         if isinstance(answer, InputError):
             if not is_batch:
                 raise answer
-            rows.append(query | template | {"score": None, "error": str(answer)})
+            rows.append(query | _row(template, answer, names))
             continue
-        for label, score in answer:
+        for label, value in answer:
             labels = {key: label if given is None else given for key, given in template.items()}
-            row = query | labels | {"score": score}
-            if names:
-                row |= {f"{key}_name": names.get(text) for key, text in labels.items()}
-            rows.append(row)
-    lines = ["\t".join(map(_format_cell, row.values())) for row in rows]
-    return rows, "\n".join(lines)
+            rows.append(query | _row(labels, value, names))
+    return _outcome(rows)
 
 
-def _format_cell(value: object) -> str:
+def _row(labels: Row, score: float | InputError, names: dict[str, str]) -> Row:
+    if isinstance(score, InputError):
+        return labels | {"score": None, "error": str(score)}
+    named = {f"{key}_name": names.get(label) for key, label in labels.items() if names}
+    return labels | {"score": score} | named
+
+
+def _outcome(rows: list[Row]) -> Outcome:
+    return rows, "\n".join("\t".join(starmap(_format_cell, row.items())) for row in rows)
+
+
+def _format_cell(key: str, value: object) -> str:
     if value is None:
         return ""
-    return f"{value:.4f}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return str(value) if key == "error" else escape(str(value))  # an error has quoted its labels

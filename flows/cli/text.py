@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, TextIO
 
+from kgeflow.display import escape
+
 if TYPE_CHECKING:
-    from kgeflow import EvaluationReport, Metrics, PlanReport, TrainReport
+    from kgeflow import EvaluationReport, PlanReport, RunResult, TrainReport
     from kgeflow.flows.compat.importing import ImportReport
     from kgeflow.flows.compat.rotate.running import RotateReport
-    from kgeflow.flows.pipeline import RunResult
     from kgeflow.flows.serve.service import ServeReport
     from kgeflow.settings.recipes import Recipe
     from kgeflow.tasks.registry.champions import ChampionChange
@@ -70,6 +71,9 @@ def describe_plan(report: PlanReport) -> str:
     ]
     if report.gpu_bytes:
         lines.append(f"GPU:    {usage(report.gpu_bytes, report.gpu_limit_bytes)}")
+    if report.seconds is not None:
+        trials = ", with the trials" if report.settings["train"]["trials"] > 1 else ""
+        lines.append(f"Time:   about {_format_duration(report.seconds)}{trials}")
     return "\n".join([*lines, report.problem or "It fits."])
 
 
@@ -112,52 +116,71 @@ def describe_rotate(report: RotateReport) -> str:
 
 
 def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> str:
-    groups = [("both sides", report), *report.by_side.items()]
-    if by_relation:
-        groups += report.by_relation.items()
-    header = ["MRR", "MR", "Hits@1", "Hits@3", "Hits@10", "queries", ""]
-    rows = [[*_format_metrics(metrics), label] for label, metrics in groups]
-    # The labels come last and are not aligned, so that a long one widens only its own line.
-    lines = [_describe_protocol(report), _table(header, rows, ["right"] * 6 + [None])]
-    if report.caveats:
-        lines.append(f"These are {', '.join(report.caveats)}: compare them only with their like")
-    if report.before_refit:
-        lines.append(
-            "These are from before the refit, in which the model learned these triples too"
-        )
-    if report.auc_pr is not None:
-        lines.append(f"AUC-PR over the listed tails: {report.auc_pr:.4f}")
-    if report.unseen_triples:
-        lines.append(f"Triples with an entity absent from train, ranked: {report.unseen_triples:,}")
-    if report.skipped_triples:
-        lines.append(
-            f"Triples with a label that the model lacks, left out: {report.skipped_triples:,}"
-        )
-    return "\n".join(lines)
+    from kgeflow.evaluation import describing
+
+    rows = [
+        [*describing.format_metrics(metrics), escape(name)]
+        for name, metrics in describing.list_rows(report, by_relation)
+    ]
+    # The names come last and are not aligned, so that a long one widens only its own line.
+    alignments = ["right"] * len(describing.HEADER) + [None]
+    table = _table([*describing.HEADER, ""], rows, alignments)
+    return "\n".join([describing.describe_protocol(report), table, *describing.list_notes(report)])
 
 
 def describe_run(result: RunResult, tracking_uri: str) -> str:
-    metrics = describe_evaluation(result.metrics) if result.metrics else "The test split is empty."
-    uri = shlex.quote(result.model_uri)
-    browse = tracking_uri if tracking_uri.startswith("http") else "kgeflow serve"
-    lines = [metrics, "", result.summary, ""]
+    metrics = result.metrics
+    target = result.target_metrics
+    if metrics and target and metrics.queries == target.queries:  # only the targets were held out
+        metrics = None
+    tables = [describe_evaluation(each) for each in (metrics, target) if each]
+    lines = ["\n\n".join(tables) or "The test split is empty.", "", result.summary, ""]
     if result.changes and result.changes.before:
         lines.append(f"Changes:    {result.changes.summary}")
     if result.drift:
         lines.append(f"Drift:      {result.drift.summary}")
+    lines.append(f"Version:    {result.model_uri}")
+    if result.recommendations_path:
+        lines.append(f"New links:  {result.recommendations_path}")
     lines += [
-        f"Version:    {result.model_uri}",
         f"Report:     {result.report_path}",
         f"Model:      {result.model_path}",
         f"Dataset:    {result.dataset_path}",
         "",
-        "Next:",
-        f"  Complete a triple:  kgeflow predict {uri} --head HEAD --relation RELATION",
-        f"  Browse the runs:    {browse}",
-        f"  Load it in Python:  mlflow.set_tracking_uri({tracking_uri!r})",
-        f"                      mlflow.pyfunc.load_model({result.model_uri!r})",
+        "Next, complete a triple:",
+        f"  {_example_command(result)}",
+        "Load the model in Python:",
+        f"  import kgeflow; model = kgeflow.load_model({result.model_uri!r})",
+        f"Browse the runs{' at' if tracking_uri.startswith('http') else ''}:",
+        f"  {tracking_uri if tracking_uri.startswith('http') else 'kgeflow serve'}",
     ]
     return "\n".join(lines)
+
+
+def _example_command(result: RunResult) -> str:
+    """A `predict` that can be pasted. It asks about a training triple of the main relation."""
+    from kgeflow.data.dataset import Dataset
+
+    dataset = Dataset.open(result.dataset_path)
+    targets = result.target_metrics.relations if result.target_metrics else None
+    commonest = dataset.relations[int(dataset.relations.train_degree.argmax())]
+    split = dataset.split("train", targets or [commonest])
+    first = next((each for each in split.stream() if len(each)), None)
+    head, relation, _ = (next(dataset.stream("train")) if first is None else first)[0]
+    words = ["kgeflow", "predict", _quote(result.model_uri)]
+    for flag, label in (
+        ("--head", dataset.entities[head]),
+        ("--relation", dataset.relations[relation]),
+    ):
+        words.append(f"{flag}{'=' if label.startswith('-') else ' '}{_quote(label)}")
+    return " ".join(words)
+
+
+def _quote(word: str) -> str:
+    """Quote a word for a shell. Control characters are spelt out, as bash and zsh read them."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"
 
 
 def describe_serving(served: ServeReport) -> str:
@@ -195,19 +218,11 @@ def describe_recipe(recipe: Recipe) -> str:
     return "\n".join([f"# {recipe.name}: {recipe.about}", *settings])
 
 
-def _describe_protocol(report: EvaluationReport) -> str:
-    kind = "Filtered" if report.filtered else "Unfiltered"
-    triples = report.split if report.share == 1 else f"{100 * report.share:.3g} % of {report.split}"
-    candidates = "all" if report.candidates is None else f"{report.candidates:,} sampled"
-    more = f", and {report.plus_by_degree:,} drawn by degree" if report.plus_by_degree else ""
-    return (
-        f"{kind} ranks on {triples}, against {candidates} entities{more}; ties take the mean rank"
-    )
-
-
-def _format_metrics(metrics: Metrics) -> list[str]:
-    hits = [f"{share:.4f}" for share in (metrics.hits_at_1, metrics.hits_at_3, metrics.hits_at_10)]
-    return [f"{metrics.mrr:.4f}", f"{metrics.mr:,.1f}", *hits, f"{metrics.queries:,}"]
+def _format_duration(seconds: float) -> str:
+    for unit, length in {"days": 86_400, "hours": 3600, "minutes": 60}.items():
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def _table(header: Sequence[str], rows: list[list[str]], alignments: Sequence[str | None]) -> str:

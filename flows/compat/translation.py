@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import InputError
+from kgeflow.evaluation.evaluator import Evaluation
 from kgeflow.evaluation.metrics import Metrics
-from kgeflow.evaluation.stage import Evaluation
 from kgeflow.models.folder import StoredModel
 from kgeflow.runtime.progress import log
 from kgeflow.settings.derived import check_consistent

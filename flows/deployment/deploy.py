@@ -14,8 +14,8 @@ from prefect.types.entrypoint import EntrypointType
 from kgeflow.errors import InputError
 from kgeflow.flows.deployment.pauses import keep_operators_pause
 from kgeflow.flows.deployment.pipelines_file import Pipeline
-from kgeflow.flows.launch import check_prefect
 from kgeflow.flows.pipeline import pipeline, training
+from kgeflow.flows.recording import check_prefect
 from kgeflow.tasks.store.paths import DeploymentContext, create_shared_store
 
 BY_HAND = "by-hand"  # the one deployment's name, when there is no pipelines file

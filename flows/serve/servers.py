@@ -8,8 +8,8 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -123,19 +123,8 @@ def is_prefect_embedded() -> bool:
     return not os.environ.get(PREFECT_URL_VARIABLE)
 
 
-@contextmanager
-def embedded_prefect() -> Iterator[None]:
-    """Run a Prefect server, without a UI or a scheduler, until the end of the block."""
-    with prefect_server(0, has_ui=False) as server:
-        start_servers([server])
-        try:
-            yield
-        except httpx.HTTPError as error:  # from Prefect's client
-            raise server.error("has failed") from error
-
-
 def prefect_server(port: int, has_ui: bool) -> Server:
-    """Reserve Prefect's port, and point this process at it. Prefect must not be imported yet."""
+    """Reserve Prefect's port, and point this process's environment at it."""
     folder = _create_prefect_home()
     factory = "kgeflow.flows.serve.prefect_app:create_app"
     log_file = folder / ("serve.log" if has_ui else "server.log")
@@ -156,7 +145,12 @@ def prefect_server(port: int, has_ui: bool) -> Server:
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": server.url,
         }
     else:
-        server.environment = {"PREFECT__SERVER_EPHEMERAL": "true"}
+        server.environment = {
+            "PREFECT__SERVER_EPHEMERAL": "true",
+            # Registering every type of block takes seconds, and only the UI's forms need them.
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+            "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+        }
     return server
 
 
@@ -170,12 +164,13 @@ def mlflow_server(port: int) -> Server:
     return server
 
 
-def start_servers(servers: Sequence[Server]) -> None:
-    """Start the servers side by side, and wait until they answer."""
+def start_servers(servers: Sequence[Server], meanwhile: Callable[[], None] = lambda: None) -> None:
+    """Start the servers side by side, call `meanwhile`, and wait until they answer."""
     # Prefect migrates its database as it starts, which two must not do at once.
     with FileLock(_create_prefect_home() / "start.lock", timeout=2 * START_TIMEOUT_SECONDS):
         for server in servers:
             server.spawn()
+        meanwhile()
         for server in servers:
             server.wait_until_healthy()
 

@@ -49,15 +49,15 @@ def serve(
             ) from error
 
         # Prefect reads its server's address when it is imported, so the port must be known first.
-        from kgeflow.flows import launch
+        from kgeflow.flows import recording
         from kgeflow.flows.deployment.pipelines_file import read_pipelines
         from kgeflow.flows.serve.runners import run_deployments
         from kgeflow.tasks import ui
 
         pipelines = read_pipelines(config)
-        launch.check_mlflow()  # before its server, which would tell of a migration only in its log
+        recording.check_mlflow()  # before its server, which would only log a migration
         start_servers(servers)
-        launch.check_prefect()
+        recording.check_prefect()
         with run_deployments(pipelines, pause_others=owns_prefect) as runners:
             announce(
                 ServeReport(ui.prefect_url(), mlflow_url(), [runner.name for runner in runners])

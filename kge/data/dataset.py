@@ -1,15 +1,19 @@
 """The dataset folder, which `kgeflow ingest` writes and every later stage reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from kgeflow.arrays import TRIPLE_COLUMNS, Floats, Ints
+from kgeflow.arrays import RELATION, TRIPLE_COLUMNS, Floats, Ints
+from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import FolderFormat, Json, PathLike, absolute
 from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
+from kgeflow.models.suggestions import suggest_label
 
 SPLITS = ("train", "valid", "test")
 SPLIT_FILES = {split: f"{split}/part-0.parquet" for split in SPLITS}
@@ -76,6 +80,18 @@ class Dataset:
                         raise ValueError("it lacks a positive weight for each triple")
                     yield triples, weights
 
+    def split(self, name: str, relations: Sequence[str] | None = None) -> "Split":
+        """Choose a split, or only its triples of the relations with these labels."""
+        return Split(self, name, None if relations is None else self.relation_ids(relations))
+
+    def relation_ids(self, labels: Sequence[str]) -> Ints:
+        """The ids of relations that a user has named, which must be in the graph."""
+        ids = np.array([self.relations.id_of(label) for label in labels], np.int64)
+        for label in compress(labels, ~self.relations.are_active(ids)):
+            suggestion = suggest_label(label, self.relations, "relation")
+            raise InputError(f"The graph has no relation {excerpt(label)}.{suggestion}")
+        return ids
+
     def stream_retired(self) -> Iterator[Ints]:
         """Yield the triples that a predecessor trained on, and that train lacks."""
         if "changes" in self.manifest:  # it has a predecessor
@@ -86,6 +102,31 @@ class Dataset:
         """Yield the triples of every split."""
         for split in SPLITS:
             yield from self.stream(split)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of a dataset's splits, or only some relations' triples in it."""
+
+    dataset: Dataset
+    name: str
+    relations: Ints | None
+
+    @cached_property
+    def size(self) -> int:
+        whole = self.dataset.sizes[self.name]
+        return whole if self.relations is None else sum(map(len, self.stream()))
+
+    def stream(self, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
+        """Yield the triples as `Dataset.stream` does."""
+        for triples in self.dataset.stream(self.name, batch_size):
+            yield self.select(triples)
+
+    def select(self, triples: Ints) -> Ints:
+        """Those of any triples [n, 3] that have one of its relations."""
+        if self.relations is None:
+            return triples
+        return triples[np.isin(triples[:, RELATION], self.relations)]
 
 
 def read_triples(

@@ -75,6 +75,8 @@ class Device:
     def crossed(self, comparator: Comparator, queries: Tensor, candidates: Tensor) -> Tensor:
         """Score G groups of queries and candidates: [G, Q, D], [G, C, D] -> [G, Q, C]."""
         compare = self._triton_kernel(comparator) or comparator.crossed
+        if self.is_gpu:
+            self.make_current()
         if self.is_fused(comparator):
             return compare(queries, candidates)
         size = max(1, self.floats_at_once // candidates.numel())

@@ -4,60 +4,79 @@ An entity's popularity is how many training triples of the query's relation have
 is asked for. The ranks follow a model's protocol: filtered, with the mean rank for ties.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
-from kgeflow.arrays import RELATION, Floats, Ints
-from kgeflow.data.dataset import Dataset
+from kgeflow.arrays import RELATION, Floats, Ints, expand_spans, positions_in
 from kgeflow.evaluation.queries import Queries
 from kgeflow.models.scorer import Side
 
 
-def rank_by_popularity(queries: Queries, dataset: Dataset) -> Floats:
-    """Rank the tail and the head of each of n triples among the active entities: [n, side]."""
-    entities = int(dataset.entities.active.sum())
-    ranks = np.empty((len(queries.triples), len(Side)))
-    for side in Side:
-        keys, counts = _count_answers(dataset, np.unique(queries.triples[:, RELATION]), side)
-        for relation in np.unique(queries.triples[:, RELATION]):
-            own = slice(*np.searchsorted(keys, [relation << 32, (relation + 1) << 32]))
-            popularity = _Popularity(keys[own] - (relation << 32), counts[own], entities)
-            for row in np.flatnonzero(queries.triples[:, RELATION] == relation):
-                known = queries.known[slice(*queries.spans[row, side])]
-                ranks[row, side] = popularity.rank(queries.triples[row, side.answer], known)
+class _Counts(NamedTuple):
+    """How often entities are one relation's answers on one side. The others never are."""
+
+    ids: Ints  # sorted
+    counts: Ints
+
+    @classmethod
+    def sum(cls, parts: Iterable["_Counts"]) -> "_Counts":
+        nothing = cls(np.empty(0, np.int32), np.empty(0, np.int32))
+        ids, counts = map(np.concatenate, zip(nothing, *parts, strict=True))
+        distinct, groups = np.unique(ids, return_inverse=True)
+        return cls(distinct.astype(np.int32), np.bincount(groups, counts).astype(np.int32))
+
+    def of(self, ids: Ints) -> Ints:
+        return np.append(self.counts, 0)[positions_in(self.ids, ids)]
+
+
+class PopularityRanker:
+    """Does what a `Ranker` does, with popularity for the score. Threads can share one."""
+
+    def __init__(self, train: Iterable[Ints]) -> None:
+        """Count the answers in the batches of `train`."""
+        parts: dict[tuple[int, Side], list[_Counts]] = defaultdict(list)
+        for triples in train:
+            for side in Side:
+                keys, counts = np.unique_counts(
+                    triples[:, RELATION] << 32 | triples[:, side.answer]
+                )
+                relations, starts = np.unique(keys >> 32, return_index=True)
+                both = np.stack([keys, counts]).astype(np.int32)  # which drops the relation
+                for relation, own in zip(relations, np.hsplit(both, starts)[1:], strict=True):
+                    parts[int(relation), side].append(_Counts(*own))
+        self._counts = {key: _Counts.sum(parts.pop(key)) for key in list(parts)}
+
+    def ranks(self, queries: Queries, candidates: Ints) -> Floats:
+        """Rank the tail and the head of each of n triples among sorted entity ids: [n, side]."""
+        ranks = np.empty((len(queries.triples), len(Side)))
+        for relation in np.unique(queries.triples[:, RELATION]).tolist():
+            rows = np.flatnonzero(queries.triples[:, RELATION] == relation)
+            for side in Side:
+                counts = self._counts.get((relation, side)) or _Counts.sum([])
+                ranks[rows, side] = _rank(queries.subset(rows), side, counts, candidates)
+        return ranks
+
+
+def _rank(queries: Queries, side: Side, counts: _Counts, candidates: Ints) -> Floats:
+    """Count the rivals among all the candidates, and take off those that are left out."""
+
+    def are_candidates(ids: Ints) -> Ints:
+        return np.flatnonzero(positions_in(candidates, ids) < len(candidates))
+
+    answers = queries.triples[:, side.answer]
+    own = counts.of(answers)
+    rising = np.sort(counts.counts[are_candidates(counts.ids)])
+    below, up_to = np.searchsorted(rising, [own, own + 1])
+    tied = np.where(own > 0, up_to - below, len(candidates) - len(rising))
+    ahead = len(rising) - up_to + tied / 2
+
+    rows, positions = expand_spans(queries.spans[:, side])
+    known = rows << 32 | queries.known[positions]
+    pairs = np.union1d(known, np.arange(len(answers)) << 32 | answers)
+    rows, left_out = np.divmod(pairs[are_candidates(pairs % 2**32)], 2**32)
+    were_ahead = (np.sign(counts.of(left_out) - own[rows]) + 1) / 2
+    ranks: Floats = 1 + ahead - np.bincount(rows, were_ahead, len(answers))
     return ranks
-
-
-class _Popularity:
-    """The counts of one relation's answers on one side. Other entities have a count of 0."""
-
-    def __init__(self, ids: Ints, counts: Ints, entities: int) -> None:
-        self._ids = np.append(ids, np.iinfo(np.int64).max)  # so that any search finds a place
-        self._counts = np.append(counts, 0)
-        self._rising = np.sort(counts)
-        self._zeros = entities - len(ids)
-
-    def rank(self, answer: int, known: Ints) -> float:
-        """The answer's rank among all the entities but the `known` answers."""
-        [count] = self._counts_of(np.array([answer]))
-        below, up_to = np.searchsorted(self._rising, [count, count + 1])
-        left_out = self._counts_of(np.union1d(known, answer))
-        above = len(self._rising) - up_to - (left_out > count).sum()
-        tied = (up_to - below if count else self._zeros) - (left_out == count).sum()
-        return float(1 + above + tied / 2)
-
-    def _counts_of(self, ids: Ints) -> Ints:
-        positions = np.searchsorted(self._ids, ids)
-        return np.where(self._ids[positions] == ids, self._counts[positions], 0)
-
-
-def _count_answers(dataset: Dataset, relations: Ints, side: Side) -> tuple[Ints, Ints]:
-    """Count the relations' answers in train, under the sorted keys `relation << 32 | answer`."""
-    keys = [np.empty(0, np.int64)]
-    counts = [np.empty(0, np.int64)]
-    for triples in dataset.stream("train"):
-        wanted = triples[np.isin(triples[:, RELATION], relations)]
-        found = np.unique_counts(wanted[:, RELATION] << 32 | wanted[:, side.answer])
-        keys.append(found.values)
-        counts.append(found.counts)
-    distinct, groups = np.unique(np.concatenate(keys), return_inverse=True)
-    return distinct, np.bincount(groups, np.concatenate(counts)).astype(np.int64)

@@ -10,7 +10,7 @@ from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import CPU, resolve_devices
-from kgeflow.evaluation.baseline import rank_by_popularity
+from kgeflow.evaluation.baseline import PopularityRanker
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries, is_in_sample, read_sample
 from kgeflow.evaluation.ranking import Ranker
@@ -54,7 +54,8 @@ class ModelPair:
     """A challenger and a champion, matched by label with the challenger's dataset.
 
     Each comparison ranks triples that are new to both, among the entities that both know. It gives
-    None if there is no such triple, or if either model cannot tell what it trained on.
+    None if there is no such triple, or if either model cannot tell what it trained on. If the
+    challenger has target relations, only their triples count.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class ModelPair:
     ) -> None:
         self._dataset = dataset
         self._device = device
+        self._targets = challenger.targets
         self._challenger = Alignment(challenger, dataset)
         self._champion = Alignment(champion, dataset)
         self._is_shared_entity = dataset.entities.active.copy()
@@ -72,9 +74,10 @@ class ModelPair:
 
     def compare_on(self, split: str) -> Comparison | None:
         """Rank a held-out split of the dataset, which asks what holds now."""
-        if not self._dataset.sizes[split]:
+        held_out = self._dataset.split(split, self._targets)
+        if not held_out.size:
             return None
-        triples = read_sample(self._dataset, split, MAX_TRIPLES_READ)
+        triples = read_sample(held_out, MAX_TRIPLES_READ)
         return self._compare(triples, self._dataset.stream_known)
 
     def compare_on_champions_held_out(self) -> Comparison | None:
@@ -84,10 +87,11 @@ class ModelPair:
         that only the challenger has learned the other way round, which would give it away.
         """
         triples = np.empty((0, 3), np.int64)
-        for batch in self._champion.stream_known("held_out"):
+        test = self._dataset.split("test", self._targets)
+        for batch in map(test.select, self._champion.stream_known("held_out")):
             triples = np.concatenate([triples, batch[: MAX_TRIPLES_READ - len(triples)]])
         triples = np.unique(triples, axis=0)
-        triples = triples[~are_among(triples, self._dataset.stream("test"))]
+        triples = triples[~are_among(triples, test.stream())]
         mirrored = triples[:, ::-1]
         is_given_away = self._challenger.were_trained_on(mirrored)
         is_given_away &= ~self._champion.were_trained_on(mirrored)
@@ -123,14 +127,16 @@ def compare_with_popularity(
 
     Popularity takes the champion's place. Return None if the dataset has no validation triples.
     """
-    if not dataset.sizes["valid"]:
+    valid = dataset.split("valid", model.targets)
+    if not valid.size:
         return None
     candidates = np.flatnonzero(dataset.entities.active)
     size = _affordable_triples(len(candidates), TRIPLES_FOR_BASELINE)
-    triples = read_sample(dataset, "valid", size)
+    triples = read_sample(valid, size)
     ranks = _rank(Alignment(model, dataset), triples, candidates, dataset.stream_known, device)
     queries = Queries.with_known_answers(triples, dataset.stream_known())
-    return Comparison.of(ranks, rank_by_popularity(queries, dataset), len(candidates))
+    popularity = PopularityRanker(dataset.split("train", model.targets).stream())
+    return Comparison.of(ranks, popularity.ranks(queries, candidates), len(candidates))
 
 
 def _affordable_triples(candidates: int, most: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kgeflow.arrays import Floats, Ints
 from kgeflow.evaluation.queries import is_in_sample
-from kgeflow.inference.search import NumpyDevice, Search, SearchOptions
+from kgeflow.inference.search import NumpyDevice, Pairs, Search, SearchOptions
 from kgeflow.models.folder import StoredModel
 
 NEIGHBOURS = 10
@@ -66,8 +66,9 @@ def measure_drift(old: StoredModel, new: StoredModel) -> Drift | None:
 
 
 def _find_neighbours(model: StoredModel, entities: Ints, among: Ints) -> list[Ints]:
-    options = SearchOptions(NEIGHBOURS, among, excluded=list(entities[:, None]))
-    return list(Search(model, NumpyDevice()).neighbours(entities, options))
+    options = SearchOptions(NEIGHBOURS, among, Pairs.one_each(entities))
+    search = Search(model, NumpyDevice(), model.entities.active)
+    return search.neighbours(entities, options).by_query(len(entities))
 
 
 def _norms(rows: Floats) -> Floats:

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
-from weakref import WeakKeyDictionary
 
 from kgeflow.devices.discovery import DeviceSpec, normalize_device
 from kgeflow.errors import InputError
+from kgeflow.evaluation.evaluator import EVERYTHING, Evaluation, Scope
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
-from kgeflow.evaluation.stage import Evaluation
 from kgeflow.io.folders import PathLike, absolute
 from kgeflow.runtime.blas import limit_blas_threads
+from kgeflow.runtime.shards import open_once
 from kgeflow.settings.schema import EvaluationSettings
 
 
@@ -43,6 +43,7 @@ class EvaluationJob:
     shards: int
     settings: EvaluationSettings
     device: str
+    scope: Scope
     started_at: float  # by the wall clock, which every process can read
 
     @classmethod
@@ -54,10 +55,11 @@ class EvaluationJob:
         shards: int | None,
         settings: EvaluationSettings,
         device: DeviceSpec,
+        scope: Scope = EVERYTHING,
     ) -> Self:
         """Check the request, the model and the dataset. `shards` defaults to one for each core."""
         started_at = time.time()
-        evaluation = Evaluation(model, dataset, split, shards, settings, device)
+        evaluation = Evaluation(model, dataset, split, shards, settings, device, scope=scope)
         job = cls(
             id=uuid4().hex,
             model=absolute(model),
@@ -67,9 +69,10 @@ class EvaluationJob:
             shards=evaluation.shards,
             settings=settings,
             device=normalize_device(device),
+            scope=scope,
             started_at=started_at,
         )
-        _OPENED[job] = evaluation
+        open_once(job, lambda: evaluation)
         return job
 
     def running(self) -> AbstractContextManager[None]:
@@ -95,16 +98,16 @@ def merge_shards(job: EvaluationJob, tallies: Iterable[Tally]) -> EvaluationRepo
     return replace(report, seconds=time.time() - job.started_at)
 
 
-# What this process has opened for each job. An entry is dropped when its job is.
-_OPENED: WeakKeyDictionary[EvaluationJob, Evaluation] = WeakKeyDictionary()
-
-
 def _open(job: EvaluationJob) -> Evaluation:
-    if evaluation := _OPENED.get(job):
-        return evaluation
-    evaluation = Evaluation(job.model, job.dataset, job.split, job.shards, job.settings, job.device)
+    return open_once(job, lambda: _reopen(job))
+
+
+def _reopen(job: EvaluationJob) -> Evaluation:
+    evaluation = Evaluation(
+        job.model, job.dataset, job.split, job.shards, job.settings, job.device, scope=job.scope
+    )
     if evaluation.fingerprint != job.fingerprint:
         raise InputError(
             f"{job.model} or {job.dataset} was replaced during its evaluation. Evaluate it again."
         )
-    return _OPENED.setdefault(job, evaluation)
+    return evaluation

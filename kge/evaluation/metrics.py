@@ -1,19 +1,24 @@
 """Turning ranks into metrics, through sums of integers that merge exactly in any order."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kgeflow.arrays import Bools, Floats, Ints
+from kgeflow.display import ShownAsFacts
+from kgeflow.evaluation.describing import evaluation_html
 from kgeflow.models.labels import Labels
 from kgeflow.models.scorer import Side
 
 FIXED_POINT = 2**60  # reciprocal ranks are summed as multiples of its inverse
+MODEL = "model"
+POPULARITY = "popularity"
 
 
 @dataclass(frozen=True)
-class Metrics:
+class Metrics(ShownAsFacts):
     """How near the top a model ranks the right answers to a set of queries.
 
     A query is a true triple with its head or its tail hidden, such as (Paris, capital_of, ?). The
@@ -39,6 +44,19 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class Baseline(Metrics):
+    """The metrics of a simpler way to rank, on the same queries as an `EvaluationReport`.
+
+    Attributes:
+        by_side: The metrics of the queries that hide the "head", and of those that hide the "tail".
+        by_relation: The metrics of each relation's queries, by the relation's label.
+    """
+
+    by_side: dict[str, Metrics]
+    by_relation: dict[str, Metrics] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class EvaluationReport(Metrics):
     """What `evaluate` returns: the metrics, a breakdown of them, and how they were measured.
 
@@ -48,8 +66,8 @@ class EvaluationReport(Metrics):
     Attributes:
         seconds: How long the evaluation took.
         split: Which of the dataset's triples were ranked: "train", "valid" or "test".
-        unseen_triples: How many of the ranked triples have an entity that is in no training
-            triple. The model has learnt nothing about it, so they usually lower the metrics.
+        unseen_triples: How many of the ranked triples have an entity or a relation that is in no
+            training triple. The model has learnt nothing about it, so they lower the metrics.
         skipped_triples: How many triples were not ranked, because the model lacks one of their
             labels. They have no part in the metrics.
         by_side: The metrics of the queries that hide the "head", and of those that hide the "tail".
@@ -65,6 +83,13 @@ class EvaluationReport(Metrics):
         plus_by_degree: How many more candidates were drawn in proportion to their degree.
         before_refit: Whether these are the metrics of a refit model's earlier tables, which have
             not learned the held-out triples. The tables that it serves have.
+        relations: The labels of the relations whose triples were ranked, or None for all.
+        listed_candidates: How many entities were in a given list of candidates, or None.
+        skipped_queries: How many queries were not ranked, because that list lacks their answer.
+        by_relation_and_side: For each relation's label, what `by_side` has for all.
+        baseline: The metrics of ranking by popularity, if they were asked for. An entity is as
+            popular as it is frequent in train, on the hidden side of the query's relation.
+        warning: A reason to doubt the metrics, such as too few triples, or None.
     """
 
     seconds: float
@@ -80,21 +105,31 @@ class EvaluationReport(Metrics):
     contaminated: bool = False
     plus_by_degree: int = 0
     before_refit: bool = False
+    relations: list[str] | None = None
+    listed_candidates: int | None = None
+    skipped_queries: int = 0
+    by_relation_and_side: dict[str, dict[str, Metrics]] = field(default_factory=dict, repr=False)
+    baseline: Baseline | None = None
+    warning: str | None = None
 
     @property
     def caveats(self) -> list[str]:
         """A word for each reason why these metrics cannot be compared with the usual ones.
 
-        The words are "unfiltered", "sampled" (the candidates were), "partial" (only a share of the
-        triples was ranked) and "contaminated". The list is empty after a standard evaluation.
+        The words are "unfiltered", "sampled" or "listed" (the candidates were), "partial" (only a
+        share of the triples was ranked) and "contaminated". A standard evaluation has none.
         """
         applies = {
             "unfiltered": not self.filtered,
             "sampled": self.candidates is not None,
+            "listed": self.listed_candidates is not None,
             "partial": self.share < 1,
             "contaminated": self.contaminated,
         }
         return [word for word in applies if applies[word]]
+
+    def _repr_html_(self) -> str:
+        return evaluation_html(self)
 
 
 @dataclass(frozen=True)
@@ -116,7 +151,9 @@ class RankSums:
         return cls(ranks.size, int(doubled.sum()), reciprocals, *hits)
 
     def __add__(self, other: "RankSums") -> "RankSums":
-        return RankSums(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return RankSums(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def metrics(self) -> Metrics:
         return Metrics(
@@ -133,32 +170,59 @@ class RankSums:
 class Tally:
     """The result of one shard, as plain data. It grows with the relations, not with the queries."""
 
-    by_side: dict[str, RankSums] = field(default_factory=dict)
-    by_relation: dict[str, RankSums] = field(default_factory=dict)
+    # By what has ranked, such as MODEL, by the relation's label, and by the side's name.
+    sums: dict[tuple[str, str, str], RankSums] = field(default_factory=dict)
     unseen_triples: int = 0
     skipped_triples: int = 0
+    skipped_queries: int = 0
 
-    def add_ranks(self, ranks: Floats, relations: Ints, labels: Labels) -> None:
-        """Count the ranks [n, side] of n triples, whose `relations` [n] are ids in `labels`."""
-        for side in Side:
-            _add(self.by_side, side.name.lower(), RankSums.of(ranks[:, side]))
+    def add_ranks(self, ranker: str, ranks: Floats, relations: Ints, labels: Labels) -> None:
+        """Count the ranks [n, side] of n triples, whose `relations` [n] are ids in `labels`.
+
+        A query that was skipped has the rank NaN.
+        """
         for relation in np.unique(relations).tolist():
-            _add(self.by_relation, labels[relation], RankSums.of(ranks[relations == relation]))
+            for side, own in zip(Side, ranks[relations == relation].T, strict=True):
+                if len(ranked := own[~np.isnan(own)]):
+                    self._add((ranker, labels[relation], side.name.lower()), RankSums.of(ranked))
 
     @classmethod
     def merge(cls, tallies: Iterable["Tally"]) -> "Tally":
         total = cls()
         for tally in tallies:
-            for side, sums in tally.by_side.items():
-                _add(total.by_side, side, sums)
-            for relation, sums in tally.by_relation.items():
-                _add(total.by_relation, relation, sums)
+            for key, sums in tally.sums.items():
+                total._add(key, sums)
             total.unseen_triples += tally.unseen_triples
             total.skipped_triples += tally.skipped_triples
+            total.skipped_queries += tally.skipped_queries
         return total
 
+    def breakdown(self, ranker: str) -> Baseline:
+        """One ranker's metrics: in all, by side and by relation."""
+        total = RankSums()
+        by_side: dict[str, RankSums] = defaultdict(RankSums)
+        by_relation: dict[str, RankSums] = defaultdict(RankSums)
+        for (name, relation, side), sums in self.sums.items():
+            if name == ranker:
+                total += sums
+                by_side[side] += sums
+                by_relation[relation] += sums
+        return Baseline(
+            **vars(total.metrics()), by_side=_by_name(by_side), by_relation=_by_name(by_relation)
+        )
 
-def metrics_by_name(groups: Mapping[str, RankSums]) -> dict[str, Metrics]:
+    def by_relation_and_side(self, ranker: str) -> dict[str, dict[str, Metrics]]:
+        metrics: dict[str, dict[str, Metrics]] = {}
+        for (name, relation, side), sums in sorted(self.sums.items()):
+            if name == ranker:
+                metrics.setdefault(relation, {})[side] = sums.metrics()
+        return metrics
+
+    def _add(self, key: tuple[str, str, str], sums: RankSums) -> None:
+        self.sums[key] = self.sums[key] + sums if key in self.sums else sums
+
+
+def _by_name(groups: Mapping[str, RankSums]) -> dict[str, Metrics]:
     return {name: groups[name].metrics() for name in sorted(groups)}
 
 
@@ -168,7 +232,3 @@ def average_precision(scores: Floats, is_true: Bools) -> float:
     true_counts = np.bincount(steps, is_true)
     precisions = np.cumsum(true_counts) / np.cumsum(np.bincount(steps))
     return float(true_counts @ precisions / true_counts.sum())
-
-
-def _add(groups: dict[str, RankSums], name: str, sums: RankSums) -> None:
-    groups[name] = groups[name] + sums if name in groups else sums

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.arrays import Bools, Ints
-from kgeflow.data.dataset import Dataset
+from kgeflow.data.dataset import Split
 from kgeflow.kernels.shuffling import key_for, permute
 from kgeflow.models.known import AnswerIndex
 from kgeflow.models.scorer import Side
@@ -42,13 +42,13 @@ def is_in_sample(positions: Ints, size: int, total: int) -> Bools:
     return chosen
 
 
-def read_sample(dataset: Dataset, split: str, size: int) -> Ints:
+def read_sample(split: Split, size: int) -> Ints:
     """Read a fixed random sample of up to `size` triples from a split, which must not be empty."""
     chosen = []
     start = 0
-    for triples in dataset.stream(split):
+    for triples in split.stream():
         positions = start + np.arange(len(triples))
-        chosen.append(triples[is_in_sample(positions, size, dataset.sizes[split])])
+        chosen.append(triples[is_in_sample(positions, size, split.size)])
         start += len(triples)
     return np.concatenate(chosen)
 

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from kgeflow.distributed.group import ProcessGroup
 
 QUERIES_PER_BLOCK = 1024
-PAIRS_RESCORED_AT_ONCE = 128
 LARGEST_NORM = 1e18  # a score of two such vectors still fits in float32
 UNDERFLOW = 1e-14  # what float32 can lose below its smallest number, after a square root
 
@@ -77,7 +76,7 @@ class Ranker:
         queries_64 = self._scorer.queries(self._tables, anchors, relations, side)
         query_norms = _norms(queries_64)[query_of]
         queries_32 = queries_64.astype(np.float32)
-        score_exactly = partial(self._score_exactly, queries_64, relation, side)
+        score_exactly = partial(self._scorer.compare, self._tables, queries_64, relations, side)
         answer_scores = score_exactly(query_of, answers)
 
         above = np.zeros(len(answers), np.int64)
@@ -108,18 +107,6 @@ class Ranker:
         error = self._scorer.comparator.rounding_bound(dim, query_norms, candidate_norm, scores)
         error += UNDERFLOW * dim
         return np.array([scores - error, scores + error], np.float32)
-
-    def _score_exactly(
-        self, queries: Floats, relation: int, side: Side, rows: Ints, ids: Ints
-    ) -> Floats:
-        """Score queries[rows[i]] against the entity ids[i], in float64."""
-        scores = np.empty(len(rows))
-        for pairs in blocks(len(rows), PAIRS_RESCORED_AT_ONCE):
-            # One at a time through the transform: a product's rounding would depend on the others.
-            relations = np.full(len(ids[pairs]), relation)
-            vectors = self._scorer.entity_vectors(self._tables, ids[pairs, None], relations, side)
-            scores[pairs] = self._scorer.comparator.paired(queries[rows[pairs]], vectors[:, 0])
-        return scores
 
 
 class ShardedRanker(Ranker):

@@ -1,6 +1,7 @@
 """Using a trained model by label: scores, predictions, neighbours and embeddings.
 
-`model` is the public API, `predictor` answers queries in batches, and `search` finds the best
-entities. This package also ships inside every registered model. It therefore imports its siblings
-relatively, and no library but numpy and pyarrow.
+Each module builds on the next. `model` is the public API, `predictor` answers batches of queries in
+labels, `links` answers them in ids and decides what may be offered, and `search` scans the entity
+table. This package also ships inside every registered model. It therefore imports its siblings
+relatively, and no library but numpy, pyarrow and pandas.
 """

@@ -1,16 +1,26 @@
 """`Model`, the public interface to a trained model, which takes labels and returns labels."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
-from ..arrays import Floats
-from ..errors import InputError
+from ..arrays import TRIPLE_COLUMNS, Floats
+from ..display import html_table
+from ..errors import InputError, excerpt
 from ..models.folder import StoredModel
 from .predictor import Answer, BatchPredictor, Options
 from .search import SearchDevice
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Row = TypeVar("Row", "Prediction", "Neighbour")
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,13 @@ class Neighbour:
     score: float
 
 
+class _Rows(list[Row]):
+    """A list of answers that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return html_table(map(asdict, self))
+
+
 class Model:
     """A trained model, which scores triples, predicts missing links and finds similar entities.
 
@@ -54,7 +71,13 @@ class Model:
     plausible the triple (head, relation, tail) is, whether or not the graph has it.
 
     Entities and relations are named by their labels, which are text, spelt as in the source. A
-    label that the model lacks raises `InputError`, whose message suggests the nearest one.
+    label that the model lacks raises `InputError`, whose message suggests the nearest one. A label
+    that is in no training triple has an untrained embedding. It is never offered as an answer, and
+    asking about it gives a `UserWarning`.
+
+    Each method also takes a pandas DataFrame with a query in each row, which is much quicker than a
+    call for each, and then returns a DataFrame. Its rows have the index of their queries. A query
+    that cannot be answered gets one row, whose column `error` says why.
     """
 
     def __init__(self, stored: StoredModel, device: SearchDevice | None = None) -> None:
@@ -83,83 +106,195 @@ class Model:
         """The labels of the relations, in the order of the rows of the folder's relation.npy."""
         return list(self._stored.relations.texts.to_pylist())
 
-    def score(self, triples: Iterable[tuple[str, str, str]]) -> Floats:
+    @overload
+    def score(self, triples: Iterable[tuple[str, str, str]]) -> Floats: ...
+    @overload
+    def score(self, triples: DataFrame) -> DataFrame: ...
+    def score(self, triples: Iterable[tuple[str, str, str]] | DataFrame) -> Floats | DataFrame:
         """Say how plausible each of some triples is.
 
         Args:
-            triples: The triples, each as the labels (head, relation, tail).
+            triples: The triples, each as the labels (head, relation, tail), or a DataFrame with
+                those three columns.
 
         Returns:
             A float64 array with a score for each triple, the same that `predict` gives it when the
-            tail is left out. Higher is more plausible. A score is not a probability.
+            tail is left out. Higher is more plausible. A score is not a probability. For a
+            DataFrame, the columns `head`, `relation`, `tail`, `score` and `error`.
         """
-        return np.array([_unwrap(score) for score in self._predictor.scores(triples)], np.float64)
+        if _is_frame(triples):
+            from .frames import read_queries, value_frame
 
+            queries = read_queries(triples, TRIPLE_COLUMNS, required=3)
+            scores = self._predictor.scores(_as_tuples(queries))
+            self._warn_of_untrained(queries, scores)
+            return value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, "score"])
+        if not isinstance(triples, Iterable):
+            raise InputError(f"Cannot score {excerpt(triples)}. Give a list of triples.")
+        listed = list(triples)
+        found = [_unwrap(score) for score in self._predictor.scores(listed)]
+        self._warn_of_untrained(map(_by_role, listed), found)
+        return np.array(found, np.float64)
+
+    @overload
     def predict(
         self,
-        head: str | None = None,
+        head: str | None = ...,
+        relation: str | None = ...,
+        tail: str | None = ...,
+        top: int = ...,
+        *,
+        candidates: Iterable[str] | None = ...,
+        exclude_known: bool = ...,
+        allow_self: bool = ...,
+    ) -> list[Prediction]: ...
+    @overload
+    def predict(
+        self,
+        head: DataFrame,
+        relation: str | None = ...,
+        tail: str | None = ...,
+        top: int = ...,
+        *,
+        candidates: Iterable[str] | None = ...,
+        exclude_known: bool = ...,
+        allow_self: bool = ...,
+    ) -> DataFrame: ...
+    def predict(
+        self,
+        head: str | DataFrame | None = None,
         relation: str | None = None,
         tail: str | None = None,
         top: int = 10,
         *,
         candidates: Iterable[str] | None = None,
         exclude_known: bool = False,
-    ) -> list[Prediction]:
+        allow_self: bool = False,
+    ) -> list[Prediction] | DataFrame:
         """Find the most plausible ways to complete a triple. Give exactly two of its three parts.
 
         Args:
-            head: The label of the head entity, or None to predict it.
+            head: The label of the head entity, or None to predict it. Or a DataFrame of queries,
+                with some of the columns `head`, `relation` and `tail`, and one of the three empty
+                in each row. A `relation` or a `tail` beside it holds for every row.
             relation: The label of the relation, or None to predict it.
             tail: The label of the tail entity, or None to predict it.
-            top: The most predictions to return.
+            top: The most predictions to return for a query.
             candidates: The labels to choose the missing part from. By default, all the entities or
-                all the relations that are still in the graph.
+                all the relations.
             exclude_known: Leave out the triples that the graph has already, in any split, so that
                 only new links are proposed.
+            allow_self: Offer an entity as its own answer, even for a relation that links none to
+                itself in the training triples.
 
         Returns:
-            The completed triples with their scores, best first.
+            The completed triples with their scores, best first. For a DataFrame, the columns
+            `head`, `relation`, `tail`, `rank`, `score` and `error`.
         """
+        options = Options(top, candidates, exclude_known, allow_self)
+        if _is_frame(head):
+            from .frames import ranking_frame, read_queries
+
+            shared = {
+                role: label for role, label in _by_role((None, relation, tail)).items() if label
+            }
+            own = read_queries(head, TRIPLE_COLUMNS, required=2 - len(shared))
+            queries = [query | shared for query in own]
+            rankings = self._predictor.completions(_as_tuples(queries), options)
+            self._warn_of_untrained(queries, rankings)
+            return ranking_frame(head, queries, rankings, TRIPLE_COLUMNS)
         query = (head, relation, tail)
-        [ranking] = self._predictor.completions([query], Options(top, candidates, exclude_known))
-        predictions = []
+        [ranking] = self._predictor.completions([query], options)
+        self._warn_of_untrained([_by_role(query)], [ranking])
+        predictions = _Rows[Prediction]()
         for label, score in _unwrap(ranking):
             head, relation, tail = (label if part is None else part for part in query)
             predictions.append(Prediction(head, relation, tail, score))
         return predictions
 
+    @overload
     def similar(
-        self, entity: str, top: int = 10, *, candidates: Iterable[str] | None = None
-    ) -> list[Neighbour]:
+        self, entity: str, top: int = ..., *, candidates: Iterable[str] | None = ...
+    ) -> list[Neighbour]: ...
+    @overload
+    def similar(
+        self, entity: DataFrame, top: int = ..., *, candidates: Iterable[str] | None = ...
+    ) -> DataFrame: ...
+    def similar(
+        self, entity: str | DataFrame, top: int = 10, *, candidates: Iterable[str] | None = None
+    ) -> list[Neighbour] | DataFrame:
         """Find the entities whose embeddings are most like an entity's, by their cosine.
 
         These tend to be entities with similar links, which need not be linked to each other.
 
         Args:
-            entity: The label of the entity. It is never among the results.
-            top: The most neighbours to return.
-            candidates: The labels to choose from. By default, all the entities that are still in
-                the graph.
+            entity: The label of the entity, which is never among its own results. Or a DataFrame
+                with the column `entity`.
+            top: The most neighbours to return for an entity.
+            candidates: The labels to choose from. By default, all the entities.
 
         Returns:
-            The neighbours with their cosines, nearest first.
+            The neighbours with their cosines, nearest first. For a DataFrame, the columns `entity`,
+            `neighbour`, `rank`, `score` and `error`.
         """
-        [ranking] = self._predictor.neighbours([entity], Options(top, candidates))
-        return [Neighbour(label, score) for label, score in _unwrap(ranking)]
+        options = Options(top, candidates)
+        if _is_frame(entity):
+            from .frames import ranking_frame, read_queries
 
-    def embed(self, entity: str | None = None, relation: str | None = None) -> Floats:
+            queries = read_queries(entity, ["entity"], required=1)
+            rankings = self._predictor.neighbours([each["entity"] for each in queries], options)
+            self._warn_of_untrained(queries, rankings)
+            return ranking_frame(entity, queries, rankings, ["entity", "neighbour"])
+        [ranking] = self._predictor.neighbours([entity], options)
+        self._warn_of_untrained([{"entity": entity}], [ranking])
+        return _Rows(Neighbour(label, score) for label, score in _unwrap(ranking))
+
+    @overload
+    def embed(self, entity: str | None = ..., relation: str | None = ...) -> Floats: ...
+    @overload
+    def embed(self, entity: DataFrame) -> DataFrame: ...
+    def embed(
+        self, entity: str | DataFrame | None = None, relation: str | None = None
+    ) -> Floats | DataFrame:
         """Get the embedding of an entity or of a relation, for use as features. Give one of them.
 
         Args:
-            entity: The label of an entity.
+            entity: The label of an entity. Or a DataFrame with the column `entity` or `relation`.
             relation: The label of a relation.
 
         Returns:
             A float32 copy of its row of the model's table. An entity's has `model.dim` numbers. A
-            vector of complex numbers is stored as its real half, then its imaginary half.
+            vector of complex numbers is stored as its real half, then its imaginary half. For a
+            DataFrame, the columns `entity`, `relation`, `embedding` and `error`.
         """
+        if _is_frame(entity):
+            from .frames import read_queries, value_frame
+
+            queries = read_queries(entity, ["entity", "relation"], required=1)
+            embeddings = self._predictor.embeddings(_as_tuples(queries))
+            self._warn_of_untrained(queries, embeddings)
+            return value_frame(entity, queries, embeddings, ["entity", "relation", "embedding"])
         [embedding] = self._predictor.embeddings([(entity, relation)])
+        self._warn_of_untrained([{"entity": entity, "relation": relation}], [embedding])
         return _unwrap(embedding)
+
+    def _warn_of_untrained(
+        self, queries: Iterable[Mapping[str, str | None]], answers: Sequence[object]
+    ) -> None:
+        if warning := self._predictor.warning(queries, answers):
+            warnings.warn(warning, stacklevel=3)
+
+
+def _is_frame(value: object) -> bool:
+    return hasattr(value, "iterrows")  # which does not import pandas
+
+
+def _by_role(triple: Sequence[str | None]) -> dict[str, str | None]:
+    return dict(zip(TRIPLE_COLUMNS, triple, strict=True))
+
+
+def _as_tuples(queries: Iterable[Mapping[str, Any]]) -> list[tuple[Any, ...]]:
+    return [tuple(query.values()) for query in queries]
 
 
 def _unwrap(answer: Answer | InputError) -> Answer:

@@ -4,7 +4,8 @@
 that they are never all held or sorted. In the shapes, Q counts queries and C a block's entities.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,18 +15,21 @@ from numpy.typing import NDArray
 from ..arrays import Bools, Floats, Ints, blocks, row_blocks
 from ..errors import KgeflowError
 from ..models.algebra import Array, library_of, root
+from ..models.comparators import Comparator
 from ..models.folder import StoredModel
 from ..models.scorer import Side
 
-QUERIES_PER_PRODUCT = 256
-FLOATS_PER_BLOCK = 2**20
-# The first blocks of entities are small, and set a threshold that few of the later scores pass.
-FIRST_BLOCK_WIDTH = 256
-BLOCK_GROWTH = 8
+QUERIES_PER_PRODUCT = 512
+MAX_BLOCK_WIDTH = 2**17
+MAX_GROUP_SIZE = 32  # scores that are passed over together, if the best of them is not good enough
+GROUPS_PER_ANSWER = 4  # at least, so that few of the best scores share a group
+NO_IDS: Ints = np.empty(0, np.int64)
 
 
 class SearchDevice(Protocol):
-    """Moves arrays to and from where a search computes. `devices.device.Device` is one."""
+    """Where a search computes. `devices.device.Device` is one, and explains the methods."""
+
+    floats_at_once: int
 
     def put(self, array: NDArray[Any]) -> Array: ...
 
@@ -33,115 +37,171 @@ class SearchDevice(Protocol):
 
     def get(self, array: Array, /) -> NDArray[Any]: ...
 
+    def crossed(self, comparator: Comparator, queries: Array, candidates: Array) -> Array: ...
+
 
 class NumpyDevice:
     """The `SearchDevice` for a search in numpy, which has nothing to move."""
 
+    floats_at_once = 2**21
     put = put_table = get = staticmethod(np.asarray)
+
+    def crossed(self, comparator: Comparator, queries: Floats, candidates: Floats) -> Floats:
+        """One query at a time, so that nothing holds Q × C × D floats."""
+        each = np.split(queries, queries.shape[1], axis=1)
+        return np.concatenate([comparator.crossed(query, candidates) for query in each], axis=1)
+
+
+class Pairs(NamedTuple):
+    """Some ids for each query of a batch. `queries` has the position of each id's query."""
+
+    queries: Ints = NO_IDS
+    ids: Ints = NO_IDS
+
+    @classmethod
+    def one_each(cls, ids: Ints) -> "Pairs":
+        return cls(np.arange(len(ids)), ids)
+
+    @classmethod
+    def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        return cls(*map(np.concatenate, zip(cls(), *parts, strict=True)))
+
+    def take(self, entries: Ints | Bools | slice) -> "Pairs":
+        return Pairs(self.queries[entries], self.ids[entries])
+
+    def of_queries(self, queries: Ints) -> "Pairs":
+        """The pairs of some of the queries, which are sorted, and are numbered anew from 0."""
+        positions = np.searchsorted(queries, self.queries)
+        return Pairs(positions, self.ids).take(queries.take(positions, mode="clip") == self.queries)
+
+    def by_query(self, count: int) -> list[Ints]:
+        """The ids of each of `count` queries. The pairs must be sorted by query."""
+        return np.split(self.ids, np.searchsorted(self.queries, np.arange(1, count)))
+
+    def best(self, scores: Floats, top: int) -> tuple["Pairs", Floats]:
+        """Each query's `top` best pairs and their scores, in order. A tie goes to the lower id."""
+        order = np.argsort(self.ids)
+        # Complex numbers sort by the real and then the imaginary part, quicker than by lexsort.
+        order = order[np.argsort(self.queries[order] - 1j * scores[order], kind="stable")]
+        kept = order[self.take(order).places < top]
+        return self.take(kept), scores[kept]
+
+    @property
+    def places(self) -> Ints:
+        """Each id's place among its query's, from 0. The pairs must be sorted by query."""
+        counts = np.bincount(self.queries)
+        places: Ints = np.arange(len(self.ids)) - (np.cumsum(counts) - counts)[self.queries]
+        return places
 
 
 class SearchOptions(NamedTuple):
     """How many entities a search should find for each query, and which it may choose."""
 
     top: int
-    among: Ints | None  # sorted ids, or None for every entity
-    excluded: list[Ints]  # for each query
+    among: Ints | None = None  # sorted ids, or None for every entity
+    excluded: Pairs = Pairs()
 
-    def subset(self, queries: slice) -> "SearchOptions":
-        return self._replace(excluded=self.excluded[queries])
+    def of_queries(self, queries: Ints) -> "SearchOptions":
+        return self._replace(excluded=self.excluded.of_queries(queries))
 
 
 class TopK:
-    """Keeps the `top` best ids so far for each of Q queries. Of equal scores, the first stays.
+    """Keeps the `top` best ids so far for each of Q queries. Of equal scores, the lowest id stays.
 
-    `eligible` has a flag for each id, and `excluded` has the ids that each query must not get.
+    The scores stay on their device. Only the maxima of groups of them are fetched, and then the few
+    groups that may hold one of the best.
     """
 
-    def __init__(self, top: int, eligible: Bools, excluded: list[Ints]) -> None:
-        self._top = top
-        self._eligible = eligible
-        self._excluded = np.concatenate([query << 32 | ids for query, ids in enumerate(excluded)])
-        self._thresholds = np.full(len(excluded), -np.inf, np.float32)  # what a score has to beat
-        # The entries that are kept, sorted by query and then best first.
-        self._queries: Ints = np.empty(0, np.int64)
-        self._ids: Ints = np.empty(0, np.int64)
-        self._scores: Floats = np.empty(0, np.float32)
+    def __init__(self, queries: int, options: SearchOptions, device: SearchDevice) -> None:
+        self._top = options.top
+        self._excluded = options.excluded.take(np.argsort(options.excluded.ids))
+        self._device = device
+        self._maxima: Floats = np.empty((queries, 0), np.float32)  # the `top` highest so far
+        self._floors = np.full(queries, -np.inf, np.float32)  # so many scores have reached these
+        self._found = [Pairs()]
+        self._scores: list[Floats] = [np.empty(0, np.float32)]
 
-    @property
-    def ids(self) -> list[Ints]:
-        """Each query's ids, best first."""
-        starts = np.searchsorted(self._queries, np.arange(1, len(self._thresholds)))
-        return np.split(self._ids, starts)
-
-    def add(self, scores: Floats, ids: slice | Ints) -> None:
-        """Take in the scores [Q, C] of C further ids."""
-        highest = scores.max(axis=1)
-        if not np.isfinite(highest).all():
+    def add(self, scores: Array, ids: Ints) -> None:
+        """Take in the scores [Q, C] of C further ids, which rise. It overwrites some scores."""
+        put, get = self._device.put, self._device.get
+        self._exclude(scores, ids)
+        size = _group_size(len(ids), self._top)
+        width = len(ids) // size
+        groups = scores.reshape(-1, size, width)  # a group's members are `width` apart
+        maxima = get(library_of(groups).amax(groups, 1))
+        if not maxima.max() < np.inf:
             raise KgeflowError("The model gives scores that are not finite. Train it again.")
-        improved = np.flatnonzero(highest > self._thresholds)
-        if not len(improved):
-            return
-        if len(improved) < len(scores):
-            scores = scores[improved]
-        is_better = scores > self._thresholds[improved, None]
-        rows, columns = np.divmod(np.flatnonzero(is_better), scores.shape[1])
-        queries = improved[rows]
-        found = ids.start + columns if isinstance(ids, slice) else ids[columns]
-        is_allowed = self._eligible[found] & ~np.isin(queries << 32 | found, self._excluded)
-        self._merge(queries[is_allowed], found[is_allowed], scores[rows, columns][is_allowed])
 
-    def _merge(self, queries: Ints, ids: Ints, scores: Floats) -> None:
-        queries = np.concatenate([self._queries, queries])
-        ids = np.concatenate([self._ids, ids])
-        scores = np.concatenate([self._scores, scores])
-        # Complex numbers sort by their real part and then by their imaginary part. lexsort would
-        # give the same order, but would gain nothing from the entries that are sorted already.
-        order = np.argsort(queries - 1j * scores, kind="stable")
-        positions = np.arange(len(order)) - np.searchsorted(queries[order], queries[order])
-        last = order[positions == self._top - 1]
-        self._thresholds[queries[last]] = scores[last]
-        kept = order[positions < self._top]
-        self._queries = queries[kept]
-        self._ids = ids[kept]
-        self._scores = scores[kept]
+        # A score must beat the earlier floor, which lower ids have reached, and reach the new one.
+        earlier = self._floors
+        self._raise_floors(maxima)
+        thresholds = np.maximum(earlier, np.nextafter(self._floors, np.float32(-np.inf)))
+        queries, firsts = np.divmod(np.flatnonzero(maxima > thresholds[:, None]), width)
+        if len(queries):
+            members = get(groups[put(queries), :, put(firsts)])
+            rows, steps = np.divmod(np.flatnonzero(members > thresholds[queries, None]), size)
+            self._found.append(Pairs(queries[rows], ids[firsts[rows] + steps * width]))
+            self._scores.append(members[rows, steps])
+
+    def best(self) -> Pairs:
+        """Each query's best ids, best first."""
+        found = Pairs.join(self._found)
+        scores = np.concatenate(self._scores)
+        is_good = scores >= self._floors[found.queries]
+        return found.take(is_good).best(scores[is_good], self._top)[0]
+
+    def _raise_floors(self, maxima: Floats) -> None:
+        self._maxima = np.concatenate([self._maxima, maxima], axis=1)
+        if self._maxima.shape[1] >= self._top:
+            self._maxima = np.partition(self._maxima, -self._top)[:, -self._top :]
+            self._floors = self._maxima[:, 0]
+
+    def _exclude(self, scores: Array, ids: Ints) -> None:
+        in_range = self._excluded.take(
+            slice(*self._excluded.ids.searchsorted([ids[0], ids[-1] + 1]))
+        )
+        columns = ids.searchsorted(in_range.ids)
+        is_here = ids[columns] == in_range.ids
+        put = self._device.put
+        scores[put(in_range.queries[is_here]), put(columns[is_here])] = -np.inf
 
 
 class Search:
-    """Scans a model's entity table in blocks, for the ids of each query's best active entities.
+    """Scans a model's entity table in blocks, for the best `eligible` entities of each query.
 
     Its scores only order the entities, so it drops any term or factor that is the same for all.
     """
 
-    def __init__(self, stored: StoredModel, device: SearchDevice) -> None:
+    def __init__(self, stored: StoredModel, device: SearchDevice, eligible: Bools) -> None:
         self._scorer = stored.scorer
         self._tables = stored.tables
-        self._active = stored.entities.active
+        self._eligible = eligible
         self._device = device
 
-    def answers(
-        self, anchors: Ints, relations: Ints, side: Side, options: SearchOptions
-    ) -> Iterator[Ints]:
-        """Find the entities that best complete each (anchor, relation) on one side."""
+    def answers(self, anchors: Ints, relations: Ints, side: Side, options: SearchOptions) -> Pairs:
+        """Find the entities that best complete each (anchor, relation) on one side, best first."""
         scorer = self._scorer
+        transform_rows = scorer.transform_rows(scorer.relation_rows(relations, side))
         is_product = scorer.comparator.is_matrix_product and not scorer.definition.transform
-        for rows in blocks(len(anchors), QUERIES_PER_PRODUCT if is_product else 1):
+        found = []
+        for rows in _query_blocks(transform_rows):
             vectors = scorer.queries(self._tables, anchors[rows], relations[rows], side)
             queries = self._device.put(vectors.astype(np.float32))
             if is_product:
                 score = partial(self._score_by_product, queries)
-                floats_per_entity = len(vectors)
             else:
-                transform_row = self._put_transform_row(relations[rows], side)
-                score = partial(self._score_by_comparator, queries, transform_row)
-                floats_per_entity = scorer.vector_dim
-            yield from self._find_best(score, floats_per_entity, options.subset(rows))
+                score = partial(self._score_by_comparator, queries, transform_rows[rows[0]])
+            found.append(self._find_best(score, rows, options, is_product))
+        pairs = Pairs.join(found)
+        return pairs.take(np.argsort(pairs.queries, kind="stable"))
 
-    def neighbours(self, entities: Ints, options: SearchOptions) -> Iterator[Ints]:
-        """Find the entities that are nearest to each of `entities`, by cosine."""
-        for rows in blocks(len(entities), QUERIES_PER_PRODUCT):
+    def neighbours(self, entities: Ints, options: SearchOptions) -> Pairs:
+        """Find the entities that are nearest to each of `entities` by cosine, nearest first."""
+        found = []
+        for rows in _query_blocks(np.zeros_like(entities)):
             queries = self._device.put(self._tables["entity"][entities[rows]])
-            score = partial(self._score_by_cosine, queries)
-            yield from self._find_best(score, len(queries), options.subset(rows))
+            found.append(self._find_best(partial(self._score_by_cosine, queries), rows, options))
+        return Pairs.join(found)
 
     def _score_by_product(self, queries: Array, ids: Array) -> Array:
         products = queries @ self._entity_table[ids].T
@@ -150,40 +210,48 @@ class Search:
         return products
 
     def _score_by_cosine(self, queries: Array, ids: Array) -> Array:
-        products = queries @ self._entity_table[ids].T
+        rows = self._entity_table[ids]
+        if len(queries) > self._scorer.dim:  # whichever of the two is smaller gets scaled
+            return queries @ (rows * self._inverse_norms[ids][:, None]).T
+        products = queries @ rows.T
         products *= self._inverse_norms[ids]
         return products
 
-    def _score_by_comparator(self, query: Array, transform_row: Array, ids: Array) -> Array:
-        """Score a single query [1, D], for a model that one matrix product cannot serve."""
+    def _score_by_comparator(self, queries: Array, transform_row: int, ids: Array) -> Array:
+        """Score queries that share their transform, for a model that no matrix product serves."""
         definition = self._scorer.definition
         vectors = self._scorer.vectors(self._entity_table[ids], definition.entities)
-        if definition.transform:
-            vectors = definition.transform.apply(vectors, transform_row)
-        return definition.comparator.crossed(query, vectors)
-
-    def _put_transform_row(self, relations: Ints, side: Side) -> Array | None:
-        """Move a single relation's row of the transform's table to the device, if there is one."""
-        transform = self._scorer.definition.transform
-        if not transform:
-            return None
-        [row] = self._scorer.transform_rows(self._scorer.relation_rows(relations, side))
-        return self._device.put(self._tables[transform.table][row])
+        if transform := definition.transform:
+            parameters = self._device.put(self._tables[transform.table][transform_row])
+            vectors = transform.apply(vectors, parameters)
+        return self._device.crossed(definition.comparator, queries[None], vectors[None])[0]
 
     def _find_best(
-        self, score: Callable[[Array], Array], floats_per_entity: int, options: SearchOptions
-    ) -> list[Ints]:
+        self,
+        score: Callable[[Array], Array],
+        queries: Ints,
+        options: SearchOptions,
+        is_product: bool = True,
+    ) -> Pairs:
         """Scan the entities with `score`, which takes a slice or ids [C] and gives [Q, C]."""
-        best = TopK(options.top, self._active, options.excluded)
-        if options.among is None:
-            for block in _growing_blocks(len(self._active), floats_per_entity):
-                best.add(self._device.get(score(block)), block)
-        else:
-            floats_per_entity = max(floats_per_entity, self._scorer.dim)  # their rows are copied
-            for block in _growing_blocks(len(options.among), floats_per_entity):
+        put = self._device.put
+        top_k = TopK(len(queries), options.of_queries(queries), self._device)
+        count = len(self._eligible if options.among is None else options.among)
+        floats_per_entity = len(queries)
+        if options.among is not None or not is_product:  # its rows are copied
+            floats_per_entity = max(floats_per_entity, self._scorer.vector_dim)
+        width = min(self._device.floats_at_once // floats_per_entity, MAX_BLOCK_WIDTH)
+        for block in _entity_blocks(count, width):
+            if options.among is None:
+                ids = np.arange(block.start, block.stop)
+                scores = score(block)
+            else:
                 ids = options.among[block]
-                best.add(self._device.get(score(self._device.put(ids))), ids)
-        return best.ids
+                scores = score(put(ids))
+            scores[:, put(np.flatnonzero(~self._eligible[ids]))] = -np.inf
+            top_k.add(scores, ids)
+        best = top_k.best()
+        return Pairs(queries[best.queries], best.ids)
 
     @cached_property
     def _entity_table(self) -> Array:
@@ -200,13 +268,23 @@ class Search:
         return 1 / root(2 * self._half_squared_norms)
 
 
-def _growing_blocks(count: int, floats_per_entity: int) -> Iterator[slice]:
-    """Cut range(count) into slices that grow until one needs FLOATS_PER_BLOCK of memory."""
-    widest = max(1, FLOATS_PER_BLOCK // floats_per_entity)
-    start = 0
-    width = FIRST_BLOCK_WIDTH
-    while start < count:
-        width = min(width, widest)
-        yield slice(start, min(start + width, count))
-        start += width
-        width *= BLOCK_GROWTH
+def _group_size(count: int, top: int) -> int:
+    """The largest size that divides `count` scores evenly, and leaves enough groups."""
+    size = math.gcd(count, MAX_GROUP_SIZE)
+    while size > 1 and count // size < GROUPS_PER_ANSWER * top:
+        size //= 2
+    return size
+
+
+def _query_blocks(kinds: Ints) -> Iterator[Ints]:
+    """Cut the positions of some queries into blocks, within which they are of one kind."""
+    for kind in np.unique(kinds):
+        positions = np.flatnonzero(kinds == kind)
+        yield from (positions[block] for block in blocks(len(positions), QUERIES_PER_PRODUCT))
+
+
+def _entity_blocks(count: int, width: int) -> Iterator[slice]:
+    """Cut range(count) into slices of about `width`. All but the last hold whole groups."""
+    whole = count - count % MAX_GROUP_SIZE
+    yield from blocks(whole, MAX_GROUP_SIZE * max(1, width // MAX_GROUP_SIZE))
+    yield from blocks(count, MAX_GROUP_SIZE, start=whole)

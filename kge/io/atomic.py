@@ -70,6 +70,17 @@ def atomic_file(target: Path) -> Iterator[Path]:
         temp.unlink(missing_ok=True)
 
 
+@contextmanager
+def scratch_dir(target: Path) -> Iterator[Path]:
+    """Yield an empty folder beside `target`. After a kill, `remove_temp_dirs` finds it."""
+    temp = _hidden_name(target, TEMP)
+    temp.mkdir(parents=True)
+    try:
+        yield temp
+    finally:
+        shutil.rmtree(temp, ignore_errors=True)
+
+
 def link_files(source: Path, target: Path, names: Iterable[str]) -> None:
     """Put those of the named files that `source` has into `target`, as hard links if possible.
 

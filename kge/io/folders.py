@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, excerpt
 
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
@@ -71,6 +71,8 @@ class FolderFormat:
 
 def absolute(path: PathLike) -> Path:
     """Expand ~ and resolve links."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path cannot be {excerpt(path)}. Give it as text, or as a Path.")
     return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path's raises on ~nobody
 
 

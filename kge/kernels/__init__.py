@@ -23,6 +23,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kgeflow.arrays import Floats, Ints
+from kgeflow.kernels.compilation import on_compilation
+from kgeflow.runtime.progress import announce_compiling
+
+on_compilation(announce_compiling)
 
 Function = TypeVar("Function", bound=Callable[..., object])
 

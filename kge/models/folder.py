@@ -15,6 +15,8 @@ from .scorer import Scorer
 KNOWN_TRIPLES = "known.parquet"
 HISTORY = "history.json"
 REPORT = "report.html"
+RECOMMENDATIONS = "recommendations.parquet"
+ATTACHMENTS = frozenset({REPORT, RECOMMENDATIONS})  # a flow adds them, and no prediction reads them
 BEFORE_REFIT = "before-refit"  # a refit model's subfolder, which is a model too
 TABLES = {
     "entity",
@@ -27,7 +29,7 @@ MODEL = FolderFormat(
     version=1,
     made_by="kgeflow train",
     contents=frozenset(
-        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY, REPORT}
+        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY, *ATTACHMENTS}
     ),
 )
 
@@ -50,11 +52,6 @@ class StoredModel:
         With `share` as (i, n), only the ith of n parts of each table is checked for finiteness,
         so that n processes can divide that work.
         """
-        if str(folder).startswith("models:"):
-            raise InputError(
-                f"{folder} is a registered model, not a folder. Load it with "
-                "mlflow.pyfunc.load_model, or give it to the kgeflow command."
-            )
         path = absolute(folder)
         manifest = MODEL.read_manifest(path)
         entities = Labels.read(path / ENTITIES, MODEL)
@@ -80,6 +77,12 @@ class StoredModel:
     def is_refit(self) -> bool:
         """Whether it went on to learn its dataset's held-out triples too."""
         return "refit" in self.manifest
+
+    @property
+    def targets(self) -> list[str] | None:
+        """The labels of the relations that it was validated on, or None for all."""
+        targets: list[str] | None = self.manifest.get("target", {}).get("relations")
+        return targets
 
     def table_digests(self) -> list[str]:
         return [file_digest(self.path / f"{table}.npy") for table in self.tables]

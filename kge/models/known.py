@@ -7,17 +7,42 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Bools, Ints
+from ..arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Bools, Ints, expand_spans, positions_in
+from ..errors import InputError
 from .folder import KNOWN_TRIPLES, MODEL, StoredModel
 
 TRIPLES_PER_READ = 2**18
 LOW_32_BITS = 2**32 - 1
 
-Mark = Literal["active", "trained", "held_out"]
+SELF_LINKING = (
+    "self_linking_relations"  # in the manifest of a model that is published without triples
+)
+
+Mark = Literal["active", "train", "trained", "held_out"]
 
 
 def has_known_triples(model: StoredModel) -> bool:
     return (model.path / KNOWN_TRIPLES).is_file()
+
+
+def require_known_triples(model: StoredModel, problem: str) -> None:
+    """Refuse a model without known triples. `problem` says what cannot be done then."""
+    if not has_known_triples(model):
+        raise InputError(
+            f"{problem}: this model does not carry them. Use its own folder, publish it with "
+            "publish.known_triples=true, or import it with --trained-on."
+        )
+
+
+def self_linking_relations(model: StoredModel) -> Bools:
+    """Which relations link an entity to itself in train. If the model cannot tell, any may."""
+    relations = np.arange(len(model.relations))
+    if not has_known_triples(model):
+        return np.isin(relations, model.manifest.get(SELF_LINKING, relations))
+    links_itself = np.zeros(len(relations), bool)
+    for triples in stream_known(model, "train"):
+        links_itself[triples[triples[:, HEAD] == triples[:, TAIL], RELATION]] = True
+    return links_itself
 
 
 def has_whole_history(model: StoredModel) -> bool:
@@ -29,7 +54,7 @@ def stream_known(model: StoredModel, mark: Mark) -> Iterator[Ints]:
     """Read the model's known triples in batches [n, 3]. A model may carry none.
 
     "active" gives those of its graph, and "trained" those that it or an ancestor trained on.
-    "held_out" gives the others of its graph.
+    "train" gives those that are both, and "held_out" the others of its graph.
     """
     if not has_known_triples(model):
         return
@@ -37,12 +62,13 @@ def stream_known(model: StoredModel, mark: Mark) -> Iterator[Ints]:
     limits = (len(model.entities), len(model.relations), len(model.entities))
     with MODEL.reading(path), pq.ParquetFile(path) as parquet:
         for batch in parquet.iter_batches(TRIPLES_PER_READ):
+            kept = batch
             if mark == "held_out":  # a triple that has left the graph is listed only if trained on
-                kept = batch.filter(pc.invert(batch["trained"]))
-            elif mark == "active" and mark not in batch.column_names:  # only a warm start has it
-                kept = batch
-            else:
-                kept = batch.filter(batch[mark])
+                kept = kept.filter(pc.invert(kept["trained"]))
+            if mark in ("trained", "train"):
+                kept = kept.filter(kept["trained"])
+            if mark in ("active", "train") and "active" in kept.column_names:  # of a warm start
+                kept = kept.filter(kept["active"])
             columns = [kept[name].to_numpy() for name in TRIPLE_COLUMNS]
             triples = np.stack(columns, axis=1, dtype=np.int64)
             if (triples < 0).any() or (triples >= limits).any():
@@ -89,18 +115,23 @@ class AnswerIndex:
 
     def spans(self, queries: Ints, part: int) -> Ints:
         """Where each query's answers start and stop among `answers()`: [n, 3] -> [n, 2]."""
-        slots = _positions(_keys(queries, part), self._keys)
+        slots = positions_in(self._keys, _keys(queries, part))
         return np.stack([self._starts[slots], self._starts[slots + 1]], axis=1)
+
+    def answers_to(self, queries: Ints, part: int) -> tuple[Ints, Ints]:
+        """All the answers to queries [n, 3]: for each, the position of its query, and its id."""
+        owners, positions = expand_spans(self.spans(queries, part))
+        return owners, self._entries[positions] & LOW_32_BITS
 
     def locate(self, triples: Ints, part: int) -> Ints:
         """The positions among `answers()` of the triples that the index holds, in their order."""
-        positions = _positions(self._pack(triples, part), self._entries)
+        positions = positions_in(self._entries, self._pack(triples, part))
         held: Ints = positions[positions < len(self)]
         return held
 
     def _pack(self, triples: Ints, part: int) -> Ints:
         """The entries of the triples that answer an indexed query."""
-        slots = _positions(_keys(triples, part), self._keys)
+        slots = positions_in(self._keys, _keys(triples, part))
         is_asked = slots < len(self._keys)
         entries: Ints = slots[is_asked] << 32 | triples[is_asked, part]
         return entries
@@ -122,15 +153,3 @@ def _keys(queries: Ints, part: int) -> Ints:
     first, second = (column for column in (HEAD, RELATION, TAIL) if column != part)
     keys: Ints = queries[:, first] << 33 | queries[:, second] << 2 | int(part)
     return keys
-
-
-def _positions(values: Ints, ordered: Ints) -> Ints:
-    """Where each of `values` first occurs in the sorted array `ordered`, or len(ordered)."""
-    positions = np.full(len(values), len(ordered))
-    if len(ordered):
-        order = np.argsort(values)  # searching in order stays in the cache, and repays the sort
-        values = values[order]
-        nearest = np.searchsorted(ordered, values)
-        is_found = ordered.take(nearest, mode="clip") == values
-        positions[order[is_found]] = nearest[is_found]
-    return positions

@@ -44,6 +44,11 @@ class Labels:
         with path.open("wb") as file:
             pq.write_table(pa.table(columns), file)
 
+    @cached_property
+    def is_trained(self) -> Bools:
+        """Which labels are in a training triple. The others' rows say nothing about them."""
+        return self.active & (self.train_degree > 0)
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -56,7 +61,7 @@ class Labels:
 
     def id_of(self, label: str) -> int:
         """The id of a label, or UNKNOWN."""
-        return self._ids.get(label, UNKNOWN)
+        return self._ids.get(label, UNKNOWN) if isinstance(label, str) else UNKNOWN
 
     def ids_of(self, other: "Labels") -> Ints:
         """For each id of `other`, the id that its label has here, or UNKNOWN."""

@@ -15,6 +15,7 @@ from .comparators import Comparator
 from .definitions import MODELS, Definition, Numbers, Operator
 
 TRIPLES_PER_BLOCK = 1024
+PAIRS_PER_BLOCK = 128
 
 
 class Side(IntEnum):
@@ -139,10 +140,42 @@ class Scorer:
         """Score each answer for its own query, in float64: three arrays of ids [B] -> [B]."""
         scores = np.empty(len(anchors))
         for rows in blocks(len(scores), TRIPLES_PER_BLOCK):
-            queries = self.queries(tables, anchors[rows], relations[rows], side)
-            vectors = self.entity_vectors(tables, answers[rows, None], relations[rows], side)
-            scores[rows] = self.comparator.paired(queries, vectors[:, 0])
-        return scores + self.offset
+            own = np.arange(rows.stop - rows.start)
+            scores[rows] = self.answer_scores(
+                tables, anchors[rows], relations[rows], side, own, answers[rows]
+            )
+        return scores
+
+    def answer_scores(
+        self,
+        tables: dict[str, Floats],
+        anchors: Ints,
+        relations: Ints,
+        side: Side,
+        queries: Ints,
+        answers: Ints,
+    ) -> Floats:
+        """As `scores`, for many answers [n] to few queries [B]. `queries` says whose each is."""
+        vectors = self.queries(tables, anchors, relations, side)
+        return self.compare(tables, vectors, relations, side, queries, answers) + self.offset
+
+    def compare(
+        self,
+        tables: dict[str, Floats],
+        vectors: Floats,
+        relations: Ints,
+        side: Side,
+        queries: Ints,
+        answers: Ints,
+    ) -> Floats:
+        """The comparator's value for each query vectors[queries[i]] and entity answers[i]."""
+        values = np.empty(len(answers))
+        for pairs in blocks(len(answers), PAIRS_PER_BLOCK):
+            own = queries[pairs]
+            # One at a time through the transform: a product's rounding would depend on the others.
+            candidates = self.entity_vectors(tables, answers[pairs, None], relations[own], side)
+            values[pairs] = self.comparator.paired(vectors[own], candidates[:, 0])
+        return values
 
     def candidates(
         self, tables: dict[str, Floats], entities: Ints, relation: int, side: Side

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
 from kgeflow.data.changes import GraphChanges
 from kgeflow.data.dataset import Dataset
+from kgeflow.evaluation import describing
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.queries import is_in_sample, read_sample
 from kgeflow.inference.predictor import BatchPredictor, Options
@@ -45,6 +46,7 @@ def write_report(
     metrics: EvaluationReport | None,
     notes: Mapping[str, str],
     changes: GraphChanges | None = None,
+    target_metrics: EvaluationReport | None = None,
 ) -> Path:
     """Write report.html into a model's folder. The dataset must be the one that it was trained on.
 
@@ -60,9 +62,11 @@ def write_report(
         loader=PackageLoader("kgeflow.reporting", "."), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("report.html").render(
+        describing=describing,
         title=title,
         facts=_facts(model, dataset) | dict(notes),
         metrics=metrics,
+        target_metrics=target_metrics,
         by_relation=by_relation[:MAX_RELATIONS],
         changes=changes,
         changed_relations=list(changes.by_relation.items())[:MAX_RELATIONS] if changes else [],
@@ -133,7 +137,7 @@ def _draw_entity_map(model: StoredModel, dataset: Dataset) -> dict[str, object]:
 
 def _usual_roles(entities: Ints, dataset: Dataset) -> dict[int, str]:
     """The role that each entity has most often in training, such as "head of lives_in"."""
-    triples = read_sample(dataset, "train", MAX_TRIPLES_FOR_ROLES)
+    triples = read_sample(dataset.split("train"), MAX_TRIPLES_FOR_ROLES)
     uses: Counter[tuple[int, int, str]] = Counter()
     for end, column in {"head": HEAD, "tail": TAIL}.items():
         pairs = triples[np.isin(triples[:, column], entities)][:, [column, RELATION]]
@@ -155,7 +159,7 @@ def _principal_components(rows: Floats) -> Floats:
 def _examples(model: StoredModel, dataset: Dataset, split: str) -> list[Example]:
     """Predict the tails of a few of the split's triples."""
     entities = model.entities
-    triples = read_sample(dataset, split, EXAMPLES).tolist()
+    triples = read_sample(dataset.split(split), EXAMPLES).tolist()
     queries = [(entities[head], model.relations[relation], None) for head, relation, _ in triples]
     rankings = BatchPredictor(model).completions(queries, Options(ANSWERS_PER_EXAMPLE))
     answers = [[label for label, _ in each] for each in rankings if isinstance(each, list)]
@@ -165,7 +169,8 @@ def _examples(model: StoredModel, dataset: Dataset, split: str) -> list[Example]
         for (head, relation, _), labels in zip(triples, answers, strict=True)
         for label in labels
     ]
-    was_trained_on = iter(are_among(np.array(predicted), stream_known(model, "trained")).tolist())
+    predicted_ids = np.array(predicted, np.int64).reshape(-1, 3)
+    was_trained_on = iter(are_among(predicted_ids, stream_known(model, "trained")).tolist())
     examples = []
     for (head, relation, tail), labels in zip(triples, answers, strict=True):
         marked = [(label, next(was_trained_on)) for label in labels]

@@ -5,12 +5,16 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Self
 
 from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 5.0
 SECONDS_BEFORE_BAR = 0.3
+SECONDS_BETWEEN_TICKS = 0.5
 
 log = logging.getLogger("kgeflow")
 
@@ -18,6 +22,30 @@ log = logging.getLogger("kgeflow")
 def format_bytes(size: float) -> str:
     """Format a size for a person, as in "1.25 GB"."""
     return re.sub("(?=[A-Za-z]?$)", " ", tqdm.format_sizeof(size), count=1) + "B"
+
+
+@cache
+def announce_compiling() -> None:
+    """Explain the wait, once in a process."""
+    log.info("Compiling kernels for this processor. That is done once, and takes under a minute.")
+
+
+class Ticker:
+    """Calls a function twice a second, in a thread of its own, until it is stopped."""
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=[action], daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self, action: Callable[[], object]) -> None:
+        with suppress(OSError):  # the terminal is gone
+            while not self._stopped.wait(SECONDS_BETWEEN_TICKS):
+                action()
 
 
 class Progress:
@@ -49,7 +77,9 @@ class Progress:
                 dynamic_ncols=True,
                 smoothing=0.05,
                 delay=SECONDS_BEFORE_BAR,
+                miniters=0,
             )
+            self._ticker = Ticker(lambda: self.advance(0))  # so that its clock runs in a pause
 
     def advance(self, amount: int, status: str = "") -> None:
         """Add to the count. A `status`, such as the loss, is shown until another replaces it."""
@@ -96,6 +126,7 @@ class Progress:
     def close(self) -> None:
         """Finish the bar, or print a last line if the count has grown since the one before."""
         if self._bar is not None:
+            self._ticker.stop()
             self._bar.close()
         elif self._done > self._done_at_last_line:
             self._print_line()

@@ -26,6 +26,7 @@ REGULARIZER_WEIGHT_FACTORS = {"n3": 1, "lp": 0.2}
 SHARDED_CHUNK_FACTOR = 2  # a chunk's negatives cross the network, so more positives share them
 
 MIN_VALID_TRIPLES_FOR_TRIALS = 100
+TRIALS_PER_RUN = 5  # so many trials have as many steps as the run itself
 MIN_TRIAL_TRIPLES = 200_000  # triples presented, unless the whole run has fewer
 MAX_TRIAL_NEGATIVES = 256
 MAX_WIDENED_FLOATS = 2**27  # in the entity table
@@ -117,7 +118,9 @@ def evaluation_settings_for(
 def trial_settings(settings: Settings, graph: GraphSize) -> Overrides:
     """What makes a run into a trial: a fifth of its length, fewer negatives, one validation."""
     run_steps = settings.train.length_for(graph.train_triples)
-    steps = _clamp(MIN_TRIAL_TRIPLES // settings.train.batch_size, run_steps // 5, run_steps)
+    steps = _clamp(
+        MIN_TRIAL_TRIPLES // settings.train.batch_size, run_steps // TRIALS_PER_RUN, run_steps
+    )
     return {
         "train.trials": 0,
         "train.steps": steps,
@@ -236,8 +239,8 @@ def _derive_trials(
     for key in ("train.validate_every", "train.trials"):
         if values[key] and not graph.valid_triples:
             raise InputError(
-                f"Setting {key} cannot be {values[key]}: the dataset has no validation "
-                "triples. Leave it unset, or ingest a source that has some."
+                f"Setting {key} cannot be {values[key]}: the dataset has no validation triples, "
+                "or none of target.relations. Leave it unset, or ingest a source that has some."
             )
 
 

@@ -34,7 +34,14 @@ OPERATIONAL = (
     "train.tables",
 )
 # These change how a version is made or judged, and not what it holds. Each is a key's start.
-NOT_IN_A_REQUEST = ("evaluation.", "gate.", "publish.retry", "cluster.port", *OPERATIONAL)
+NOT_IN_A_REQUEST = (
+    "evaluation.",
+    "gate.",
+    "recommend.",
+    "publish.retry",
+    "cluster.port",
+    *OPERATIONAL,
+)
 
 
 def is_later_setting(key: str) -> bool:

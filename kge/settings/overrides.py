@@ -11,18 +11,24 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from kgeflow.errors import InputError, check_known, invalid_value
+from kgeflow.errors import InputError, check_known, excerpt, invalid_value
 from kgeflow.settings.schema import FIELDS, Section
+from kgeflow.settings.synonyms import settings_called
 
 Overrides = dict[str, Any]
+GivenSettings = Mapping[str, Any] | None  # with dotted or nested keys, and not yet checked
 AnySection = TypeVar("AnySection", bound=Section)
 LENGTHS = ("train.steps", "train.epochs")  # two ways to give one length, so each unsets the other
 
 
-def merge_overrides(*layers: Mapping[str, Any] | None) -> Overrides:
+def merge_overrides(*layers: GivenSettings) -> Overrides:
     """Merge mappings with dotted or nested keys. The last to set a key wins; None unsets it."""
     overrides: Overrides = {}
     for layer in layers:
+        if not isinstance(layer, Mapping | None):
+            raise InputError(
+                f'The settings cannot be {excerpt(layer)}. Give a dict, as in {{"model.dim": 256}}.'
+            )
         for key, value in flatten(layer or {}):
             _check_key(key)
             if value is None:
@@ -91,10 +97,8 @@ def section(overrides: Overrides, name: str, kind: type[AnySection]) -> AnySecti
 
 
 def _check_key(key: str) -> None:
-    # The same name in another section is a better suggestion than a similar spelling.
-    name = key.rpartition(".")[2]
-    same_name = [known for known in FIELDS if known.endswith(f".{name}")]
-    check_known("setting", key, same_name or FIELDS)
+    if key not in FIELDS:
+        check_known("setting", key, settings_called(key.rpartition(".")[2]) or FIELDS)
 
 
 @cache

@@ -15,6 +15,7 @@ from kgeflow.devices.discovery import CPU, normalize_device
 from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Side
 from kgeflow.optimizers import OPTIMIZERS, Optimizer
+from kgeflow.settings.lists import LIST_ADVICE, LabelList
 
 if TYPE_CHECKING:
     OptimizerName = str
@@ -22,7 +23,7 @@ else:
     OptimizerName = Literal[*OPTIMIZERS]
 
 # The sections that have no effect on the trained model.
-NOT_FOR_TRAINING = {"evaluation", "cluster", "retrain", "gate", "publish"}
+NOT_FOR_TRAINING = {"evaluation", "cluster", "retrain", "gate", "publish", "recommend"}
 
 
 def steps_per_epoch(triples: int, batch_size: int) -> int:
@@ -375,6 +376,17 @@ class PartitionSettings(Section):
     )
 
 
+class TargetSettings(Section):
+    """The relations that matter, if you will ask the model about only some."""
+
+    relations: LabelList = Field(
+        None,
+        description="Aim at these relations. Training still learns from every triple, but early "
+        "stopping, the trials and the gate look only at these, and `kgeflow run` holds out only "
+        f"their triples. {LIST_ADVICE}",
+    )
+
+
 class EvaluationSettings(Section):
     """How `kgeflow run` ranks the test triples. `kgeflow evaluate` has a flag for each."""
 
@@ -491,6 +503,20 @@ class PublishSettings(Section):
     )
 
 
+class RecommendSettings(Section):
+    """The table of new links that `kgeflow run` stores with each version."""
+
+    relations: LabelList = Field(
+        None,
+        description="Recommend new links of these relations for every entity, as `kgeflow "
+        f"recommend` does. Unset, no table is made. {LIST_ADVICE}",
+    )
+    side: Literal["tail", "head"] = Field(
+        "tail", description="Whether to recommend tails for each head, or heads for each tail."
+    )
+    top: int = Field(10, ge=1, description="How many links each entity gets for each relation.")
+
+
 class Settings(Section):
     """All the settings of a run, with every derived value filled in."""
 
@@ -500,11 +526,13 @@ class Settings(Section):
     negatives: NegativeSettings
     train: TrainSettings
     partition: PartitionSettings
+    target: TargetSettings
     evaluation: EvaluationSettings
     cluster: ClusterSettings
     retrain: RetrainSettings
     gate: GateSettings
     publish: PublishSettings
+    recommend: RecommendSettings
 
     @property
     def optimizer(self) -> Optimizer:

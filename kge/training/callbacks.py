@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kgeflow.runtime.progress import Progress
+from kgeflow.settings.derived import TRIALS_PER_RUN
 
 if TYPE_CHECKING:
     from kgeflow.evaluation.metrics import Metrics
@@ -75,8 +76,21 @@ class ProgressBar(Callback):
     def __init__(self, is_shown: bool = True) -> None:
         self.progress: Progress | None = None  # of the latest fit
         self._is_shown = is_shown
+        self._span = (0.0, 1.0)  # the shares of the whole run at which that fit starts and ends
+
+    @property
+    def share_of_run(self) -> float:
+        """How much of the trials and the main fit is done. A skipped trial counts as done."""
+        start, end = self._span
+        return start + (end - start) * (self.progress.share if self.progress else 0)
 
     def on_workers_start(self, trainer: Trainer) -> None:
+        self.progress = None
+        whole = trainer.planned_trials + TRIALS_PER_RUN
+        if trainer.is_trial:
+            self._span = (trainer.finished_trials / whole, (trainer.finished_trials + 1) / whole)
+        elif trainer.finished_trials:
+            self._span = (trainer.planned_trials / whole, 1.0)
         self.progress = Progress(
             trainer.title, trainer.total_steps, "steps", trainer.step, self._is_shown
         )

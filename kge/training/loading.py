@@ -53,5 +53,6 @@ def load_train_data(
 
 def load_validation_sample(plan: TrainingPlan) -> Queries:
     """The triples to validate on. They are the same for every seed, so runs can be compared."""
-    triples = read_sample(plan.dataset, "valid", plan.settings.train.validation_triples)
+    valid = plan.dataset.split("valid", plan.settings.target.relations)
+    triples = read_sample(valid, plan.settings.train.validation_triples)
     return Queries.with_known_answers(triples, plan.dataset.stream_known())

@@ -14,7 +14,7 @@ from kgeflow.data.ingest.merging import merge_splits
 from kgeflow.errors import InputError
 from kgeflow.io.atomic import atomic_dir, link_files, output_lock, remove_dir
 from kgeflow.io.folders import fingerprint_of
-from kgeflow.models.folder import BEFORE_REFIT, HISTORY, MODEL, REPORT, StoredModel
+from kgeflow.models.folder import ATTACHMENTS, BEFORE_REFIT, HISTORY, MODEL, StoredModel
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides, merge_overrides
 from kgeflow.settings.schema import steps_per_epoch
@@ -69,7 +69,7 @@ def refit(
         with atomic_dir(MODEL, target) as folder:
             link_files(report.path, folder, MODEL.contents - {HISTORY})
             link_files(model.path, folder, {HISTORY})
-            link_files(model.path, folder / BEFORE_REFIT, MODEL.files - {REPORT})
+            link_files(model.path, folder / BEFORE_REFIT, MODEL.files - ATTACHMENTS)
             manifest = model.manifest | {"fingerprint": fingerprint, "refit": summary}
             MODEL.write_manifest(folder, manifest)
         remove_dir(work)

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from kgeflow.data.dataset import Dataset
+from kgeflow.display import ShownAsFacts
 from kgeflow.distributed.env import DistributedEnv
 from kgeflow.errors import DivergedError, InputError, WriteError
 from kgeflow.io.atomic import atomic_dir, output_lock, remove_temp_dirs
 from kgeflow.io.folders import Json, PathLike, absolute
+from kgeflow.loading import model_folder
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.runtime.processes import raise_on_sigterm
 from kgeflow.runtime.progress import log
@@ -40,7 +42,7 @@ class WorkerReport(TypedDict):
 
 
 @dataclass(frozen=True)
-class TrainReport:
+class TrainReport(ShownAsFacts):
     """What `train` did, and where the model is.
 
     Attributes:
@@ -99,12 +101,13 @@ def train(
         recipe: The name of a set of settings to start from. `settings` overrides it.
         resume: Go on from the last checkpoint of `out`, if there is one. The settings that you
             leave out are then the checkpoint's, and a greater length trains the model further.
-        warm_start: A model folder whose embeddings to begin from, matched by label. The run is
-            then shorter.
+        warm_start: A model folder or a `models:/` URI, whose embeddings to begin from, matched by
+            label. The run is then shorter.
         distributed: Let the processes that torchrun has started train one model together.
     """
     overrides = merge_overrides(recipe_settings(recipe), settings)
     target = absolute(out)
+    warm_start = warm_start and model_folder(warm_start)
     env = DistributedEnv.detect() if distributed else None
     if env is None:
         plan = plan_run(Dataset.open(dataset), overrides, warm_start)
@@ -209,6 +212,11 @@ def _log_start(plan: TrainingPlan) -> None:
         settings.train.workers,
         settings.train.device,
     )
+    if settings.target.relations and plan.dataset.sizes["valid"] and not plan.graph.valid_triples:
+        log.warning(
+            "No validation triple has one of target.relations, so nothing is validated. "
+            "--held-out 0.05 splits the source anew."
+        )
 
 
 def _report(trainer: Trainer, wall_seconds: float) -> Json:

@@ -46,7 +46,11 @@ class Trainer:
         """To run a `trial`, give the main `plan` too, since a checkpoint records it."""
         self.plan = trial or plan
         self.is_trial = trial is not None
-        self.title = f"trial {len(finished_trials) + 1}" if trial else "train"
+        self.finished_trials = len(finished_trials)
+        self.planned_trials = plan.settings.train.trials  # at most
+        self.title = "train"
+        if trial:
+            self.title = f"trial {self.finished_trials + 1} of {self.planned_trials}"
         self.state = TrainerState()
         self.stopped_by: StopReason | None = None
         self._settings = self.plan.settings.train

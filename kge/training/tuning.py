@@ -37,6 +37,8 @@ def tune(
     if train.trials < 2 or (is_weight_fixed and not wider):
         return plan
 
+    log.info("Up to %d short trials choose the settings, and then training starts", train.trials)
+
     def mrr_with(candidate: Overrides) -> float:
         for trial in trials:
             if trial["settings"] == candidate:

@@ -6,7 +6,7 @@ This module imports neither MLflow nor Prefect, which are slow to import.
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlparse
 
 from kgeflow.errors import InputError
 from kgeflow.io.home import home
@@ -66,6 +66,15 @@ def check_supported() -> None:
 def mlflow_url() -> str:
     """MLflow's address as a browser reaches it."""
     return without_credentials(os.environ.get(MLFLOW_URL_VARIABLE) or tracking_uri()).rstrip("/")
+
+
+def artifact_address(run_id: str, artifact_uri: str, name: str) -> str:
+    """Where pandas or DuckDB can read one of a run's artifacts, without MLflow's client."""
+    if artifact_uri.startswith("mlflow-artifacts:"):  # only the server can reach them
+        return f"{mlflow_url()}/get-artifact?run_id={run_id}&path={name}"
+    if artifact_uri.startswith("file:"):
+        artifact_uri = unquote(urlparse(artifact_uri).path)
+    return without_credentials(f"{artifact_uri}/{name}")
 
 
 def without_credentials(text: str) -> str:

@@ -161,16 +161,22 @@ class _Judge:
             return decisions.decide_without_ranking(cause, is_routine and old.is_refit, shortfall)
 
         decision = decisions.decide(now, shortfall, self.settings, is_routine)
+        if new.targets:
+            decision = replace(
+                decision, reason=f"It is judged on target.relations. {decision.reason}"
+            )
         if earlier := pair.compare_on_champions_held_out():
             removed = changes.removed_share
             return decisions.check_forgetting(decision, earlier, removed, self.settings)
-        if old.is_refit and (usual_mrr := _usual_mrr(champion)):
+        if old.is_refit and old.targets == new.targets and (usual_mrr := _usual_mrr(champion)):
             return decisions.check_predictable(decision, now, usual_mrr)
         return decision
 
     def _explain_no_triples(self, new: StoredModel, old: StoredModel) -> str:
         if not self.dataset.sizes["valid"]:
             return "the validation split is empty"
+        if not self.dataset.split("valid", new.targets).size:
+            return "no validation triple has one of target.relations"
         if not (has_whole_history(new) and has_whole_history(old)):
             return "one of them has no record of the triples that it was trained on"
         return "the champion has trained on each, or lacks one of its labels"

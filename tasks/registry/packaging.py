@@ -7,17 +7,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
+import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 import kgeflow
 from kgeflow.io.atomic import link_files
-from kgeflow.models.folder import KNOWN_TRIPLES, MODEL, REPORT
+from kgeflow.models.folder import ATTACHMENTS, KNOWN_TRIPLES, MODEL, StoredModel
+from kgeflow.models.known import SELF_LINKING, self_linking_relations
 
 # The part of kgeflow that predicts. A copy of it goes into every registered model.
 ENGINE_FILES = (
     "arrays.py",
+    "display.py",
     "errors.py",
     "io/__init__.py",
     "io/folders.py",
@@ -39,9 +42,18 @@ SIGNATURE = ModelSignature(
             ColSpec(Array(DataType.double), "scores", required=False),
             ColSpec(Array(DataType.double), "embedding", required=False),
             ColSpec("string", "error", required=False),
+            ColSpec("string", "warning", required=False),
         ]
     ),
-    params=ParamSchema([ParamSpec("task", "string", "score"), ParamSpec("top_k", "long", 10)]),
+    params=ParamSchema(
+        [
+            ParamSpec("task", "string", "score"),
+            ParamSpec("top_k", "long", 10),
+            ParamSpec("exclude_known", "boolean", False),
+            ParamSpec("allow_self", "boolean", False),
+            ParamSpec("candidates", "string", [], shape=(-1,)),  # MLflow allows no None
+        ]
+    ),
 )
 
 
@@ -65,8 +77,13 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
 
 def link_published_files(model: Path, out: Path, known_triples: bool) -> None:
     """Fill the folder `out` with those of a model's files that go to MLflow."""
-    left_out = {REPORT} if known_triples else {REPORT, KNOWN_TRIPLES}
-    link_files(model, out, MODEL.files - left_out)
+    if known_triples:
+        link_files(model, out, MODEL.files - ATTACHMENTS)
+        return
+    link_files(model, out, MODEL.contents - ATTACHMENTS - {KNOWN_TRIPLES})
+    stored = StoredModel.open(model)
+    self_linking = np.flatnonzero(self_linking_relations(stored)).tolist()
+    MODEL.write_manifest(out, stored.manifest | {SELF_LINKING: self_linking})
 
 
 def _copy_engine(target: Path) -> None:

@@ -1,6 +1,6 @@
 """The publish stage: a model is logged to its MLflow run, and registered as one version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.io.home import home
 from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel, before_refit
 from kgeflow.tasks.registry import tracking
+from kgeflow.tasks.registry.addresses import artifact_address
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.differences import Differences, log_differences
 from kgeflow.tasks.registry.lock import registry_lock
@@ -24,6 +25,8 @@ from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG
 from kgeflow.tasks.registry.versions import (
     ARTIFACT_PATH,
     BEFORE_REFIT_TAG,
+    RECOMMENDATIONS_TAG,
+    RECOMMENDED_TAG,
     REQUEST_TAG,
     SETTINGS_TAG,
     find_version,
@@ -49,7 +52,7 @@ def publish(
     model: Path,
     request: str,
     dataset: Path | None = None,
-    evaluation: EvaluationReport | None = None,
+    evaluations: Sequence[EvaluationReport] = (),
     known_triples: bool = True,
     run_tags: dict[str, str] | None = None,
     settings: str | None = None,
@@ -69,14 +72,31 @@ def publish(
         version = find_version(client, name, tags)
         if version is None:
             with _open_run(client, name, stored, (run_tags or {}) | tags) as run:
-                _log_model(client, run, stored, dataset, evaluation, known_triples)
+                _log_model(client, run, stored, dataset, evaluations, known_triples)
                 if differences:
                     log_differences(client, run.info.run_id, differences)
             facts = _describe_version(stored, known_triples, settings, differences)
             version = _create_version(client, name, run, tags, facts)
-        elif evaluation and version.tags[FINGERPRINT_TAG] == fingerprint:
-            tracking.log_evaluation(client, str(version.run_id), evaluation)
+        elif version.tags[FINGERPRINT_TAG] == fingerprint:
+            for evaluation in evaluations:
+                tracking.log_evaluation(client, str(version.run_id), evaluation)
     return RegisteredVersion(name, int(version.version), str(version.run_id))
+
+
+def publish_recommendations(version: RegisteredVersion, table: Path, fingerprint: str) -> str:
+    """Add a table to the version's run, unless it has that one. Return the table's address.
+
+    It lies beside the packaged model, so that the model's users do not download it too.
+    """
+    with mlflow_client() as client:
+        artifacts = client.get_run(version.run_id).info.artifact_uri
+        address = artifact_address(version.run_id, artifacts, table.name)
+        number = str(version.number)
+        if client.get_model_version(version.name, number).tags.get(RECOMMENDED_TAG) != fingerprint:
+            client.log_artifact(version.run_id, str(table))
+            client.set_model_version_tag(version.name, number, RECOMMENDATIONS_TAG, address)
+            client.set_model_version_tag(version.name, number, RECOMMENDED_TAG, fingerprint)
+    return address
 
 
 @contextmanager
@@ -102,7 +122,7 @@ def _log_model(
     run: Run,
     model: StoredModel,
     dataset: Path | None,
-    evaluation: EvaluationReport | None,
+    evaluations: Sequence[EvaluationReport],
     known_triples: bool,
 ) -> None:
     """Log the dataset, the training and the evaluation, and upload the packaged model."""
@@ -111,7 +131,7 @@ def _log_model(
         if dataset:
             tracking.log_dataset(client, run_id, IngestReport.of(dataset))
         tracking.log_training(client, run_id, model)
-    if evaluation:
+    for evaluation in evaluations:
         tracking.log_evaluation(client, run_id, evaluation)
     with TemporaryDirectory(dir=home(), prefix=".publish-") as scratch:
         package(model.path, Path(scratch, ARTIFACT_PATH), known_triples)

@@ -15,9 +15,16 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
-Query = dict[str, str]  # an input row's labels, by column
-Answer = list[Any] | Exception  # an output row's cells, or why there are none
+Query = dict[str, str | None]  # an input row's labels, by column
+Cells = dict[str, Any]  # an output row's values, by column
+Answer = Cells | Exception
 
+INPUT_COLUMNS = {
+    "score": ["head", "relation", "tail"],
+    "complete": ["head", "relation", "tail"],
+    "similar": ["entity"],
+    "embed": ["entity", "relation"],
+}
 OUTPUT_COLUMNS = {
     "score": ["score"],
     "complete": ["labels", "scores"],
@@ -49,7 +56,10 @@ class Embeddings(PythonModel):
         model_input: pd.DataFrame,
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Return one row for each row given. One that cannot be answered says why in `error`."""
+        """Return one row for each row given. One that cannot be answered says why in `error`.
+
+        If a row asks about an untrained label, there is a column `warning` too.
+        """
         params = params or {}
         task = params.get("task", "score")
         if task not in OUTPUT_COLUMNS:
@@ -59,36 +69,42 @@ class Embeddings(PythonModel):
                 "Give a DataFrame with some of the columns head, relation, tail, entity."
             )
         parsed = [_parse_row(model_input.columns, row) for row in model_input.to_numpy(object)]
-        queries = [query for query in parsed if isinstance(query, dict)]
-        answers = iter(self._answer(task, params.get("top_k", 10), queries))
+        queries = [_select(row, task) for row in parsed if isinstance(row, dict)]
+        answered = zip(queries, self._answer(task, params, queries), strict=True)
 
-        columns = OUTPUT_COLUMNS[task]
-        no_cells = [None] * len(columns)
         rows = []
-        for query in parsed:
-            answer = next(answers) if isinstance(query, dict) else query
+        for row in parsed:
+            query, answer = next(answered) if isinstance(row, dict) else ({}, row)
             if isinstance(answer, Exception):
-                rows.append([*no_cells, str(answer)])
+                rows.append({"error": str(answer)})
             else:
-                rows.append([*answer, None])
-        result = pd.DataFrame(rows, model_input.index, [*columns, "error"], dtype=object)
+                rows.append(answer | {"warning": self._predictor.warning([query], [answer])})
+        has_warnings = any(row.get("warning") for row in rows)
+        columns = [*OUTPUT_COLUMNS[task], "error", *["warning"] * has_warnings]
+        cells = [list(map(row.get, columns)) for row in rows]
+        result = pd.DataFrame(cells, model_input.index, columns, dtype=object)
         if task == "score" and not self._is_served:  # JSON has no NaN, so over HTTP it stays null
             return result.astype({"score": float})
         return result
 
-    def _answer(self, task: str, top_k: int, queries: list[Query]) -> list[Answer]:
-        options = self._engine.Options(top_k)
-        triples = [(q.get("head"), q.get("relation"), q.get("tail")) for q in queries]
+    def _answer(self, task: str, params: dict[str, Any], queries: list[Query]) -> list[Answer]:
+        options = self._engine.Options(
+            top=params.get("top_k", 10),
+            candidates=params.get("candidates") or None,
+            exclude_known=params.get("exclude_known", False),
+            allow_self=params.get("allow_self", False),
+        )
+        labels = [tuple(query.values()) for query in queries]
         try:
             if task == "score":
-                return _to_cells(self._predictor.scores(triples), lambda score: [score])
+                return _to_cells(self._predictor.scores(labels), lambda score: {"score": score})
             if task == "complete":
-                return _to_cells(self._predictor.completions(triples, options), _split_ranking)
+                return _to_cells(self._predictor.completions(labels, options), _split_ranking)
             if task == "similar":
-                entities = [query.get("entity") for query in queries]
+                entities = [entity for [entity] in labels]
                 return _to_cells(self._predictor.neighbours(entities, options), _split_ranking)
-            labels = [(query.get("entity"), query.get("relation")) for query in queries]
-            return _to_cells(self._predictor.embeddings(labels), lambda row: [row.tolist()])
+            embeddings = self._predictor.embeddings(labels)
+            return _to_cells(embeddings, lambda row: {"embedding": row.tolist()})
         except self._engine.InputError as error:  # a mistake in the params fails every row
             return [error] * len(queries)
 
@@ -104,12 +120,16 @@ def _parse_row(columns: Iterable[str], values: Iterable[object]) -> Query | Valu
     return {column: label for column, label in query.items() if label}
 
 
-def _to_cells(results: list[Any], convert: Callable[[Any], list[Any]]) -> list[Answer]:
+def _select(row: Query, task: str) -> Query:
+    return {column: row.get(column) for column in INPUT_COLUMNS[task]}
+
+
+def _to_cells(results: list[Any], convert: Callable[[Any], Cells]) -> list[Answer]:
     return [result if isinstance(result, Exception) else convert(result) for result in results]
 
 
-def _split_ranking(ranking: list[tuple[str, float]]) -> list[Any]:
-    return [[label for label, _ in ranking], [score for _, score in ranking]]
+def _split_ranking(ranking: list[tuple[str, float]]) -> Cells:
+    return {"labels": [label for label, _ in ranking], "scores": [score for _, score in ranking]}
 
 
 def _patch_csv_parser() -> None:

@@ -4,8 +4,9 @@ A model has one MLflow run, however many attempts it takes to train and to publi
 """
 
 import json
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, fields
 
@@ -17,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Metrics
+from kgeflow.io.folders import fingerprint_of
 from kgeflow.io.home import home
 from kgeflow.models.folder import HISTORY, MODEL, StoredModel
 from kgeflow.settings.overrides import flatten
@@ -107,14 +109,18 @@ def log_evaluation(client: MlflowClient, run_id: str, report: EvaluationReport) 
     """Log an evaluation, unless the run has it already.
 
     The names carry the report's caveats, as in `test_sampled_mrr`, so that no chart mixes kinds.
+    One of only the target relations has `target` in its names.
     """
-    prefix = "_".join([report.split, *report.caveats])
-    if client.get_run(run_id).data.metrics.get(f"{prefix}_mrr") != report.mrr:
-        file = "_".join(["evaluation", *report.caveats]) + ".json"  # with the metrics by relation
+    kinds = [*["target"] * bool(report.relations), *report.caveats]
+    prefix = "_".join([report.split, *kinds])
+    points = list(_evaluation_points(report, prefix))
+    logged = client.get_run(run_id).data.metrics
+    if any(logged.get(name) != value for name, value, _ in points):
+        file = "_".join(["evaluation", *kinds]) + ".json"  # with the metrics by relation
         client.log_dict(run_id, asdict(report), file)
         if report.before_refit:
             client.set_tag(run_id, "metrics_of", "the tables from before the refit")
-        log_points(client, run_id, _evaluation_points(report, prefix))
+        log_points(client, run_id, points)
 
 
 def _experiment_name(name: str) -> str:
@@ -161,13 +167,24 @@ def _training_points(model: StoredModel) -> Iterator[Point]:
 
 
 def _evaluation_points(report: EvaluationReport, prefix: str) -> Iterator[Point]:
-    for name in METRIC_NAMES:
-        yield f"{prefix}_{name}", getattr(report, name), 0
-        for side, metrics in report.by_side.items():
-            yield f"{prefix}_{side}/{name}", getattr(metrics, name), 0
+    groups: dict[str, Metrics] = {f"{prefix}_": report}
+    groups |= {f"{prefix}_{side}/": metrics for side, metrics in report.by_side.items()}
+    if report.baseline:
+        groups[f"{prefix}_baseline_"] = report.baseline
+    if report.relations:
+        for label, metrics in report.by_relation.items():
+            groups[f"{prefix}_relation/{_metric_word(label)}/"] = metrics
+    for start, metrics in groups.items():
+        yield from ((start + name, getattr(metrics, name), 0) for name in METRIC_NAMES)
 
 
-def log_points(client: MlflowClient, run_id: str, points: Iterator[Point]) -> None:
+def _metric_word(label: str) -> str:
+    """A label as MLflow allows it in a name. A hash keeps those apart that had to change."""
+    word = re.sub(r"[^\w-]+", "_", label).strip("_")[-100:]
+    return word if word == label else f"{word}-{fingerprint_of(label)[:6]}"
+
+
+def log_points(client: MlflowClient, run_id: str, points: Iterable[Point]) -> None:
     milliseconds = int(time.time() * 1000)
     metrics = [Metric(name, value, milliseconds, step) for name, value, step in points]
     client.log_batch(run_id, metrics=metrics)

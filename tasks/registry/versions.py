@@ -1,29 +1,32 @@
 """Finding registered versions, and getting their model folders."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from kgeflow.errors import InputError
+from kgeflow.errors import InputError, did_you_mean, list_if_few
+from kgeflow.io.atomic import scratch_dir
 from kgeflow.io.folders import fingerprint_of
-from kgeflow.io.home import home
-from kgeflow.models.folder import BEFORE_REFIT, StoredModel
+from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel
+from kgeflow.runtime.progress import log
+from kgeflow.tasks.registry.addresses import registry_uri, without_credentials
 from kgeflow.tasks.registry.client import is_not_found, mlflow_client
+from kgeflow.tasks.registry.names import VALID_NAME
 from kgeflow.tasks.registry.packaging import FOLDER_IN_PACKAGE
 from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
-from kgeflow.tasks.store.leases import Lease
+from kgeflow.tasks.store.leases import Lease, take_lease
 from kgeflow.tasks.store.paths import download_folder, model_folder
 
 CHAMPION = "champion"
 REQUEST_TAG = "request"  # the fingerprint of the triples and the user's settings
 SETTINGS_TAG = "given_settings"  # the fingerprint of those settings alone
 BEFORE_REFIT_TAG = "before_refit_fingerprint"
+RECOMMENDATIONS_TAG = "recommendations"  # where the table is
+RECOMMENDED_TAG = "recommendations_request"  # the fingerprint of what it was made for
 ARTIFACT_PATH = "model"
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<number>\d+)|/latest|@(?P<alias>[\w-]+))")
 
@@ -32,10 +35,19 @@ def version_at(client: MlflowClient, uri: str) -> ModelVersion:
     """The version that a URI such as models:/NAME/3 or models:/NAME@champion names."""
     parts = MODEL_URI.fullmatch(uri)
     if not parts:
-        raise InputError(f"{uri} names no version. Write models:/NAME/3 or models:/NAME@champion.")
-    if parts["number"]:
-        return client.get_model_version(parts["name"], parts["number"])
-    return client.get_model_version_by_alias(parts["name"], parts["alias"] or "latest")
+        name = re.split("[/@]", re.sub("^models?[:/]+", "", uri))[0] or "NAME"
+        raise InputError(
+            f"{uri} names no version. Write models:/{name}@champion, or models:/{name}/3 for "
+            "version 3."
+        )
+    try:
+        if parts["number"]:
+            return client.get_model_version(parts["name"], parts["number"])
+        return client.get_model_version_by_alias(parts["name"], parts["alias"] or "latest")
+    except MlflowException as error:
+        if is_not_found(error):
+            raise _explain_missing(client, uri, parts["name"]) from error
+        raise
 
 
 def uri_of(version: ModelVersion) -> str:
@@ -80,36 +92,59 @@ def ensure_local_model(client: MlflowClient, version: ModelVersion, lease: Lease
 
     That is the folder that it was trained into, or else a copy that is downloaded once.
     """
-    if not version.run_id:
-        raise InputError(f"{uri_of(version)} was not registered by kgeflow. Choose another.")
-    tags = client.get_run(version.run_id).data.tags
+    tags = client.get_run(_run_id_of(version)).data.tags
     if fingerprint := tags.get(REFIT_TAG) or tags.get(TRAINING_TAG):
         original = lease.hold(model_folder(version.name, fingerprint))
         with suppress(InputError):  # it was pruned, or trained on another machine
             fingerprints = version_fingerprints(StoredModel.open(original))
             if version.tags.get(FINGERPRINT_TAG) in fingerprints.values():
                 return original
-    copy = lease.hold(download_folder(version.name, version.run_id))
-    if not copy.exists():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=copy.parent, prefix=".fetch-") as scratch:
-            checked = StoredModel.open(_download(client, version, scratch))
-            if checked.is_refit:
-                client.download_artifacts(version.run_id, BEFORE_REFIT, str(checked.path))
-            with suppress(OSError):  # another run was quicker
-                checked.path.rename(copy)
+    copy = _ensure_download(client, version, lease)
+    if "refit" in MODEL.read_manifest(copy):
+        _download_once(client, version, BEFORE_REFIT, copy / BEFORE_REFIT)
     return copy
 
 
-@contextmanager
-def download_model(uri: str) -> Iterator[Path]:
-    """Download a version's model folder, as it is registered, for the length of the block."""
-    with TemporaryDirectory(dir=home(), prefix=".fetch-") as scratch:
-        with mlflow_client() as client:
-            folder = _download(client, version_at(client, uri), scratch)
-        yield folder
+def fetch_model(uri: str) -> Path:
+    """Return the folder of a version as it is registered. It is downloaded into the store once."""
+    with take_lease() as lease, mlflow_client() as client:
+        return _ensure_download(client, version_at(client, uri), lease)
 
 
-def _download(client: MlflowClient, version: ModelVersion, scratch: str) -> Path:
-    artifact = f"{ARTIFACT_PATH}/{FOLDER_IN_PACKAGE}"
-    return Path(client.download_artifacts(str(version.run_id), artifact, scratch))
+def _ensure_download(client: MlflowClient, version: ModelVersion, lease: Lease) -> Path:
+    copy = lease.hold(download_folder(version.name, _run_id_of(version)))
+    _download_once(client, version, f"{ARTIFACT_PATH}/{FOLDER_IN_PACKAGE}", copy)
+    return copy
+
+
+def _download_once(client: MlflowClient, version: ModelVersion, artifact: str, copy: Path) -> None:
+    """Download a model folder of the version's run, and check it before it takes its place."""
+    if (copy / MODEL.manifest).exists():
+        return
+    log.info("Fetching %s", uri_of(version))
+    with scratch_dir(download_folder(version.name, _run_id_of(version))) as scratch:
+        downloaded = client.download_artifacts(_run_id_of(version), artifact, str(scratch))
+        checked = StoredModel.open(downloaded)
+        with suppress(OSError):  # another process was quicker
+            checked.path.rename(copy)
+
+
+def _run_id_of(version: ModelVersion) -> str:
+    if not (version.run_id and VALID_NAME.fullmatch(version.name)):
+        raise InputError(f"{uri_of(version)} was not registered by kgeflow. Choose another.")
+    return str(version.run_id)
+
+
+def _explain_missing(client: MlflowClient, uri: str, name: str) -> InputError:
+    """Say what the registry has, in place of the name or the version that it lacks."""
+    models = {model.name: model for model in client.search_registered_models(max_results=1000)}
+    if name not in models:
+        advice = did_you_mean(name, models) + list_if_few("registered models", models)
+        return InputError(
+            f"The registry at {without_credentials(registry_uri())} has no model {name!r}.{advice} "
+            "To look in another, set MLFLOW_TRACKING_URI."
+        )
+    latest = max((int(each.version) for each in models[name].latest_versions or ()), default=0)
+    choices = [f"models:/{name}@{alias}" for alias in client.get_registered_model(name).aliases]
+    choices += [f"models:/{name}/{latest}"] * bool(latest)
+    return InputError(f"There is no version {uri}. Try {' or '.join(choices) or 'another name'}.")

@@ -34,12 +34,10 @@ class IngestedSource:
     digest: str  # of that dataset's triples
 
 
-def ingest_source(
-    source: str, options: IngestOptions, downloads: Path, lease: Lease
-) -> IngestedSource:
-    """Read the source for the first time. What is not a local file is copied to `downloads`."""
+def ingest_source(source: str, options: IngestOptions, lease: Lease) -> IngestedSource:
+    """Read the source for the first time. The lease keeps what has to be downloaded."""
     previous = Predecessor.open(options.previous) if options.previous else None
-    files = locate(source, downloads)
+    files = locate(source, lease.create_downloads())
     dataset = _write_dataset(Ingestion(files, options, previous), lease)
     return IngestedSource(files, options, dataset, DATASET.read_manifest(dataset)["digest"])
 

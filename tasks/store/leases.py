@@ -4,11 +4,13 @@ A lease is a file with one folder on each line. The process that took it keeps t
 the lease ends with that process, however that ends.
 """
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import gettempdir, mkdtemp
 
 from filelock import FileLock, Timeout
 
@@ -32,10 +34,21 @@ class Lease:
             print(folder.relative_to(store_root()), file=file)
         return folder
 
+    def create_downloads(self) -> Path:
+        """Make a folder for a source's files. It lasts until `discard_downloads`, or the end."""
+        return Path(mkdtemp(prefix=f"kgeflow-source-{self.id}-"))
+
+    def discard_downloads(self) -> None:
+        for folder in Path(gettempdir()).glob(f"kgeflow-source-{self.id}-*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
 
 @contextmanager
 def take_lease() -> Iterator[Lease]:
-    """Take a lease that lasts until the end of the block."""
+    """Start a block in which `kgeflow prune` leaves the folders that the tasks use.
+
+    Give the lease that it yields to each task that takes one.
+    """
     lease = Lease(uuid.uuid4().hex)
     file = _leases_folder() / lease.id
     lock = FileLock(file, timeout=LOCK_TIMEOUT_SECONDS)
@@ -44,6 +57,7 @@ def take_lease() -> Iterator[Lease]:
     try:
         yield lease
     finally:
+        lease.discard_downloads()
         file.unlink(missing_ok=True)
         lock.release()
 

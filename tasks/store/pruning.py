@@ -41,11 +41,12 @@ class _Usage:
 
     folders: set[Path] = field(default_factory=set)  # a model's stands for its checkpoints too
     dataset_digests: set[str | None] = field(default_factory=set)
+    downloads: set[Path] = field(default_factory=set)  # copies, which can be fetched again
     registered: dict[Path, set[str]] = field(default_factory=dict)  # its versions' fingerprints
 
 
 def prune(keep_days: float, models: bool, dry_run: bool) -> PruneReport:
-    """Delete the datasets and checkpoints that no alias and no running flow needs.
+    """Delete the datasets, checkpoints and downloads that no alias and no running flow needs.
 
     With `models`, also delete model folders that the registry has whole. A model that is not
     registered always stays, and its dataset and checkpoints stay for `keep_days`.
@@ -101,6 +102,7 @@ def _add_registered_versions(usage: _Usage, client: MlflowClient, name: str) -> 
             continue
         tags = client.get_run(version.run_id).data.tags
         folders = [paths.download_folder(name, version.run_id)]
+        usage.downloads.update(folders)
         folders += [paths.model_folder(name, tags[key]) for key in FOLDER_TAGS if key in tags]
         fingerprints = {version.tags.get(key, "") for key in (FINGERPRINT_TAG, BEFORE_REFIT_TAG)}
         for folder in folders:
@@ -138,7 +140,7 @@ def _unused_models(usage: _Usage, with_tables: bool) -> Iterator[tuple[Path, Pat
         yield from temp_dirs_in(store_root() / paths.MODELS / name)
         for model in set(folders) - usage.folders:
             yield model, checkpoints_of(model)
-            if with_tables and _is_whole_in_registry(model, usage):
+            if model in usage.downloads or (with_tables and _is_whole_in_registry(model, usage)):
                 yield model, model
 
 

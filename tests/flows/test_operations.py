@@ -24,7 +24,7 @@ from kgeflow.flows.deployment.pauses import pause_all_but
 from kgeflow.flows.deployment.pipelines_file import Pipeline
 from kgeflow.tasks import stages
 from kgeflow.tasks.registry.client import SEARCH_MODELS, mlflow_client
-from kgeflow.tasks.registry.versions import download_model
+from kgeflow.tasks.registry.versions import fetch_model
 
 from forking import forking_cli
 from harness import command
@@ -171,8 +171,7 @@ def test_a_disk_that_fills_up_is_explained_and_costs_no_version(
 
     shutil.copytree(tmp_path / "after", home, dirs_exist_ok=True)
     assert len(registered("demo")[0]) == 1
-    with download_model("models:/demo@champion") as model:
-        assert tables(model) == champions_tables
+    assert tables(fetch_model("models:/demo@champion")) == champions_tables
     assert json_of(terminals[0]("run", "demo", "--json", settings=CHECKPOINTED))["version"] == 2
     assert registered("demo")[1] == ["FINISHED"] * 2
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import sqlite3
@@ -91,6 +92,7 @@ def test_the_demo_is_learnt_and_registered_with_no_settings(result, store):
     assert result["metrics"]["mrr"] > 0.5
     assert (result["model_uri"], result["version"]) == ("models:/families/1", 1)
     assert result["promoted"]
+    assert 0 < result["metrics"]["baseline"]["mrr"] < 0.1
     assert store.get_model_version_by_alias("families", "champion").run_id == result["run_id"]
     again = kgeflow.evaluate(result["model_path"], result["dataset_path"], shards=1)
     assert (again.mrr, again.mr) == (result["metrics"]["mrr"], result["metrics"]["mr"])
@@ -149,7 +151,8 @@ def test_prefect_shows_the_progress_of_training_to_its_end(result, store, home):
 def test_running_again_changes_nothing_and_says_where_to_look(forked, result, store):
     done = forked("run", "demo", "--name", "families")
     assert done.returncode == 0, done.stderr
-    assert "kgeflow predict models:/families/1" in done.stdout
+    [pasted] = re.findall(r"(?m)^  kgeflow (predict models:/families/1 .*)", done.stdout)
+    assert len(forked(*shlex.split(pasted)).stdout.splitlines()) == 10
     assert "steps/s" not in done.stderr
     assert len(store.search_model_versions("name = 'families'")) == 1
 

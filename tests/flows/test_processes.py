@@ -11,7 +11,7 @@ from prefect.task_runners import ProcessPoolTaskRunner
 from pydantic import BaseModel
 
 from kgeflow.evaluation.metrics import Tally
-from kgeflow.tasks import stages
+from kgeflow.tasks import sharded, stages
 from kgeflow.tasks.store import leases
 
 from support import TINY, demo_triples, write_triples
@@ -67,7 +67,7 @@ def test_every_task_takes_plain_data_and_runs_in_another_process(
     monkeypatch.setattr(Task, "__call__", lambda *arguments: submit_and_wait(*arguments).result())
 
     write_triples(source, demo_triples())
-    settings |= {"retrain.refit": True}
+    settings |= {"retrain.refit": True, "recommend.relations": "lives_in"}
     changed = pipeline(str(source), settings=settings, shards=2)
     assert (changed.version, changed.warm_start, changed.gate.champion) == (2, True, 1)
     assert leased >= {first.model_path, changed.model_path, changed.dataset_path}
@@ -77,6 +77,8 @@ def test_every_task_takes_plain_data_and_runs_in_another_process(
     assert (repeated.version, repeated.metrics.mrr) == (2, changed.metrics.mrr)
     assert leased >= {changed.model_path, changed.dataset_path}
 
-    tasks = {value.name for value in vars(stages).values() if isinstance(value, Task)}
+    tasks = {
+        value.name for value in (vars(stages) | vars(sharded)).values() if isinstance(value, Task)
+    }
     assert {file.name for file in pids.iterdir()} == tasks
     assert str(os.getpid()) not in {file.read_text() for file in pids.iterdir()}

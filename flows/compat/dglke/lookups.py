@@ -28,7 +28,6 @@ from kgeflow.flows.compat.text_files import (
     write_rows,
 )
 from kgeflow.flows.compat.translation import print_lines
-from kgeflow.inference.search import NumpyDevice
 from kgeflow.io.atomic import atomic_file
 from kgeflow.loading import search_device_for
 
@@ -38,7 +37,7 @@ MAX_NAMES_SEARCHED = 100_000  # for one that is near a mistyped name
 
 
 def predict(flags: Namespace) -> None:
-    device = search_device_for(gpu_device([flags.gpu])) or NumpyDevice()
+    device = search_device_for(gpu_device([flags.gpu]))
     path = Path(flags.model_path)
     saved = folder.read(path, read_config(path))
     entities, relations = _find_names(saved, flags)
@@ -62,7 +61,7 @@ def predict(flags: Namespace) -> None:
 
 
 def emb_sim(flags: Namespace) -> None:
-    device = search_device_for(gpu_device([flags.gpu])) or NumpyDevice()
+    device = search_device_for(gpu_device([flags.gpu]))
     if not flags.emb_file:
         raise InputError("--emb_file is missing. Give a table, such as a run's *_entity.npy.")
     table = read_table(Path(flags.emb_file))

@@ -5,16 +5,15 @@ far too many to hold. So a top-k search fills one slot for each combination of t
 only what it finds is scored exactly and ranked.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints, blocks
-from kgeflow.inference.predictor import NO_IDS
 from kgeflow.inference.search import (
-    FLOATS_PER_BLOCK,
     QUERIES_PER_PRODUCT,
+    Pairs,
     Search,
     SearchDevice,
     SearchOptions,
@@ -29,7 +28,7 @@ DISTANCES = {"l1": MANHATTAN, "l2": EUCLIDEAN}
 ROWS_PER_BLOCK = 4096
 
 # Takes queries [n, slots] and the slot that is open in them. Gives each query's best ids for it.
-Complete = Callable[[Ints, int], Iterable[Ints]]
+Complete = Callable[[Ints, int], Pairs]
 Score = Callable[[Ints], Floats]  # ids [n, slots] -> scores [n], in float64
 # What gets a top k of its own: each item in the list of one slot, all combinations together
 # ("all"), or the lists read side by side ("zipped").
@@ -48,12 +47,12 @@ def best_triples(
     model: StoredModel, device: SearchDevice, lists: Sequence[Ints], grouping: Grouping, top: int
 ) -> Iterator[Scored]:
     """Yield each group's `top` most plausible triples, best first."""
-    search = Search(model, device)
+    search = Search(model, device, model.entities.active)
     candidates = {slot: _distinct_or_all(lists[slot], len(model.entities)) for slot in (HEAD, TAIL)}
 
-    def complete(ids: Ints, slot: int) -> Iterator[Ints]:
+    def complete(ids: Ints, slot: int) -> Pairs:
         side = Side.HEAD if slot == HEAD else Side.TAIL
-        options = SearchOptions(top, candidates[slot], [NO_IDS] * len(ids))
+        options = SearchOptions(top, candidates[slot])
         return search.answers(ids[:, side.anchor], ids[:, RELATION], side, options)
 
     def score(ids: Ints) -> Floats:
@@ -74,21 +73,21 @@ def best_pairs(
     """Yield each group's `top` most similar pairs of a table's rows, best first."""
     rows = device.put_table(table)
     comparator = DISTANCES.get(measure, DOT)
-    is_allowed = np.ones(len(table), bool)
     candidates = list(map(np.unique, lists))
 
-    def complete(ids: Ints, slot: int) -> list[Ints]:
-        top_k = TopK(top, is_allowed, [NO_IDS] * len(ids))
+    def complete(ids: Ints, slot: int) -> Pairs:
+        top_k = TopK(len(ids), SearchOptions(top), device)
         queries = rows[device.put(ids[:, 1 - slot])]
         count, dim = queries.shape
         floats_per_candidate = max(count, dim) if comparator.is_matrix_product else count * dim
-        for part in blocks(len(candidates[slot]), max(1, FLOATS_PER_BLOCK // floats_per_candidate)):
+        width = max(1, device.floats_at_once // floats_per_candidate)
+        for part in blocks(len(candidates[slot]), width):
             others = rows[device.put(candidates[slot][part])]
             values = _similarity(
                 measure, comparator.crossed(queries, others), queries[:, None], others
             )
-            top_k.add(device.get(values), candidates[slot][part])
-        return top_k.ids
+            top_k.add(values, candidates[slot][part])
+        return top_k.best()
 
     def score(ids: Ints) -> Floats:
         left, right = table[ids.T].astype(np.float64)
@@ -140,11 +139,10 @@ def _score_candidates(
         queries = np.zeros((len(positions[0]), len(lists)), np.int64)
         for slot, position in zip(fixed, positions, strict=True):
             queries[:, slot] = lists[slot][position]
-        answers = list(complete(queries, searched))
-        counts = list(map(len, answers))
-        ids = queries.repeat(counts, axis=0)
-        ids[:, searched] = np.concatenate(answers)
-        groups = np.zeros(len(ids), np.int64) if grouping == "all" else positions[0].repeat(counts)
+        found = complete(queries, searched)
+        ids = queries[found.queries]
+        ids[:, searched] = found.ids
+        groups = np.zeros(len(ids), np.int64) if grouping == "all" else positions[0][found.queries]
         yield from score_blocks(groups, ids)
 
 

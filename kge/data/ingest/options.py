@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from kgeflow.errors import check_known, invalid_value
+from kgeflow.settings.lists import LabelList
 
 Format = Literal[
     "text",
@@ -26,6 +27,12 @@ Format = Literal[
 ]
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "spaces": " "}
 DELIMITER_ALIASES = {"\\t": "\t", "space": " "}
+
+# The options that say how to read a file of triples, and not what to make of them.
+READING_OPTIONS = (
+    *("columns", "header", "format", "delimiter", "quotes", "encoding", "table", "query"),
+    "skip_bad_rows",
+)
 
 
 class IngestOptions(BaseModel):
@@ -70,6 +77,11 @@ class IngestOptions(BaseModel):
         lt=0.5,
         description="the share for valid, and again for test, in place of any splits that the "
         "source has; 0 trains on everything (default: 0.05, if it has none)",
+    )
+    target_relations: LabelList = Field(
+        None,
+        description="hold out only triples of these relations, with commas between them (default: "
+        "the setting target.relations in `run`, and otherwise all)",
     )
     split_seed: int = Field(0, ge=0, description="another seed gives another split")
     previous: str | None = Field(

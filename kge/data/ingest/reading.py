@@ -49,6 +49,16 @@ COUNT_HEADS_AND_TAILS = """
 Triple = tuple[str, ...]
 
 
+def read_in_order(layout: Layout, options: IngestOptions) -> Iterator[Triple]:
+    """Yield the labels of each row of a source, with any repeats. Other columns are passed over."""
+    for file in layout.triple_files:
+        context = ReadContext(file, options)
+        for batch in formats.read(context):
+            labels = {role: own for role, own in batch.columns.items() if role in TRIPLE_COLUMNS}
+            table = check_rows(batch._replace(columns=labels), {}, context)
+            yield from zip(*(table[role].to_pylist() for role in TRIPLE_COLUMNS), strict=True)
+
+
 class SourceReader:
     """Reads each file of a source with its format's reader, and checks the files together.
 

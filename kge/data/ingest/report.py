@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from kgeflow.data.dataset import DATASET
+from kgeflow.display import ShownAsFacts
 from kgeflow.errors import excerpt
 from kgeflow.io.folders import Json
 
@@ -13,7 +14,7 @@ MAX_LISTED = 10  # files, bad rows or relations
 
 
 @dataclass(frozen=True)
-class IngestReport:
+class IngestReport(ShownAsFacts):
     """Says how a source was read, and what the dataset holds.
 
     The fields are the keys of dataset.json. An earlier release's may lack those with a default.

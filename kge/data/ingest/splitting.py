@@ -6,6 +6,7 @@ the newest triples are the candidates instead, and the hash only orders those of
 """
 
 from collections import Counter
+from itertools import filterfalse
 
 from duckdb import DuckDBPyConnection
 
@@ -13,6 +14,7 @@ from kgeflow.data.dataset import SPLITS
 from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.readers.times import format_time
+from kgeflow.errors import InputError, did_you_mean, excerpt, list_if_few
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import log
 
@@ -22,6 +24,14 @@ MAX_HELD_OUT = 20_000  # in either: more would cost training triples, and settle
 # A relation leaks if so many of its held-out triples, and such a share, are in train reversed.
 MIN_LEAK_COUNT = 5
 MIN_LEAK_SHARE = 0.5
+
+ALL_ARE_ELIGIBLE = "CREATE VIEW eligible AS FROM triples"
+TARGETS_ARE_ELIGIBLE = "CREATE VIEW eligible AS FROM triples SEMI JOIN targets USING (relation)"
+CREATE_TARGETS = (
+    "CREATE TABLE targets AS SELECT id AS relation FROM relations WHERE label IN $labels"
+)
+LIST_RELATIONS = "SELECT label FROM relations WHERE id IN (SELECT relation FROM triples)"
+COUNT_ELIGIBLE = "SELECT count(*) FROM eligible"
 
 # Each label is hashed once, with MD5, which no release of DuckDB can change. A triple's draw is a
 # product of its labels' hashes modulo a prime.
@@ -37,7 +47,7 @@ DRAWS = f"""
         SELECT id, is_entity, (bits >> 33)::BIGINT AS a, (bits & {PRIME})::BIGINT AS b FROM labels
     )
     SELECT triples.* EXCLUDE split, xor(h.a, r.a) * xor(t.b, r.b) % {PRIME} AS draw
-    FROM triples
+    FROM eligible AS triples
     JOIN hashes AS h ON h.id = head AND h.is_entity
     JOIN hashes AS r ON r.id = relation AND NOT r.is_entity
     JOIN hashes AS t ON t.id = tail AND t.is_entity
@@ -123,16 +133,34 @@ def split_triples(
     share = DEFAULT_SHARE if options.held_out is None else options.held_out
     if not share:
         return "Nothing was held out, so there will be no metrics."
+    _choose_eligible(database, options.target_relations)
     if time_reading:
-        return _split_by_time(database, share, options.split_seed, has_history, time_reading)
-    return _split_by_hash(database, share, options.split_seed, has_history)
+        note = _split_by_time(database, share, options.split_seed, has_history, time_reading)
+    else:
+        note = _split_by_hash(database, share, options.split_seed, has_history)
+    if options.target_relations:
+        note += f" Only {', '.join(map(excerpt, options.target_relations))} could be held out."
+    return note
+
+
+def _choose_eligible(database: DuckDBPyConnection, targets: list[str] | None) -> None:
+    """Create the view `eligible`, of the triples that may be held out."""
+    if targets is None:
+        database.execute(ALL_ARE_ELIGIBLE)
+        return
+    relations = {label for [label] in database.execute(LIST_RELATIONS).fetchall()}
+    for label in filterfalse(relations.__contains__, targets):
+        advice = did_you_mean(label, relations) + list_if_few("relations", relations)
+        raise InputError(f"The target relation {excerpt(label)} is not in the graph.{advice}")
+    database.execute(CREATE_TARGETS, {"labels": targets})
+    database.execute(TARGETS_ARE_ELIGIBLE)
 
 
 def _split_by_time(
     database: DuckDBPyConnection, share: float, seed: int, has_history: bool, time_reading: str
 ) -> str:
     """Hold out the newest triples, the later half for test. Their labels may be new to train."""
-    total = query_count(database, "SELECT count(*) FROM triples")
+    total = query_count(database, COUNT_ELIGIBLE)
     size = 2 * min(int(share * total), MAX_HELD_OUT)
     database.execute(TAKE_NEWEST_CANDIDATES, {"seed": seed, "size": size})
     if has_history:
@@ -162,22 +190,38 @@ def _split_by_hash(database: DuckDBPyConnection, share: float, seed: int, has_hi
     drawn = query_count(database, COUNT_CANDIDATES)
     if has_history:
         database.execute(DROP_TRAINED_CANDIDATES)
+    untrained = query_count(database, COUNT_CANDIDATES)
+    could_be_split = _has_both_splits(database)
     database.execute(LIMIT_CANDIDATES, {"size": MAX_HELD_OUT})
     for columns in (("head", "tail"), ("relation",)):
         uses = " UNION ALL ".join(f"SELECT {column} AS id FROM triples" for column in columns)
         database.execute(KEEP_LABELS_IN_TRAIN.format(columns=", ".join(columns), uses=uses))
 
-    if query_count(database, "SELECT count(DISTINCT split) FROM candidates") == 2:
+    if _has_both_splits(database):
         database.execute(HOLD_OUT_CANDIDATES)
         return f"The triples were split by a hash of their labels, with seed {seed}."
-    total = query_count(database, "SELECT count(*) FROM triples")
-    or_trained = ", or were trained on before" if has_history else ""
+
+    if could_be_split:
+        problem = "The graph is too sparse to split"
+        cause = "nearly every one has an entity or a relation that train would then lack"
+        remedy = "A model learns from entities that are in several triples: check --columns"
+    elif untrained < drawn:
+        problem = "The graph has too few new triples to split"
+        cause = f"{drawn - untrained:,} of those were trained on before"
+        remedy = "Add triples, or raise --held-out"
+    else:
+        problem = "The graph is too small to split"
+        cause = "that leaves valid or test empty"
+        remedy = "Add triples, or raise --held-out"
     log.warning(
-        f"The graph is too small to split: of its {total:,} triples, {drawn:,} were drawn to be "
-        f"held out, and too few are left without those that are a label's only ones{or_trained}. "
-        "All go to train, so there will be no metrics. Add triples, or raise --held-out."
+        f"{problem}: of {query_count(database, COUNT_ELIGIBLE):,} triples, {drawn:,} were drawn to "
+        f"be held out, and {cause}. All go to train, so there will be no metrics. {remedy}."
     )
-    return "The graph is too small to split, so there will be no metrics."
+    return f"{problem}, so there will be no metrics."
+
+
+def _has_both_splits(database: DuckDBPyConnection) -> bool:
+    return query_count(database, "SELECT count(DISTINCT split) FROM candidates") == 2
 
 
 def measure_leakage(database: DuckDBPyConnection) -> Json:

@@ -21,7 +21,7 @@ from kgeflow.data.dataset import DATASET, SPLITS, Dataset
 from kgeflow.data.ingest.numbering import load_rows, number_triples, open_database
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.predecessor import Predecessor
-from kgeflow.data.ingest.reading import SourceReader
+from kgeflow.data.ingest.reading import SourceReader, Triple, read_in_order
 from kgeflow.data.ingest.report import IngestReport, list_warnings
 from kgeflow.data.ingest.sources.files import File, Layout
 from kgeflow.data.ingest.sources.locating import Source, locate
@@ -53,6 +53,14 @@ def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
     for warning in list_warnings(report):
         log.warning("%s", warning)
     return report
+
+
+def list_triples(source: Source, **options: Any) -> list[Triple]:
+    """Read a source as `ingest` does, but into a list of labelled triples, in its order."""
+    checked = IngestOptions.parse(**options)
+    with TemporaryDirectory() as downloads, TemporaryDirectory() as scratch:
+        layout = Unpacker(Path(scratch)).expand(locate(source, Path(downloads)))
+        return list(read_in_order(layout, checked))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import psutil
 
 from kgeflow.io.folders import Json
 from kgeflow.runtime.processes import python_module
-from kgeflow.runtime.progress import log
+from kgeflow.runtime.progress import announce_compiling, log
 from kgeflow.settings.schema import TrainSettings
 from kgeflow.training import rpc
 from kgeflow.training.executor import WorkerError
@@ -164,6 +164,8 @@ class WorkerProcess:
             message = rpc.receive(self.connection)
         except (EOFError, OSError):
             raise self._explain_death() from None
+        if message.pop("compiling", False):
+            announce_compiling()
         if "crash" in message:
             log.debug("Worker %d was in:\n%s", self.index, message["trace"])
             raise self._fail(f"raised {message['crash']}")

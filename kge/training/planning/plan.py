@@ -1,11 +1,12 @@
 """A training's plan: its resolved settings, its partition and its fingerprint."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from kgeflow.data.dataset import SPLITS, Dataset
+from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import Partition, partition
 from kgeflow.devices.discovery import gpu_memory
 from kgeflow.io.folders import Json, PathLike, fingerprint_of
@@ -49,7 +50,7 @@ class TrainingPlan:
         source = stored["warm_start"]
         return cls(
             dataset=dataset,
-            graph=size_of(dataset),
+            graph=size_of(dataset, settings.target.relations),
             overrides=stored["overrides"],
             settings=settings,
             partition=_partition(dataset, settings),
@@ -107,7 +108,7 @@ def plan_run(dataset: Dataset, overrides: Overrides, warm_start: PathLike | None
 def plan_training(dataset: Dataset, *layers: Overrides) -> TrainingPlan:
     """Plan a cold start. A later layer of settings overrides an earlier one."""
     overrides = shard_over_hosts(merge_overrides(*layers))
-    size = size_of(dataset)
+    size = size_of(dataset, overrides.get("target.relations"))
     settings = resolve(overrides, size)
     if overrides.get("train.tables", "auto") == "auto" and _overfills_the_gpu(settings, dataset):
         settings = resolve(overrides | {"train.tables": "host"}, size)
@@ -152,8 +153,14 @@ def shaped_like(source: WarmStartSource, overrides: Overrides) -> Overrides:
     return {key: source.settings[key] for key in SHAPE} | overrides
 
 
-def size_of(dataset: Dataset) -> GraphSize:
-    return GraphSize(int(dataset.entities.active.sum()), *(dataset.sizes[s] for s in SPLITS))
+def size_of(dataset: Dataset, targets: Sequence[str] | None = None) -> GraphSize:
+    """Count a dataset. With `targets`, only those relations' held-out triples count."""
+    return GraphSize(
+        entities=int(dataset.entities.active.sum()),
+        train_triples=dataset.sizes["train"],
+        valid_triples=dataset.split("valid", targets).size,
+        test_triples=dataset.split("test", targets).size,
+    )
 
 
 def _partition(dataset: Dataset, settings: Settings) -> Partition:

@@ -10,6 +10,7 @@ import psutil
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import gpu_memory, is_available
+from kgeflow.display import ShownAsFacts
 from kgeflow.errors import InputError
 from kgeflow.io.folders import Json, PathLike, absolute
 from kgeflow.runtime.machine import free_disk, usable_memory
@@ -19,6 +20,7 @@ from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import Settings
 from kgeflow.training.planning.memory import SAFE_SHARE, MemoryEstimate
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
+from kgeflow.training.planning.timing import estimate_seconds
 
 MIN_SAVING = 0.1  # of the need, for a setting to be worth suggesting
 SAVINGS: list[Overrides] = [
@@ -34,7 +36,7 @@ SAVINGS_ON_ONE_MACHINE: list[Overrides] = [
 
 
 @dataclass(frozen=True)
-class PlanReport:
+class PlanReport(ShownAsFacts):
     """What a training will need, beside what this machine has.
 
     Attributes:
@@ -48,6 +50,8 @@ class PlanReport:
         settings: Every training setting, as given or derived, nested by section.
         gpu_bytes: The memory on each GPU, or 0 without one.
         gpu_limit_bytes: The memory of the smallest GPU.
+        seconds: About how long the training will take, with its trials, if it does not stop early.
+            It is None if it does not fit, runs on other machines, or was not timed.
     """
 
     memory_bytes: int
@@ -60,6 +64,7 @@ class PlanReport:
     settings: Json
     gpu_bytes: int = 0
     gpu_limit_bytes: int = 0
+    seconds: float | None = None
 
 
 def plan(
@@ -68,17 +73,23 @@ def plan(
     *,
     recipe: str | None = None,
     out: PathLike = ".",
+    timed: bool = True,
 ) -> PlanReport:
-    """Estimate the memory and the disk that `train` will need, without training.
+    """Estimate the time, the memory and the disk that `train` will need. It writes nothing.
 
     Args:
         dataset: A folder that `ingest` wrote.
         settings: The settings that you would give to `train`.
         recipe: The recipe that you would give to `train`.
         out: Where the model would go, which decides whose free disk counts.
+        timed: Estimate the time too, by training on a small random graph for a few seconds.
     """
     overrides = merge_overrides(recipe_settings(recipe), settings)
-    return _assess(plan_training(Dataset.open(dataset), overrides), absolute(out))
+    planned = plan_training(Dataset.open(dataset), overrides)
+    report = _assess(planned, absolute(out))
+    if not timed or report.problem or planned.settings.train.is_sharded:
+        return report
+    return replace(report, seconds=estimate_seconds(planned))
 
 
 def check_resources(plan: TrainingPlan, target: Path, reusable_disk: int) -> None:

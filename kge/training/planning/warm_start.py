@@ -98,7 +98,7 @@ class WarmStartSource:
 
         If it carries no known triples, only those with a new label count.
         """
-        sample = read_sample(self.alignment.dataset, "train", SAMPLE_SIZE)
+        sample = read_sample(self.alignment.dataset.split("train"), SAMPLE_SIZE)
         if has_known_triples(self.model):
             return 1 - float(self.alignment.were_trained_on(sample).mean())
         return 1 - float(is_matched(self.alignment.translate(sample)).mean())

@@ -28,7 +28,7 @@ def test_a_list_of_gpus_has_many_spellings(gpus, wanted):
 @pytest.mark.parametrize("wanted", ["", "gpu", "cuda:x", "cpu,0", "-1", "auto,0", True, 0.5])
 def test_anything_else_is_refused(demo, wanted):
     with pytest.raises(InputError, match=r"train\.device cannot be .*cuda:0,cuda:1"):
-        kgeflow.plan(demo, {"train.device": wanted})
+        kgeflow.plan(demo, {"train.device": wanted}, timed=False)
 
 
 @pytest.mark.slow
@@ -56,14 +56,14 @@ def test_an_absent_gpu_is_an_error_in_every_command(demo, tmp_path):
     ],
 )
 def test_what_is_derived_for_gpus(gpus, demo, given, expected):
-    train = kgeflow.plan(demo, given | {"negatives.count": 2}).settings["train"]
+    train = kgeflow.plan(demo, given | {"negatives.count": 2}, timed=False).settings["train"]
     keys = ("device", "backend", "tables", "workers", "staleness")
     assert tuple(train[key] for key in keys) == expected
 
 
 def test_tables_that_a_gpu_cannot_hold_are_refused_with_the_way_out(gpus, demo):
     wide = {"model.dim": 2**22, "train.batch_size": 2, "negatives.count": 2}
-    problem = kgeflow.plan(demo, wide | {"train.tables": "device"}).problem
+    problem = kgeflow.plan(demo, wide | {"train.tables": "device"}, timed=False).problem
     assert "on each GPU, and one has only 16" in problem
     assert "train.tables=host" in problem
 
@@ -79,4 +79,4 @@ def test_tables_that_a_gpu_cannot_hold_are_refused_with_the_way_out(gpus, demo):
 )
 def test_settings_that_gpus_cannot_honour(gpus, demo, given, told):
     with pytest.raises(InputError, match=told):
-        kgeflow.plan(demo, {"train": given})
+        kgeflow.plan(demo, {"train": given}, timed=False)

@@ -15,13 +15,16 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import kgeflow
 from kgeflow import InputError, KgeflowError
+from kgeflow.data.dataset import Dataset
 from kgeflow.errors import DivergedError, error_from_json, error_to_json
-from kgeflow.evaluation import queries, stage
+from kgeflow.evaluation import evaluator, queries
+from kgeflow.evaluation.baseline import PopularityRanker
 from kgeflow.evaluation.job import EvaluationJob, _open, merge_shards, rank_shard
-from kgeflow.evaluation.metrics import average_precision
+from kgeflow.evaluation.metrics import Metrics, average_precision
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import EvaluationSettings
 
+from in_process import cli, cli_json
 from oracles import Oracle
 from support import (
     deactivate,
@@ -68,7 +71,7 @@ def test_metrics_match_brute_force_for_any_number_of_shards(
     model = tied_model(tmp_path, model_name)
     ranks = Oracle(model).ranks(SPLITS["test"], KNOWN)
     assert (ranks % 1 == 0.5).any()
-    monkeypatch.setattr(stage, "TRIPLES_PER_FILTER", 13)
+    monkeypatch.setattr(evaluator, "TRIPLES_PER_FILTER", 13)
 
     reports = [
         replace(kgeflow.evaluate(model, dataset, shards=n), seconds=0) for n in (1, 2, 7, 99)
@@ -81,6 +84,51 @@ def test_metrics_match_brute_force_for_any_number_of_shards(
     for relation in RELATIONS:
         own = [triple[1] == relation for triple in SPLITS["test"]]
         assert_summarises(report.by_relation[relation], ranks[own])
+
+
+def test_chosen_relations_are_ranked_as_in_the_whole_and_shown_by_side(dataset, tmp_path):
+    model = tied_model(tmp_path)
+    whole = kgeflow.evaluate(model, dataset, baseline=True)
+    chosen = kgeflow.evaluate(model, dataset, shards=7, relations=["r1", "r3"], baseline=True)
+    assert chosen.by_relation == {name: whole.by_relation[name] for name in ("r1", "r3")}
+    assert chosen.baseline.by_relation["r1"] == whole.baseline.by_relation["r1"]
+    ranks = Oracle(model).ranks([triple for triple in SPLITS["test"] if triple[1] == "r3"], KNOWN)
+    assert_summarises(chosen.by_relation_and_side["r3"]["head"], ranks[:, 1])
+    printed = cli("evaluate", model, dataset, "--relation=r1", "--relation=r3", "--baseline").stdout
+    assert all(row in printed for row in ("'r3' only", "r3, head", "by popularity, tail"))
+    with pytest.raises(InputError, match=r"no relation 'r9'.*The relations are 'r0', 'r1'"):
+        kgeflow.evaluate(model, dataset, relations="r9")
+
+
+def test_the_baseline_does_not_depend_on_the_models_ids(dataset, tmp_path):
+    found = kgeflow.evaluate(tied_model(tmp_path), dataset, baseline=True).baseline
+    graph = Dataset.open(dataset)
+    own = queries.Queries.with_known_answers(next(graph.stream("test")), graph.stream_known())
+    assert_summarises(found, PopularityRanker(graph.stream("train")).ranks(own, np.arange(30)))
+
+
+def test_a_file_of_candidates_ranks_the_queries_whose_answer_it_has(dataset, tmp_path):
+    model = tied_model(tmp_path)
+    listed = ENTITIES[:10]
+    (tmp_path / "listed").write_text("\n".join(listed))
+    report = cli_json("evaluate", model, dataset, "--candidates", tmp_path / "listed")
+    others = [(h, r, other) for h, r, _ in SPLITS["test"] for other in ENTITIES[10:]]
+    asked = [triple for triple in SPLITS["test"] if triple[2] in listed]
+    assert_summarises(
+        Metrics(**report["by_side"]["tail"]), Oracle(model).ranks(asked, KNOWN + others)[:, 0]
+    )
+    assert (report["listed_candidates"], report["queries"] + report["skipped_queries"]) == (10, 120)
+
+
+def test_unseen_relations_are_counted_and_few_triples_get_a_warning(citations, demo, tmp_path):
+    report = kgeflow.evaluate(citations, citations.with_name("dataset"))
+    assert (report.unseen_triples, "only 3 triples" in report.warning) == (2, True)
+    assert (
+        "only 1 triple,"
+        in cli("evaluate", citations, citations.with_name("dataset"), "--split=valid").stdout
+    )
+    model = train_in_process(demo, tmp_path / "model", {"model.dim": 4, "train.steps": 0}).path
+    assert kgeflow.evaluate(model, demo).warning is None
 
 
 def test_a_model_that_scores_everything_alike_ranks_in_the_middle(dataset, tmp_path):
@@ -143,7 +191,7 @@ def test_the_callers_blas_threads_are_restored(dataset, tmp_path):
 
 @pytest.mark.slow
 def test_memory_grows_with_neither_queries_nor_entities(tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "TRIPLES_PER_FILTER", 1024)
+    monkeypatch.setattr(evaluator, "TRIPLES_PER_FILTER", 1024)
 
     def peak(entities, split):
         folder = tmp_path / f"{entities}-{split}"
@@ -308,7 +356,7 @@ def test_in_one_process_a_job_reads_the_labels_once_and_shows_progress(dataset, 
 
 def test_shards_that_run_side_by_side_get_one_blas_thread(dataset, tmp_path, monkeypatch):
     model = tied_model(tmp_path)
-    ranks = stage.Ranker.ranks
+    ranks = evaluator.Ranker.ranks
     threads = []
 
     def watched_ranks(*arguments):
@@ -316,7 +364,7 @@ def test_shards_that_run_side_by_side_get_one_blas_thread(dataset, tmp_path, mon
         threads.append(max(pool["num_threads"] for pool in pools))
         return ranks(*arguments)
 
-    monkeypatch.setattr(stage.Ranker, "ranks", watched_ranks)
+    monkeypatch.setattr(evaluator.Ranker, "ranks", watched_ranks)
     with threadpool_limits(2, user_api="blas"):
         for shards in (1, 2):
             rank_shard(job_for(model, dataset, shards), 0)

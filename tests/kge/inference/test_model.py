@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -35,13 +36,14 @@ def test_scores_follow_the_paper(trained):
 def test_each_part_of_a_triple_can_be_predicted(trained):
     model = load_model(trained)
     oracle = Oracle(trained)
+    is_untrained = pd.read_parquet(trained / "entities.parquet")["train_degree"] == 0
 
-    found = model.predict(head=PERSON, relation="lives_in", top=5)
-    scores = oracle.tails(PERSON, "lives_in")
+    found = model.predict(head=PERSON, relation="lives_in", top=5, allow_self=True)
+    scores = np.where(is_untrained, -np.inf, oracle.tails(PERSON, "lives_in"))
     assert_best([p.tail for p in found], [p.score for p in found], oracle.entities, scores)
 
-    found = model.predict(relation="lives_in", tail=TOWN, top=5)
-    scores = oracle.heads("lives_in", TOWN)
+    found = model.predict(relation="lives_in", tail=TOWN, top=5, allow_self=True)
+    scores = np.where(is_untrained, -np.inf, oracle.heads("lives_in", TOWN))
     assert_best([p.head for p in found], [p.score for p in found], oracle.entities, scores)
 
     found = model.predict(head=PERSON, tail=TOWN, top=99)
@@ -67,6 +69,10 @@ def test_labels_stay_text_and_inactive_entities_are_not_offered(small):
         ({"head": "7"}, "exactly two"),
         ({"head": "7", "relation": "r", "tail": "7"}, "exactly two"),
         ({"head": "7", "relation": "r", "top": 0}, "1 or more"),
+        ({"head": "7", "relation": "r", "top": None}, "top None. Ask for 1 or more"),
+        ({"head": "7", "relation": "r", "top": 2.5}, "whole number"),
+        ({"head": ["7"], "relation": "r"}, r"no entity \['7'\]"),
+        ({"head": "7", "relation": "r", "candidates": 5}, "list of labels"),
     ],
 )
 def test_a_mistaken_query_is_explained(small, query, message):
@@ -77,3 +83,12 @@ def test_a_mistaken_query_is_explained(small, query, message):
 def test_one_triple_is_not_taken_for_a_list_of_them(small):
     with pytest.raises(InputError, match="'007' is no triple"):
         small.score(("007", "r", "7"))
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [("kg20c", "kg20c@champion"), ("kg20c/3", "kg20c/3"), ("model:/kg20c@best", "kg20c@best")],
+)
+def test_a_name_in_the_place_of_a_folder_suggests_its_uri(given, meant):
+    with pytest.raises(InputError, match=f"write models:/{meant}$"):
+        load_model(given)

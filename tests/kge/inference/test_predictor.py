@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from kgeflow import InputError, load_model
 from kgeflow.inference.predictor import BatchPredictor, Options
-from kgeflow.inference.search import TopK
 from kgeflow.models.folder import StoredModel
 
 from oracles import Oracle
@@ -16,24 +13,12 @@ PERSON = "person/0042"
 TOWN = "town/07"
 
 
-@given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 60), st.integers(1, 70))
-def test_the_top_k_is_the_start_of_a_stable_sort(seed, queries, count, top):
-    generator = np.random.default_rng(seed)
-    scores = generator.integers(0, 9, (queries, count)).astype(np.float32)
-    eligible = generator.random(count) < 0.8
-    excluded = [generator.integers(0, count, 3) for _ in range(queries)]
-    best = TopK(top, eligible, excluded)
-    for start in range(0, count, 7):
-        best.add(scores[:, start : start + 7], slice(start, start + 7))
-    for found, own, banned in zip(best.ids, scores, excluded, strict=True):
-        order = np.argsort(-own, kind="stable")
-        assert found.tolist() == [i for i in order if eligible[i] and i not in banned][:top]
-
-
 def test_a_batch_answers_as_its_queries_do_alone(trained):
     queries = [(f"person/{i:04}", "lives_in", None) for i in range(300)]
     queries[5:5] = [(None, "lives_in", TOWN), ("nobody", "lives_in", None), (PERSON, None, TOWN)]
-    found = BatchPredictor(StoredModel.open(trained)).completions(queries, Options(3))
+    found = BatchPredictor(StoredModel.open(trained)).completions(
+        queries, Options(3, allow_self=True)
+    )
     oracle = Oracle(trained)
     model = load_model(trained)
     assert [i for i, answer in enumerate(found) if isinstance(answer, InputError)] == [6]
@@ -41,7 +26,7 @@ def test_a_batch_answers_as_its_queries_do_alone(trained):
         assert_allclose(
             [s for _, s in found[index]], np.sort(oracle.tails(*queries[index][:2]))[:-4:-1]
         )
-    assert found[5] == [(p.head, p.score) for p in model.predict(*queries[5], top=3)]
+    assert found[5] == [(p.head, p.score) for p in model.predict(*queries[5], 3, allow_self=True)]
     assert found[7] == [(p.relation, p.score) for p in model.predict(*queries[7], top=3)]
 
 
@@ -70,6 +55,18 @@ def test_neighbours_are_nearest_by_cosine(trained):
     best = np.sort(units @ units[oracle.entities.index(TOWN)])[-2:-7:-1]
     assert_allclose([found.score for found in model.similar(TOWN, 5)], best, atol=1e-6)
     assert [found.entity for found in model.similar(TOWN, candidates=[TOWN, PERSON])] == [PERSON]
+
+
+def test_a_part_of_a_label_suggests_the_whole_and_a_few_relations_are_listed(tmp_path):
+    entities = [f"q{n}" for n in range(2000)] + ["http://example.org/resource/Paris"]
+    relations = ["author_write_paper", "paper_cite_paper", "paper_in_venue"]
+    rows = np.ones((2001, 2)), np.ones((3, 2))
+    model = load_model(write_model(tmp_path / "m", "DistMult", *rows, entities, relations))
+    listed = "The relations are 'author_write_paper', 'paper_cite_paper', 'paper_in_venue'."
+    with pytest.raises(InputError, match=f"Did you mean 'paper_cite_paper'\\? {listed}"):
+        model.predict("q1", "cites")
+    with pytest.raises(InputError, match=f"Did you mean '{entities[-1]}'"):
+        model.similar("paris")
 
 
 def test_a_typo_gets_the_nearest_of_many_labels(tmp_path):

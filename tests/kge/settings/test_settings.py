@@ -4,6 +4,8 @@ from kgeflow import InputError
 from kgeflow.kernels import products
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.overrides import flatten, merge_overrides, parse_assignment, read_config
+from kgeflow.settings.schema import FIELDS
+from kgeflow.settings.synonyms import SYNONYMS
 
 GRAPH = GraphSize(entities=15_000, train_triples=270_000, valid_triples=17_000)
 
@@ -142,3 +144,25 @@ def test_only_a_huge_graphs_test_split_is_ranked_in_part():
     huge = GraphSize(5 * 10**6, 10**8, 10**6, 10**6)
     assert share(huge, steps=1) == 0.001
     assert 0.001 < share(huge, epochs=1) < share(huge) < 1
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("train.learning_rate", "train.lr"),
+        ("optimizer.learning-rate", "train.lr"),
+        ("model.embedding_dim", "model.dim"),
+        ("train.n_epochs", "train.epochs"),
+        ("train.optimiser", "train.optimizer"),
+        ("train.weight_decay", "regularizer.weight"),
+        ("target.relation", "target.relations"),
+        ("model", "model.name"),
+    ],
+)
+def test_another_tools_name_for_a_setting_suggests_ours(typed, meant):
+    with pytest.raises(InputError, match=f"Did you mean '{meant}'"):
+        merge_overrides({typed: 1})
+
+
+def test_every_synonym_names_a_setting():
+    assert SYNONYMS.keys() <= FIELDS.keys()

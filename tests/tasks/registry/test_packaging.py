@@ -87,7 +87,8 @@ def test_every_model_answers_every_task(theirs, tmp_path):
     ):
         oracle = Oracle(tmp_path / name)
         assert_allclose(score, oracle.score("007", "NA", "NA"))
-        assert heads == [oracle.entities[i] for i in (-oracle.heads("NA", "null")).argsort()]
+        ranked = [oracle.entities[i] for i in (-oracle.heads("NA", "null")).argsort()]
+        assert heads == [label for label in ranked if label != "null"]
         assert sorted(similar) == ["007", "NA", "null"]
         assert embedded == {"embedding": oracle.entity[2].tolist(), "error": None}
     assert not list(tmp_path.rglob("*.pkl"))
@@ -128,6 +129,12 @@ def test_the_guide_and_labels_over_http(theirs, tmp_path):
             assert [row["score"] for row in found] == pytest.approx(expected)
             assert "'07'" in found[1]["error"]
             assert "value in tail" in found[3]["error"]
+
+        query = {"head": "007", "relation": "NA"}
+        params = {"task": "complete", "candidates": ["007", "7", "NA"], "exclude_known": True}
+        for allow_self, offered in {False: {"7"}, True: {"7", "007"}}.items():
+            body = {"dataframe_records": [query], "params": params | {"allow_self": allow_self}}
+            assert set(post(json=body)[0]["labels"]) == offered
 
         program("curl")
         [answer] = json.loads(subprocess.check_output(["sh", "-c", curl], **theirs))["predictions"]

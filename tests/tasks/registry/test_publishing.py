@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from kgeflow import InputError
 from kgeflow.tasks.registry import champions
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.publishing import publish
-from kgeflow.tasks.registry.versions import download_model
+from kgeflow.tasks.store.pruning import prune
 
 from support import TINY, train_in_process, write_source
 
@@ -27,14 +28,14 @@ def model(dataset):
 
 def test_sampled_metrics_are_logged_under_names_of_their_own(model, dataset):
     report = kgeflow.evaluate(model, dataset, candidates=2, filtered=False)
-    published = publish("my graph", model, "request", dataset, report)
+    published = publish("my graph", model, "request", dataset, [report])
     with mlflow_client() as client:
         metrics = client.get_run(published.run_id).data.metrics
     assert metrics["test_unfiltered_sampled_mrr"] == report.mrr
     assert "test_mrr" not in metrics
 
     full = kgeflow.evaluate(model, dataset)
-    assert publish("my graph", model, "request", dataset, full).run_id == published.run_id
+    assert publish("my graph", model, "request", dataset, [full]).run_id == published.run_id
     with mlflow_client() as client:
         assert client.get_run(published.run_id).data.metrics["test_mrr"] == full.mrr
 
@@ -54,13 +55,30 @@ def test_publishing_again_makes_no_second_version_and_moves_no_alias(model, data
         "/2": False,
         "/latest": False,
     }.items():
-        with download_model(f"models:/my graph{suffix}") as folder:
-            assert Path(folder, "known.parquet").exists() == has_triples
-            assert kgeflow.load_model(folder).entities == ["007", "1.1", "1.10", "7"]
+        loaded = kgeflow.load_model(f"models:/my graph{suffix}")
+        assert Path(loaded.path, "known.parquet").exists() == has_triples
+        assert loaded.entities == ["007", "1.1", "1.10", "7"]
     with mlflow_client() as client:
         experiment = client.get_experiment_by_name("kgeflow/my graph").experiment_id
         assert len(client.search_runs([experiment])) == 2
 
-    for uri in ("models:/my graph/9", "models:/my graph@best", "models:/absent/1", "models:/x"):
-        with pytest.raises(InputError), download_model(uri):
-            pass
+    for uri, advice in {
+        "models:/my graph/9": "Try models:/my graph@champion or models:/my graph/2",
+        "models:/my graph@best": "no version",
+        "models:/my grph/1": "Did you mean 'my graph'",
+        "models:/other": "Write models:/other@champion",
+    }.items():
+        with pytest.raises(InputError, match=advice):
+            kgeflow.load_model(uri)
+
+
+def test_a_version_is_fetched_once_and_an_alias_is_followed(model, dataset, home):
+    first = publish("graph", model, "request", dataset)
+    second = publish("graph", model, "private", dataset, known_triples=False)
+    champions.promote(first.uri)
+    folders = [kgeflow.load_model(uri).path for uri in ("models:/graph@champion", second.uri)]
+    shutil.rmtree(home / "artifacts")
+    assert kgeflow.evaluate(first.uri, dataset).queries == 2
+    champions.promote(second.uri)
+    assert kgeflow.load_model("models:/graph@champion").path == folders[1]
+    assert prune(keep_days=7, models=False, dry_run=True).removed == folders[:1]

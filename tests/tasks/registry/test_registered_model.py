@@ -66,3 +66,29 @@ def test_the_other_tasks_answer_as_the_engine_does(served, trained):
     assert embeddings == [model.embed(TOWN).tolist(), model.embed(relation="lives_in").tolist()]
     with pytest.raises(ValueError, match="no task 'rank'"):
         ask("rank", {"entity": TOWN})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"exclude_known": True}, {"allow_self": True}, {"candidates": ["town/01", "person/0042"]}],
+)
+def test_its_params_are_the_engines_options(served, trained, options):
+    query = {"head": PERSON, "relation": "lives_in"}
+    found = served.predict(pd.DataFrame([query]), {"task": "complete", "top_k": 2000} | options)
+    model = kgeflow.load_model(trained)
+    expected = [p.tail for p in model.predict(**query, top=2000, **options)]
+    assert found["labels"][0] == expected != [p.tail for p in model.predict(**query, top=2000)]
+
+
+def test_without_its_graph_it_still_withholds_self_links_and_warns(citations, tmp_path):
+    manifest = (citations / "model.json").read_text()
+    package(citations, tmp_path / "model", known_triples=False)
+    assert (citations / "model.json").read_text() == manifest
+    model = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+    queries = pd.DataFrame({"head": ["a", "a", "new"], "relation": ["cites", "likes", "cites"]})
+    found = model.predict(queries, {"task": "complete"})
+    assert ["a" in labels for labels in found["labels"]] == [False, True, True]
+    assert [bool(warning) for warning in found["warning"]] == [False, False, True]
+    assert list(model.predict(queries[:2], {"task": "complete"})) == ["labels", "scores", "error"]
+    for params, problem in ({"exclude_known": True}, "not carry"), ({"top_k": None}, "1 or more"):
+        assert problem in model.predict(queries, {"task": "complete"} | params)["error"][0]

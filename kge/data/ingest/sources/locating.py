@@ -149,8 +149,13 @@ def _from_stream(stream: IO[bytes], origin: str, scratch: Path) -> Layout:
 
 
 def _from_table(table: Any, scratch: Path) -> Layout:
-    """Write a pandas or Arrow table to Parquet, so that it is read like any other source."""
     path = scratch / "table"
+    write_table(table, path)
+    return Layout.single(File(path, PurePosixPath(path.name), "the table"))
+
+
+def write_table(table: Any, path: Path) -> None:
+    """Write a pandas or Arrow table to Parquet, so that it is read like any other source."""
     try:
         is_pandas = hasattr(table, "iterrows")
         pq.write_table(_pandas_to_arrow(table) if is_pandas else pa.table(table), path)
@@ -159,7 +164,6 @@ def _from_table(table: Any, scratch: Path) -> Layout:
             f"A {type(table).__name__} cannot be a source: {error}. Give a path, a URL, or a "
             "pandas or Arrow table."
         ) from error
-    return Layout.single(File(path, PurePosixPath(path.name), "the table"))
 
 
 def _pandas_to_arrow(frame: Any) -> pa.Table:

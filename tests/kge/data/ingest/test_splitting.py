@@ -70,9 +70,11 @@ def test_given_splits_are_kept_unless_a_share_is_asked_for(tmp_path):
     assert (list(pooled.triples.values()), pooled.duplicates["train"]) == ([4000, 0, 0], 10)
 
 
-def test_a_graph_too_small_to_split_is_told_why(tmp_path, caplog):
+def test_a_graph_that_cannot_be_split_is_told_why(tmp_path, caplog):
     assert not split([("hub", "r", str(leaf)) for leaf in range(200)], tmp_path / "out")["test"]
-    assert "too small to split: of its 200 triples" in caplog.text
+    assert "too sparse to split: of 200 triples" in caplog.text
+    assert not split(GRAPH[:2], tmp_path / "out")["test"]
+    assert "too small to split: of 2 triples" in caplog.text
 
 
 def test_the_report_names_leaks_overlap_and_unseen_entities(tmp_path, caplog):

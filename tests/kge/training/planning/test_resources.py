@@ -22,7 +22,7 @@ def test_the_plan_is_within_a_quarter_and_workers_share_the_tables(demo, tmp_pat
     for workers in (1, 3):
         settings = wide | {"train.workers": workers}
         out = tmp_path / "out"
-        planned = kgeflow.plan(demo, settings)
+        planned = kgeflow.plan(demo, settings, timed=False)
         line = command("train", demo, "--out", out / "model", "--json", settings=settings)
         _, readings = watch(line, out, every=0.02)
         assert planned.memory_bytes == pytest.approx(peak(readings).memory, rel=0.25)
@@ -42,13 +42,15 @@ def test_a_run_that_cannot_fit_is_refused_with_settings_that_help(
     assert not list((tmp_path / "out").iterdir())
     assert "train.optimizer=row_adagrad" in str(refusal.value)
     dim = int(re.search(r"model.dim=(\d+)", str(refusal.value))[1])
-    assert kgeflow.plan(demo, settings | {"model.dim": dim}).problem is None
-    assert kgeflow.plan(demo, settings | {"model.dim": dim + 8}).problem
+    assert kgeflow.plan(demo, settings | {"model.dim": dim}, timed=False).problem is None
+    assert kgeflow.plan(demo, settings | {"model.dim": dim + 8}, timed=False).problem
 
 
 @pytest.mark.slow
 def test_the_command_prints_the_plan_even_for_a_run_that_cannot_fit(demo):
-    assert re.search(r"Memory: \d+ MB, of .*Disk: .*It fits", cli("plan", demo).stdout, re.S)
+    assert re.search(
+        r"Memory: \d+ MB, of .*Disk: .*Time: +about .*It fits", cli("plan", demo).stdout, re.S
+    )
     done = cli("plan", demo, settings={"model.dim": 10**10})
     assert done.returncode == 0
     assert re.search(r"needs [\d.]+ TB of memory", done.stdout)

@@ -1,0 +1,71 @@
+"""What a run of the flow returns."""
+
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+from kgeflow.data.changes import GraphChanges
+from kgeflow.display import html_facts
+from kgeflow.evaluation.drift import Drift
+from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.tasks.registry.decisions import Decision
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run of the flow made or found. The fields are the keys of `kgeflow run --json`.
+
+    Attributes:
+        metrics: The model's metrics on the test split, with the baseline's, unless it is empty.
+        dataset_path: The folder of the dataset that the model was trained on.
+        model_path: The model's folder.
+        model_uri: The registered version, as in `models:/NAME/3`.
+        version: That version's number.
+        promoted: Whether this very run made the version the champion.
+        run_id: The id of the version's MLflow run.
+        gate: The gate's decision on the version, which an earlier run may have made. A version
+            that is older than the gate has none.
+        warm_start: Whether training began from the champion's embeddings.
+        report_path: The HTML report.
+        champion: The number of the version that is the champion once the run ends.
+        held: Whether the gate has refused the version, in this run or an earlier one, and another
+            is the champion.
+        summary: What this run did and which version is the champion, in sentences.
+        changes: How the graph differs from that of the champion at the run's start. Without a
+            champion every triple is added. It is null if the champion does not carry its triples.
+        drift: How far that champion's entities have moved in the new version. A repeat has none.
+        refit: Whether the version has learned the held-out triples too. `metrics` and `gate` are
+            then those of its tables from before that.
+        target_metrics: The metrics on the test triples of `target.relations`, if there are any.
+        recommendations_path: The table of new links, if `recommend.relations` asks for one.
+    """
+
+    metrics: EvaluationReport | None
+    dataset_path: Path
+    model_path: Path
+    model_uri: str
+    version: int
+    promoted: bool
+    run_id: str
+    gate: Decision | None
+    warm_start: bool
+    report_path: Path
+    champion: int
+    held: bool
+    summary: str
+    changes: GraphChanges | None
+    drift: Drift | None
+    refit: bool
+    target_metrics: EvaluationReport | None = None
+    recommendations_path: Path | None = None
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "version": self.model_uri,
+            "changes": self.changes.summary if self.changes and self.changes.before else None,
+            "drift": self.drift.summary if self.drift else None,
+            "report": self.report_path,
+            "recommendations": self.recommendations_path,
+        }
+        tables = [each._repr_html_() for each in (self.metrics, self.target_metrics) if each]
+        return "".join([f"<p>{escape(self.summary)}</p>", *tables, html_facts(facts)])

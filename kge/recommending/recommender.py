@@ -1,0 +1,169 @@
+"""Choosing the entities to recommend for, and computing their rows a block at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from kgeflow.arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Ints, blocks, even_slice
+from kgeflow.devices.discovery import DeviceSpec, resolve_devices
+from kgeflow.errors import InputError, excerpt
+from kgeflow.inference.links import Filters, LinkPredictor
+from kgeflow.inference.predictor import Options, describe_untrained
+from kgeflow.inference.resolver import KINDS, LabelResolver
+from kgeflow.inference.search import QUERIES_PER_PRODUCT
+from kgeflow.loading import search_device_for
+from kgeflow.models.folder import StoredModel
+from kgeflow.models.known import AnswerIndex, require_known_triples, stream_known
+from kgeflow.models.scorer import Side
+from kgeflow.runtime.progress import log
+from kgeflow.runtime.shards import ShardMonitor
+
+MAX_ROWS_PER_BLOCK = 2**20
+LINK_COLUMNS = dict(zip(TRIPLE_COLUMNS, (HEAD, RELATION, TAIL), strict=True))
+NEIGHBOUR_COLUMNS = {"entity": HEAD, "neighbour": TAIL}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to recommend, as plain data. See `recommend`. Without `relations`, it is neighbours."""
+
+    relations: tuple[str, ...] | None
+    side: str = "tail"
+    top: int = 10
+    entities: tuple[str, ...] | None = None
+    candidates: tuple[str, ...] | None = None
+    allow_self: bool = False
+    keep_known: bool = False
+
+
+class Recommender:
+    """One model and one request, opened and checked, whose rows any thread can compute.
+
+    Its `queries` [n, 3] are triples that lack the answer. For neighbours, only the head is set.
+    """
+
+    def __init__(
+        self,
+        model: StoredModel,
+        request: Request,
+        device: DeviceSpec,
+        names: Mapping[str, str] | None = None,
+    ) -> None:
+        if request.side not in ("tail", "head"):
+            raise InputError(f"The side cannot be {excerpt(request.side)}. Use tail or head.")
+        options = Options(request.top, request.candidates).checked()
+        self._model = model
+        self._resolver = LabelResolver(model)
+        self._side = Side[request.side.upper()] if request.relations else Side.TAIL
+        self._columns = LINK_COLUMNS if request.relations else NEIGHBOUR_COLUMNS
+        self.skipped: list[str] = []  # the listed entities that the model cannot answer for
+
+        relations = [
+            self._resolver.embedded_id(each, "relation") for each in request.relations or ()
+        ]
+        self.queries = self._list_queries(request, relations)
+        known = None
+        if relations and not request.keep_known:
+            require_known_triples(model, "Without --keep-known, known triples must be left out")
+            known = AnswerIndex(self.queries, [self._side.answer], self._stream_known(relations))
+        among = options.candidate_ids(self._resolver, "entity")
+        self._filters = Filters(options.top, among, known, request.allow_self)
+        self.devices = resolve_devices(device)
+        self._predictors = [LinkPredictor(model, search_device_for(each)) for each in self.devices]
+        self._names = {
+            kind: pa.array(map(names.get, labels.texts.to_pylist()), pa.string())
+            for kind, labels in self._resolver.labels.items()
+            if names
+        }
+        self.monitor = ShardMonitor("recommend", len(self.queries), "queries")
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.rows(slice(0, 0)).schema
+
+    def blocks(self, shard: int = 0, shards: int = 1) -> Iterator[slice]:
+        """Cut one shard of the queries into blocks for `rows`."""
+        own = even_slice(len(self.queries), shard, shards)
+        answers = min(self._filters.top, len(self._model.entities))
+        size = max(1, min(QUERIES_PER_PRODUCT, MAX_ROWS_PER_BLOCK // answers))
+        return blocks(own.stop, size, own.start)
+
+    def rows(self, block: slice) -> pa.Table:
+        """Answer a block of the queries."""
+        self.monitor.stop_if_cancelled()
+        queries = self.queries[block]
+        predictor = self._predictors[block.start // QUERIES_PER_PRODUCT % len(self._predictors)]
+        if self._columns is LINK_COLUMNS:
+            answers = predictor.complete(queries, self._side.answer, self._filters)
+        else:
+            answers = predictor.neighbours(queries[:, HEAD], self._filters)
+        triples = queries[answers.queries]
+        triples[:, self._side.answer] = answers.ids
+
+        labels = {}
+        names = {}
+        for name, part in self._columns.items():
+            ids = triples[:, part]
+            labels[name] = self._resolver.labels[KINDS[part]].texts.take(ids).cast(pa.string())
+            if self._names:
+                names[f"{name}_name"] = self._names[KINDS[part]].take(ids)
+        self.monitor.advance(len(queries))
+        return pa.table(labels | {"rank": answers.ranks, "score": answers.scores} | names)
+
+    def warn_of_untrained(self) -> int:
+        """Warn of the queries' labels that are untrained. Return how many entities are."""
+        asked = {"entity": self.queries[:, self._side.anchor]}
+        if self._columns is LINK_COLUMNS:
+            asked["relation"] = self.queries[:, RELATION]
+        counts = {}
+        for kind, ids in asked.items():
+            labels = self._resolver.labels[kind]
+            untrained = np.unique(ids[~labels.is_trained[ids]])
+            counts[kind] = len(untrained)
+            if len(untrained):
+                log.warning("%s", describe_untrained(kind, labels[untrained[0]], len(untrained)))
+        return counts["entity"]
+
+    def _list_queries(self, request: Request, relations: list[int]) -> Ints:
+        """A query for each relation and each of its entities, in the order of the relations."""
+        if request.entities:
+            anchors = [self._listed_ids(request.entities)] * max(1, len(relations))
+        elif relations:
+            anchors = self._seen_anchors(relations)
+        else:
+            anchors = [np.flatnonzero(self._model.entities.active)]
+        queries = np.zeros((sum(map(len, anchors)), 3), np.int64)
+        queries[:, self._side.anchor] = np.concatenate(anchors)
+        queries[:, RELATION] = np.repeat(relations or [0], list(map(len, anchors)))
+        return queries
+
+    def _listed_ids(self, labels: tuple[str, ...]) -> Ints:
+        """One label that the model lacks must not cost the others their rows."""
+        ids = []
+        first_error = None
+        for label in labels:
+            try:
+                ids.append(self._resolver.entity_id(label))
+            except InputError as error:
+                first_error = first_error or error
+                self.skipped.append(label)
+        if not ids:
+            raise InputError(f"The model knows none of the listed entities. {first_error}")
+        if self.skipped:
+            log.warning("%s of the listed entities get no rows. %s", len(self.skipped), first_error)
+        return np.array(ids, np.int64)
+
+    def _seen_anchors(self, relations: list[int]) -> list[Ints]:
+        """For each relation, the entities that it has on the given side, in any split."""
+        require_known_triples(self._model, "Without --queries, the graph's triples are needed")
+        keys = [np.empty(0, np.int64)]
+        for triples in self._stream_known(relations):
+            keys.append(np.unique(triples[:, RELATION] << 32 | triples[:, self._side.anchor]))
+        owners, anchors = np.divmod(np.unique(np.concatenate(keys)), 2**32)
+        return [anchors[owners == relation] for relation in relations]
+
+    def _stream_known(self, relations: list[int]) -> Iterator[Ints]:
+        for triples in stream_known(self._model, "active"):
+            yield triples[np.isin(triples[:, RELATION], relations)]
