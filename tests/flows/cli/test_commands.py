@@ -72,7 +72,7 @@ def test_a_table_shows_labels_as_they_are(tmp_path):
         "both",
         "sides",
     ]
-    assert [line.split(maxsplit=6)[6] for line in lines[5:]] == sorted(labels)
+    assert [line.split(maxsplit=6)[6] for line in lines[5:-1]] == sorted(labels)
 
 
 def test_a_recipe_is_listed_printed_and_overridden(demo, tmp_path):

@@ -33,7 +33,7 @@ def test_every_entity_on_that_side_gets_its_best_new_links(trained, tmp_path, si
             oracle.tails(anchor, "lives_in") if side == "tail" else oracle.heads("lives_in", anchor)
         )
         banned = {anchor, *known[known[given] == anchor][side], *degrees.index[degrees == 0]}
-        best = pd.Series(scores, oracle.entities).drop(list(banned)).nlargest(3)
+        best = pd.Series(scores, oracle.entities, float).drop(list(banned)).nlargest(3)
         own = table[table[given] == anchor]
         assert (own[side].tolist(), own["rank"].tolist()) == (best.index.tolist(), [1, 2, 3])
         np.testing.assert_allclose(own["score"], best, rtol=1e-5)

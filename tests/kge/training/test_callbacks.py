@@ -63,7 +63,7 @@ def test_each_trial_is_a_fit(demo, tmp_path):
     recorder = Recorder()
     train_in_process(demo, tmp_path / "model", BRIEF | {"train.trials": 2}, callbacks=[recorder])
     fits = [call for call in recorder.calls if " from " in call]
-    assert fits == ["trial 1 from 0", "trial 2 from 0", "train from 0"]
+    assert fits == ["trial 1 of 2 from 0", "trial 2 of 2 from 0", "train from 0"]
 
 
 def test_a_callback_that_raises_leaves_a_checkpoint_and_ends_the_others(demo, tmp_path):
