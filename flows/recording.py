@@ -1,6 +1,7 @@
 """Checking that Prefect and MLflow can record a run, and waiting until Prefect has done so."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 from prefect import State, get_client
@@ -42,8 +43,9 @@ def run_and_record(
         state = run_flow(source, name, overrides, shards, options)
     finally:
         # Send the queued events and logs. At the interpreter's exit, an embedded server is gone.
-        EventsWorker.drain_all(timeout=RECORDING_TIMEOUT_SECONDS)
-        APILogWorker.drain_all(timeout=RECORDING_TIMEOUT_SECONDS)
+        with ThreadPoolExecutor() as pool:  # under a notebook's event loop, they would not wait
+            for worker in (EventsWorker, APILogWorker):
+                pool.submit(worker.drain_all, timeout=RECORDING_TIMEOUT_SECONDS)
     if flow_run_id := state.state_details.flow_run_id:
         _wait_until_recorded(flow_run_id)
     return state.result()

@@ -65,5 +65,4 @@ def _log_to_stderr(level: int, prefect_level: str) -> None:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", prefect_level)
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or a lost rank prints C++ frames
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it logs what it raises
-        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         logging.raiseExceptions = False  # or Prefect reports each log line that it cannot store

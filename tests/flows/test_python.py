@@ -54,7 +54,8 @@ def test_the_notebook_runs_and_shows_tables(shared_prefect, home, tmp_path, monk
     assert "Did you mean 'camper_07'" in batch
     log = "".join(output.get("text", "") for output in cells[1].outputs)
     assert "100%|" in log  # a bar, and not the lines that a log file gets
-    assert "Task run" not in log
+    assert "Warning" not in log
+    assert "Task run" not in str(cells[1].outputs)
 
 
 @pytest.mark.usefixtures("pipeline", "no_worker_processes")
