@@ -18,6 +18,7 @@ from kgeflow.flows.serve.embedding import prefect_for_one_run
 from kgeflow.settings.derived import check_consistent
 from kgeflow.settings.overrides import GivenSettings, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
+from kgeflow.settings.synonyms import settings_called
 from kgeflow.tasks.registry.names import model_name
 
 if TYPE_CHECKING:
@@ -58,14 +59,17 @@ def run(
     # The quick checks come first, so that a typo does not wait for Prefect to start.
     overrides = merge_overrides(recipe_settings(recipe), settings)
     check_consistent(overrides)
+    for option in options.keys() - IngestOptions.model_fields.keys():
+        for key in settings_called(option):
+            raise InputError(f"{option} is no option for reading. Give settings={{{key!r}: …}}.")
     ingestion = IngestOptions.parse(**options)
     with _as_text(source, name) as text:
         name = model_name(text, name)
         check_exists(text)
         if _is_inside_a_flow():
-            from kgeflow.flows.recording import run_flow
+            from kgeflow.flows.recording import result_of, run_flow
 
-            return run_flow(text, name, overrides, shards, ingestion).result()
+            return result_of(run_flow(text, name, overrides, shards, ingestion))
         with prefect_for_one_run(meanwhile=_prepare):
             from kgeflow.flows.recording import run_and_record
 

@@ -110,7 +110,7 @@ def pipeline(
         evaluations = [metrics, target_metrics]
         version = publish(job, model, overrides, evaluations, champion, changes, drift)
         verdict = gate(version, model, job.dataset, lease, overrides, device)
-        table = tasks.recommend(version, model, overrides, shards, device)
+        table = tasks.recommend(version, model, job.dataset, overrides, shards, device)
         page = report(version, model, job.dataset, metrics, verdict.decision, target_metrics)
         manifest = MODEL.read_manifest(model)
 

@@ -1,7 +1,10 @@
 """Checking that Prefect and MLflow can record a run, and waiting until Prefect has done so."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import cast
 from uuid import UUID
 
 from prefect import State, get_client
@@ -43,12 +46,22 @@ def run_and_record(
         state = run_flow(source, name, overrides, shards, options)
     finally:
         # Send the queued events and logs. At the interpreter's exit, an embedded server is gone.
-        with ThreadPoolExecutor() as pool:  # under a notebook's event loop, they would not wait
-            for worker in (EventsWorker, APILogWorker):
-                pool.submit(worker.drain_all, timeout=RECORDING_TIMEOUT_SECONDS)
+        for worker in (EventsWorker, APILogWorker):
+            _call_synchronously(partial(worker.drain_all, timeout=RECORDING_TIMEOUT_SECONDS))
     if flow_run_id := state.state_details.flow_run_id:
         _wait_until_recorded(flow_run_id)
-    return state.result()
+    return result_of(state)
+
+
+def result_of(state: State[RunResult]) -> RunResult:
+    """Return a flow run's result, or raise its error."""
+    return cast(RunResult, _call_synchronously(state.result))
+
+
+def _call_synchronously(function: Callable[[], object]) -> object:
+    """Under an event loop, as in a notebook, Prefect's functions would only return a coroutine."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 def check_prefect() -> None:

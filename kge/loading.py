@@ -46,15 +46,18 @@ def is_registry_uri(model: object) -> bool:
     return isinstance(model, str) and model.startswith("models:")
 
 
-def model_folder(model: PathLike | Model) -> Path:
-    """The folder of what a user gave as a model. A registered version is fetched if need be."""
+def model_folder(model: PathLike | Model, prefer_original: bool = False) -> Path:
+    """The folder of what a user gave as a model. A registered version is fetched if need be.
+
+    With `prefer_original`, it is the folder that the version was trained into, if the store has it.
+    """
     if isinstance(model, Model):
         return model.path
     if is_registry_uri(model):
         # The engine's one call upward. Nothing but such a URI makes it load MLflow.
         from kgeflow.tasks.registry.versions import fetch_model
 
-        return fetch_model(str(model))
+        return fetch_model(str(model), prefer_original)
     folder = absolute(model)
     short = SHORT_URI.fullmatch(str(model))
     if short and not (folder / MODEL.manifest).exists():

@@ -73,6 +73,7 @@ def merge_shards(job: EvaluationJob, tallies: list[Tally]) -> EvaluationReport:
 def recommend(
     version: RegisteredVersion,
     model: Path,
+    dataset: Path,
     settings: GivenSettings,
     shards: int | None = None,
     device: str = "auto",
@@ -90,7 +91,9 @@ def recommend(
     table = recommending.find_table(model, request)
     if table is None:
         with scratch_dir(model) as scratch:
-            job = RecommendationJob(model, request, shards or usable_cores(), device, scratch)
+            job = RecommendationJob(
+                model, dataset, request, shards or usable_cores(), device, scratch
+            )
             with job.running():
                 futures = [recommend_shard.submit(job, shard) for shard in range(job.shards)]
                 parts = [future.result() for future in futures]

@@ -87,7 +87,9 @@ class Evaluation:
         self._alignment = Alignment(model, self._dataset)
         self._candidates = np.flatnonzero(model.entities.active)
         if scope.candidates:
-            listed = LabelResolver(model).candidate_ids(scope.candidates, "entity")
+            listed, _, warning = LabelResolver(model).listed_ids(scope.candidates, "candidates")
+            if warning:
+                log.warning("%s", warning)
             self._candidates = np.intersect1d(self._candidates, listed)
         if settings.candidates and settings.candidates >= len(self._candidates):  # none is left out
             settings = settings.model_copy(update={"candidates": None, "plus_by_degree": 0})

@@ -1,5 +1,6 @@
 """The evaluate stage, as `kgeflow.evaluate` offers it."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kgeflow.devices.discovery import DeviceSpec
 from kgeflow.distributed.env import DistributedEnv
-from kgeflow.errors import as_labels
+from kgeflow.errors import InputError, as_labels
 from kgeflow.evaluation.evaluator import Evaluation, Scope
 from kgeflow.evaluation.metrics import (
     EvaluationReport,
@@ -77,6 +78,10 @@ def evaluate(
         InputError: If a folder is missing or damaged, an argument is invalid, the split is empty,
             or the model shares no labels with it.
     """
+    if isinstance(candidates, str | os.PathLike) and not str(candidates).isdecimal():
+        raise InputError(
+            f"The candidates cannot be {candidates!r}. Give a number, or a list of labels."
+        )
     is_listed = isinstance(candidates, Iterable) and not isinstance(candidates, str)
     scope = Scope(
         relations=as_labels(relations, "relations"),

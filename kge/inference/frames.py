@@ -69,4 +69,4 @@ def _to_frame(frame: pd.DataFrame, rows: list[list[Row]], columns: list[str]) ->
     """Join the rows that each row of `frame` has given."""
     index = frame.index.repeat(list(map(len, rows)))
     result = pd.DataFrame([row for own in rows for row in own], index, [*columns, "error"])
-    return result.astype({"error": "string"})
+    return result.astype({"error": "string"} | ({"score": float} if "score" in columns else {}))

@@ -34,13 +34,14 @@ class Options(NamedTuple):
             raise InputError(
                 f"Cannot return the top {excerpt(self.top)}. Ask for 1 or more, as a whole number."
             )
+        checked = self._replace(top=int(self.top))
         if self.candidates is None:
-            return self
+            return checked
         if isinstance(self.candidates, str) or not isinstance(self.candidates, Iterable):
             raise InputError(
                 f"The candidates cannot be {excerpt(self.candidates)}. Give a list of labels."
             )
-        return self._replace(candidates=list(self.candidates))
+        return checked._replace(candidates=list(self.candidates))
 
     def candidate_ids(self, resolver: LabelResolver, kind: str) -> Ints | None:
         return None if self.candidates is None else resolver.candidate_ids(self.candidates, kind)

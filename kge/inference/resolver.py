@@ -27,6 +27,11 @@ class LabelResolver:
     def id_of(self, label: str, kind: str) -> int:
         """The id of a label whose `kind` is "entity" or "relation"."""
         row = self.labels[kind].id_of(label)
+        if row == UNKNOWN and not isinstance(label, str) and isinstance(label, Iterable):
+            raise InputError(
+                f"A {type(label).__name__} is no {kind}. To ask many queries at once, give a "
+                "DataFrame of them as the first argument."
+            )
         if row == UNKNOWN:
             advice = self._suggest(label, kind) or " Labels are text, spelt as in the source."
             raise InputError(f"The model has no {kind} {excerpt(label)}.{advice}")
@@ -50,6 +55,24 @@ class LabelResolver:
         except InputError as error:
             raise InputError(f"A candidate is unknown. {error}") from error
         return np.unique(np.array(ids, np.int64))
+
+    def listed_ids(self, labels: Iterable[str], noun: str) -> tuple[Ints, list[str], str | None]:
+        """Resolve a long list of entities, in which one may be newer than the model.
+
+        Return the ids of the known ones in their order, the other labels, and a warning of those.
+        """
+        ids = []
+        errors = {}
+        for label in labels:
+            try:
+                ids.append(self.entity_id(label))
+            except InputError as error:
+                errors[label] = error
+        first = next(iter(errors.values()), None)
+        if not ids:
+            raise InputError(f"The model knows none of the listed {noun}. {first}")
+        warning = f"{len(errors):,} of the listed {noun} are left out. {first}" if first else None
+        return np.array(ids, np.int64), list(errors), warning
 
     def entity_id(self, entity: str | None) -> int:
         if entity is None:

@@ -66,6 +66,15 @@ class Pairs(NamedTuple):
     def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
         return cls(*map(np.concatenate, zip(cls(), *parts, strict=True)))
 
+    @classmethod
+    def from_keys(cls, keys: Ints) -> "Pairs":
+        return cls(keys >> 32, keys & (2**32 - 1))
+
+    @property
+    def keys(self) -> Ints:
+        """One integer for each pair, which sorts by query and then by id."""
+        return self.queries << 32 | self.ids
+
     def take(self, entries: Ints | Bools | slice) -> "Pairs":
         return Pairs(self.queries[entries], self.ids[entries])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kgeflow.data.dataset import Dataset
 from kgeflow.io.folders import fingerprint_of
 from kgeflow.models.folder import RECOMMENDATIONS, StoredModel
 from kgeflow.recommending.recommender import Recommender, Request
@@ -22,6 +23,7 @@ class RecommendationJob:
     """Each shard writes a part into `scratch`, and the parts become the model's table."""
 
     model: Path
+    dataset: Path  # which it was trained on, since a published model may lack its triples
     request: Request
     shards: int
     device: str
@@ -68,4 +70,8 @@ def join_shards(job: RecommendationJob, parts: list[Path]) -> Path:
 
 
 def _open(job: RecommendationJob) -> Recommender:
-    return open_once(job, lambda: Recommender(StoredModel.open(job.model), job.request, job.device))
+    def reopen() -> Recommender:
+        model = StoredModel.open(job.model)
+        return Recommender(model, job.request, job.device, dataset=Dataset.open(job.dataset))
+
+    return open_once(job, reopen)

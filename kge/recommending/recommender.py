@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Ints, blocks, even_slice
+from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import DeviceSpec, resolve_devices
 from kgeflow.errors import InputError, excerpt
 from kgeflow.inference.links import Filters, LinkPredictor
@@ -50,10 +51,13 @@ class Recommender:
         request: Request,
         device: DeviceSpec,
         names: Mapping[str, str] | None = None,
+        dataset: Dataset | None = None,
     ) -> None:
+        """The `dataset` that the model was trained on can stand in for its known triples."""
+        self._dataset = dataset
         if request.side not in ("tail", "head"):
             raise InputError(f"The side cannot be {excerpt(request.side)}. Use tail or head.")
-        options = Options(request.top, request.candidates).checked()
+        options = Options(request.top).checked()
         self._model = model
         self._resolver = LabelResolver(model)
         self._side = Side[request.side.upper()] if request.relations else Side.TAIL
@@ -66,9 +70,12 @@ class Recommender:
         self.queries = self._list_queries(request, relations)
         known = None
         if relations and not request.keep_known:
-            require_known_triples(model, "Without --keep-known, known triples must be left out")
-            known = AnswerIndex(self.queries, [self._side.answer], self._stream_known(relations))
-        among = options.candidate_ids(self._resolver, "entity")
+            problem = "Without --keep-known, known triples must be left out"
+            triples = self._stream_known(relations, problem)
+            known = AnswerIndex(self.queries, [self._side.answer], triples)
+        among = None
+        if request.candidates:
+            among = np.unique(self._listed_ids(request.candidates, "candidates")[0])
         self._filters = Filters(options.top, among, known, request.allow_self)
         self.devices = resolve_devices(device)
         self._predictors = [LinkPredictor(model, search_device_for(each)) for each in self.devices]
@@ -129,7 +136,8 @@ class Recommender:
     def _list_queries(self, request: Request, relations: list[int]) -> Ints:
         """A query for each relation and each of its entities, in the order of the relations."""
         if request.entities:
-            anchors = [self._listed_ids(request.entities)] * max(1, len(relations))
+            listed, self.skipped = self._listed_ids(request.entities, "entities")
+            anchors = [listed] * max(1, len(relations))
         elif relations:
             anchors = self._seen_anchors(relations)
         else:
@@ -139,31 +147,26 @@ class Recommender:
         queries[:, RELATION] = np.repeat(relations or [0], list(map(len, anchors)))
         return queries
 
-    def _listed_ids(self, labels: tuple[str, ...]) -> Ints:
-        """One label that the model lacks must not cost the others their rows."""
-        ids = []
-        first_error = None
-        for label in labels:
-            try:
-                ids.append(self._resolver.entity_id(label))
-            except InputError as error:
-                first_error = first_error or error
-                self.skipped.append(label)
-        if not ids:
-            raise InputError(f"The model knows none of the listed entities. {first_error}")
-        if self.skipped:
-            log.warning("%s of the listed entities get no rows. %s", len(self.skipped), first_error)
-        return np.array(ids, np.int64)
+    def _listed_ids(self, labels: tuple[str, ...], noun: str) -> tuple[Ints, list[str]]:
+        ids, skipped, warning = self._resolver.listed_ids(labels, noun)
+        if warning:
+            log.warning("%s", warning)
+        return ids, skipped
 
     def _seen_anchors(self, relations: list[int]) -> list[Ints]:
         """For each relation, the entities that it has on the given side, in any split."""
-        require_known_triples(self._model, "Without --queries, the graph's triples are needed")
+        problem = "Without --queries, the graph's triples are needed"
         keys = [np.empty(0, np.int64)]
-        for triples in self._stream_known(relations):
+        for triples in self._stream_known(relations, problem):
             keys.append(np.unique(triples[:, RELATION] << 32 | triples[:, self._side.anchor]))
         owners, anchors = np.divmod(np.unique(np.concatenate(keys)), 2**32)
         return [anchors[owners == relation] for relation in relations]
 
-    def _stream_known(self, relations: list[int]) -> Iterator[Ints]:
-        for triples in stream_known(self._model, "active"):
-            yield triples[np.isin(triples[:, RELATION], relations)]
+    def _stream_known(self, relations: list[int], problem: str) -> Iterator[Ints]:
+        """Read the relations' triples. `problem` says what a model without them cannot do."""
+        if self._dataset:
+            batches = self._dataset.stream_known()
+        else:
+            require_known_triples(self._model, problem)
+            batches = stream_known(self._model, "active")
+        return (triples[np.isin(triples[:, RELATION], relations)] for triples in batches)

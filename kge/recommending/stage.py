@@ -102,7 +102,8 @@ def recommend(
         allow_self=allow_self,
         keep_known=keep_known,
     )
-    recommender = Recommender(StoredModel.open(model_folder(model)), request, device, names)
+    texts = None if names is None else {label: str(name) for label, name in names.items()}
+    recommender = Recommender(StoredModel.open(model_folder(model)), request, device, texts)
     untrained = recommender.warn_of_untrained()
 
     devices = recommender.devices

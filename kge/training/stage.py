@@ -107,7 +107,7 @@ def train(
     """
     overrides = merge_overrides(recipe_settings(recipe), settings)
     target = absolute(out)
-    warm_start = warm_start and model_folder(warm_start)
+    warm_start = warm_start and model_folder(warm_start, prefer_original=True)
     env = DistributedEnv.detect() if distributed else None
     if env is None:
         plan = plan_run(Dataset.open(dataset), overrides, warm_start)

@@ -18,7 +18,7 @@ from kgeflow.tasks.registry.client import is_not_found, mlflow_client
 from kgeflow.tasks.registry.names import VALID_NAME
 from kgeflow.tasks.registry.packaging import FOLDER_IN_PACKAGE
 from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
-from kgeflow.tasks.store.leases import Lease, take_lease
+from kgeflow.tasks.store.leases import Lease, process_lease
 from kgeflow.tasks.store.paths import download_folder, model_folder
 
 CHAMPION = "champion"
@@ -105,10 +105,14 @@ def ensure_local_model(client: MlflowClient, version: ModelVersion, lease: Lease
     return copy
 
 
-def fetch_model(uri: str) -> Path:
-    """Return the folder of a version as it is registered. It is downloaded into the store once."""
-    with take_lease() as lease, mlflow_client() as client:
-        return _ensure_download(client, version_at(client, uri), lease)
+def fetch_model(uri: str, prefer_original: bool = False) -> Path:
+    """Return the folder of a version as it is registered. It is downloaded into the store once.
+
+    The folder that it was trained into has the known triples even if the version lacks them.
+    """
+    find = ensure_local_model if prefer_original else _ensure_download
+    with mlflow_client() as client:
+        return find(client, version_at(client, uri), process_lease())
 
 
 def _ensure_download(client: MlflowClient, version: ModelVersion, lease: Lease) -> Path:

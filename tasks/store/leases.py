@@ -4,11 +4,13 @@ A lease is a file with one folder on each line. The process that took it keeps t
 the lease ends with that process, however that ends.
 """
 
+import atexit
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
 
@@ -60,6 +62,18 @@ def take_lease() -> Iterator[Lease]:
         lease.discard_downloads()
         file.unlink(missing_ok=True)
         lock.release()
+
+
+def process_lease() -> Lease:
+    """A lease that lasts as long as this process, for a model that it may read at any time."""
+    return _lease_until_exit(store_root())
+
+
+@cache
+def _lease_until_exit(store: Path) -> Lease:
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(take_lease())
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`kgeflow.run`, the notebook and the flows in docs/examples."""
 
+import asyncio
 import os
 import runpy
 import shutil
@@ -10,7 +11,7 @@ import nbclient
 import nbformat
 import pandas as pd
 import pytest
-from prefect import get_client
+from prefect import flow, get_client
 
 import kgeflow
 from kgeflow import InputError
@@ -106,6 +107,22 @@ def test_asking_for_another_table_trains_nothing_and_a_typo_is_found_first(pipel
     with mlflow_client() as client:
         address = client.get_model_version("shop", "1").tags["recommendations"]
     assert (other.version, len(pd.read_parquet(address))) == (1, 48)
+
+
+@pytest.mark.usefixtures("pipeline", "no_worker_processes")
+def test_an_async_flow_gets_the_result_and_the_error(shop):
+    @flow
+    async def own(**options):
+        return kgeflow.run(shop, settings=TINY | {"train.steps": 1}, **options).version
+
+    assert asyncio.run(own()) == 1
+    with pytest.raises(InputError, match="buyer"):
+        asyncio.run(own(columns="buyer,relation,tail"))
+
+
+def test_a_setting_among_the_options_is_pointed_to_its_place():
+    with pytest.raises(InputError, match=r"Give settings=\{'train.epochs'"):
+        kgeflow.run("demo", epochs=5)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_labels_stay_text_and_inactive_entities_are_not_offered(small):
         ({"head": "7", "relation": "r", "top": 0}, "1 or more"),
         ({"head": "7", "relation": "r", "top": None}, "top None. Ask for 1 or more"),
         ({"head": "7", "relation": "r", "top": 2.5}, "whole number"),
-        ({"head": ["7"], "relation": "r"}, r"no entity \['7'\]"),
+        ({"head": ["7"], "relation": "r"}, "A list is no entity. To ask many"),
         ({"head": "7", "relation": "r", "candidates": 5}, "list of labels"),
     ],
 )

@@ -10,6 +10,7 @@ import kgeflow
 from kgeflow import InputError
 from kgeflow.recommending import job
 from kgeflow.recommending.recommender import Request
+from kgeflow.tasks.registry.packaging import link_published_files
 
 from in_process import cli, cli_json
 from oracles import Oracle
@@ -60,7 +61,11 @@ def test_shards_write_the_same_table_as_threads(citations, tmp_path):
     whole = kgeflow.recommend(model, tmp_path / "t.parquet", ["likes", "cites"]).path
     request = Request(("likes", "cites"))
     assert job.find_table(model, request) is None
-    sharded = job.RecommendationJob(model, request, 9, "cpu", tmp_path)
+    shutil.rmtree(model)
+    link_published_files(citations, model, known_triples=False)
+    sharded = job.RecommendationJob(
+        model, citations.with_name("dataset"), request, 9, "cpu", tmp_path
+    )
     table = job.join_shards(sharded, [job.write_shard(sharded, shard) for shard in range(9)])
     pd.testing.assert_frame_equal(pd.read_parquet(table), pd.read_parquet(whole))
     assert job.find_table(model, request) == table
@@ -68,7 +73,11 @@ def test_shards_write_the_same_table_as_threads(citations, tmp_path):
 
 
 def test_files_choose_the_entities_and_the_candidates_and_add_names(citations, tmp_path):
-    files = {"queries": "new\nnobody\na\n", "candidates": "b\nc\n", "names": "c\tthe third\n"}
+    files = {
+        "queries": "new\nnobody\na\n",
+        "candidates": "b\nc\nnewer\n",
+        "names": "c\tthe third\n",
+    }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     flags = [f"--{name}={tmp_path / name}" for name in files]
@@ -103,7 +112,7 @@ def test_a_spreadsheet_runs_no_label_and_parquet_changes_none(tmp_path, caplog):
         ({"side": "both"}, "Use tail or head"),
         ({"top": None}, "1 or more"),
         ({"entities": ["x"]}, "none of the listed"),
-        ({"candidates": ["x"]}, "candidate is unknown"),
+        ({"candidates": ["x"]}, "none of the listed candidates"),
     ],
 )
 def test_a_mistake_is_explained_and_costs_no_file(

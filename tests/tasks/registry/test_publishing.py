@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from kgeflow import InputError
 from kgeflow.tasks.registry import champions
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.publishing import publish
+from kgeflow.tasks.store.leases import process_lease
+from kgeflow.tasks.store.paths import model_folder
 from kgeflow.tasks.store.pruning import prune
 
 from support import TINY, train_in_process, write_source
@@ -81,4 +84,14 @@ def test_a_version_is_fetched_once_and_an_alias_is_followed(model, dataset, home
     assert kgeflow.evaluate(first.uri, dataset).queries == 2
     champions.promote(second.uri)
     assert kgeflow.load_model("models:/graph@champion").path == folders[1]
+    assert not prune(keep_days=7, models=False, dry_run=True).removed  # this process may read it
+    (home / "running" / process_lease().id).unlink()
     assert prune(keep_days=7, models=False, dry_run=True).removed == folders[:1]
+
+
+def test_a_warm_start_from_a_version_without_triples_takes_its_own_folder(model, dataset, tmp_path):
+    fingerprint = json.loads((model / "model.json").read_text())["fingerprint"]
+    original = shutil.copytree(model, model_folder("graph", fingerprint))
+    uri = publish("graph", original, "private", dataset, known_triples=False).uri
+    report = kgeflow.train(dataset, tmp_path / "warm", {"train.steps": 1}, warm_start=uri)
+    assert (report.warm_start, report.contaminated) == (str(original), False)
