@@ -52,7 +52,7 @@ def test_the_notebook_runs_and_shows_tables(shared_prefect, home, tmp_path, monk
     assert "models:/shop/1 is now the champion" in run
     assert "by popularity" in run
     assert "<td>backpack</td>" in one
-    assert "Did you mean 'camper_07'" in batch
+    assert "The model has no entity 'campr_07'" in batch
     log = "".join(output.get("text", "") for output in cells[1].outputs)
     assert "100%|" in log  # a bar, and not the lines that a log file gets
     assert "Warning" not in log

@@ -104,7 +104,7 @@ def test_the_guide_and_labels_over_http(theirs, tmp_path):
 
     script = examples(GUIDE, "In Python")[0]
     port = free_port()
-    serve, curl = (s.replace("5001", str(port)) for s in examples(GUIDE, "Over HTTP"))
+    serve, curl = (s.replace("5001", str(port)) for s in examples(GUIDE, "Over HTTP", "sh"))
     with Service(shlex.split(serve), tmp_path / "log", **theirs) as served:
         printed = subprocess.check_output(["python", "-c", script], text=True, **theirs)
         assert "no entity 'twon/07'. Did you mean 'town/07'?" in printed
