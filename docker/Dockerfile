@@ -12,6 +12,10 @@ COPY . .
 RUN pip install --constraint constraints.txt ".[postgres,storage]"
 
 FROM python:3.11-slim-bookworm AS runtime
+# LightGBM needs OpenMP.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
 # Volumes take their owner from these folders.
 RUN useradd --create-home --uid 1000 kgeflow \
     && install --directory --owner kgeflow /var/lib/kgeflow /store /artifacts

@@ -1,4 +1,4 @@
-"""The flow: ingest, check, partition, train, refit, evaluate, publish, gate, recommend, report.
+"""The flow, which calls the stages in order: from ingest and train to publish and the gate.
 
 Stored deployments name this module, the two flows and their parameters, so those names must stay.
 """
@@ -18,7 +18,8 @@ from kgeflow.errors import InputError
 from kgeflow.flows.deployment import runs
 from kgeflow.flows.deployment.form import FormSettings
 from kgeflow.flows.result import RunResult
-from kgeflow.models.folder import MODEL
+from kgeflow.models.folder import MODEL, SECOND_STAGE
+from kgeflow.refining.stage import RefineReport
 from kgeflow.runtime.machine import usable_cores
 from kgeflow.settings.overrides import Overrides, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
@@ -99,6 +100,8 @@ def pipeline(
         model, device = _partition_and_train(job, overrides, lease)
         if job.refits and not job.is_registered:
             model = tasks.refit(job, model, lease, overrides)
+        if not job.is_registered:
+            model = tasks.refine(job, model, lease, overrides)
         metrics = tasks.evaluate(model, job.dataset, overrides, None, shards, device)
         target_metrics = None
         if targets := overrides.get("target.relations"):
@@ -133,6 +136,7 @@ def pipeline(
         refit="refit" in manifest,
         target_metrics=target_metrics,
         recommendations_path=table,
+        second_stage=RefineReport.of(model) if SECOND_STAGE in manifest else None,
     )
     if result.held:  # Prefect gives the run this state, and still gives the caller the result
         return cast(RunResult, Completed(name="Held", message=result.summary, data=result))

@@ -8,6 +8,7 @@ from kgeflow.data.changes import GraphChanges
 from kgeflow.display import html_facts
 from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.refining.stage import RefineReport
 from kgeflow.tasks.registry.decisions import Decision
 
 
@@ -38,6 +39,7 @@ class RunResult:
             then those of its tables from before that.
         target_metrics: The metrics on the test triples of `target.relations`, if there are any.
         recommendations_path: The table of new links, if `recommend.relations` asks for one.
+        second_stage: What refining the model found, unless it has no second stage.
     """
 
     metrics: EvaluationReport | None
@@ -58,12 +60,14 @@ class RunResult:
     refit: bool
     target_metrics: EvaluationReport | None = None
     recommendations_path: Path | None = None
+    second_stage: RefineReport | None = None
 
     def _repr_html_(self) -> str:
         facts = {
             "version": self.model_uri,
             "changes": self.changes.summary if self.changes and self.changes.before else None,
             "drift": self.drift.summary if self.drift else None,
+            "second stage": self.second_stage.reason if self.second_stage else None,
             "report": self.report_path,
             "recommendations": self.recommendations_path,
         }

@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from kgeflow.flows.launch import run
     from kgeflow.flows.result import RunResult
     from kgeflow.inference.model import Model, Neighbour, Prediction
+    from kgeflow.inference.reranking.reasons import Reason, Rule
     from kgeflow.loading import load_model
     from kgeflow.recommending.stage import RecommendReport, recommend
+    from kgeflow.refining.stage import RefineReport, refine
     from kgeflow.training.planning.resources import PlanReport, plan
     from kgeflow.training.stage import TrainReport, train
 
@@ -42,7 +44,10 @@ __all__ = [
     "Neighbour",
     "PlanReport",
     "Prediction",
+    "Reason",
     "RecommendReport",
+    "RefineReport",
+    "Rule",
     "RunResult",
     "TrainReport",
     "TrainingError",
@@ -51,6 +56,7 @@ __all__ = [
     "load_model",
     "plan",
     "recommend",
+    "refine",
     "run",
     "train",
 ]
@@ -64,8 +70,10 @@ _HOMES = {
     "flows.launch": ("run",),
     "flows.result": ("RunResult",),
     "inference.model": ("Model", "Neighbour", "Prediction"),
+    "inference.reranking.reasons": ("Reason", "Rule"),
     "loading": ("load_model",),
     "recommending.stage": ("RecommendReport", "recommend"),
+    "refining.stage": ("RefineReport", "refine"),
     "training.planning.resources": ("PlanReport", "plan"),
     "training.stage": ("TrainReport", "train"),
 }

@@ -48,6 +48,11 @@ def positions_in(ordered: Ints, values: Ints) -> Ints:
     return positions
 
 
+def sums_by(owners: Ints, values: Floats, count: int) -> Floats:
+    """Add up the values of each of `count` owners, in float64 even if there are none."""
+    return np.bincount(owners, values, count).astype(np.float64, copy=False)
+
+
 def row_blocks(table: Floats, count: int | None = None) -> Iterator[slice]:
     """Slices that walk a table, or `count` rows as wide as its own, a few megabytes at a time."""
     rows_per_block = max(1, FLOATS_PER_ROW_BLOCK // table.shape[1])

@@ -87,7 +87,9 @@ def recommend(
     wanted = section(overrides, "recommend", RecommendSettings)
     if not wanted.relations:
         return None
-    request = Request(tuple(wanted.relations), wanted.side, wanted.top)
+    request = Request(
+        tuple(wanted.relations), wanted.side, wanted.top, min_probability=wanted.min_probability
+    )
     table = recommending.find_table(model, request)
     if table is None:
         with scratch_dir(model) as scratch:

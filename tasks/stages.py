@@ -30,6 +30,9 @@ from kgeflow.io.folders import Json
 from kgeflow.io.locks import wait_for_turn
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.known import has_known_triples
+from kgeflow.refining.choosing import should_refine
+from kgeflow.refining.fitting import NothingToFitError
+from kgeflow.refining.stage import RefineReport, refined_fingerprint, write_refined
 from kgeflow.reporting.page import write_report
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import settings_fingerprint
@@ -177,6 +180,28 @@ def refit(job: TrainingJob, model: Path, lease: Lease, settings: GivenSettings =
         refit_model(
             trained, Dataset.open(job.dataset), target, overrides, [PrefectProgress("refit")]
         )
+    return target
+
+
+@task_with_retries
+def refine(job: TrainingJob, model: Path, lease: Lease, settings: GivenSettings = None) -> Path:
+    """Add a second stage, and return the folder of the result.
+
+    That is `model` itself if `ranker.enabled` or the graph rules a second stage out.
+    """
+    trained = StoredModel.open(model)
+    dataset = Dataset.open(job.dataset)
+    if not should_refine(trained, dataset, merge_overrides(settings)):
+        return model
+    seed = trained.manifest["train"]["seed"]
+    target = lease.hold(model_folder(job.name, refined_fingerprint(trained, dataset, seed=seed)))
+    try:
+        with wait_for_turn(target):
+            write_refined(trained, dataset, target, seed=seed)
+    except NothingToFitError:
+        log.info("The model gets no second stage: it has trained on every validation triple.")
+        return model
+    ui.show_text("second-stage", RefineReport.of(target).reason)
     return target
 
 

@@ -48,6 +48,8 @@ RESULTS: dict[str, Any] = {
     "ingest": kgeflow.IngestReport,
     "plan": kgeflow.PlanReport,
     "train": kgeflow.TrainReport,
+    "refine": kgeflow.RefineReport,
+    "rules": list[kgeflow.Rule],
     "evaluate": kgeflow.EvaluationReport,
     "predict": list[kgeflow.Prediction],
     "similar": list[kgeflow.Neighbour],

@@ -136,6 +136,21 @@ def _add_stages(add: AddCommand) -> None:
     )
     _add_settings(train)
 
+    refine = add(commands.refine, model=MODEL, dataset="the dataset that it was trained on")
+    _add_out(refine, "MODEL")
+    refine.add_argument(
+        "--false",
+        metavar="FILE",
+        help="triples that are known to be false, so that `score` can give a plausibility",
+    )
+    refine.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="seeds the samples and the trees (default: 0)",
+    )
+
     evaluate = add(commands.evaluate, model=MODEL, dataset=DATASET)
     evaluate.add_argument(
         "--split", default="test", help="the triples to rank: train, valid or test (default: test)"
@@ -151,6 +166,7 @@ def _add_stages(add: AddCommand) -> None:
         help="also rank by popularity: by how often train has an entity on that side of the "
         "relation",
     )
+    _add_embeddings_only(evaluate)
     _add_shards(evaluate)
     _add_device(evaluate, "auto")
     _add_ranking_options(evaluate)
@@ -167,7 +183,13 @@ def _add_lookups(add: AddCommand) -> None:
         action="store_true",
         help="leave out the triples that the graph has already, in train, valid or test",
     )
-    _add_allow_self(predict)
+    predict.add_argument("--e", "--ex", dest="exclude_known", action="store_true", help=SUPPRESS)
+    predict.add_argument(
+        "--explain",
+        action="store_true",
+        help="give the rules that support each answer, with the triples that satisfy them",
+    )
+    _add_link_options(predict)
     _add_search_options(
         predict,
         "answer many queries; each line has a head, a relation and a tail, with ? for the one to "
@@ -199,13 +221,24 @@ def _add_lookups(add: AddCommand) -> None:
     recommend.add_argument(
         "--keep-known", action="store_true", help="also offer triples that the graph has already"
     )
-    _add_allow_self(recommend)
+    _add_link_options(recommend)
     _add_search_options(
         recommend,
         "the entities to recommend for, one on each line (default: each that the relation has on "
         "the side that is given, in any split)",
         device="auto",
     )
+
+    rules = add(lookups.rules, model=MODEL)
+    _add_relation(rules, "list only this relation's rules")
+    rules.add_argument(
+        "--top",
+        type=_parse_count,
+        default=5,
+        metavar="K",
+        help="how many rules to list for each relation (default: 5)",
+    )
+    _add_names(rules)
 
     export = add(lookups.export, model=MODEL)
     export.add_argument(
@@ -412,7 +445,21 @@ def _add_relation(parser: ArgumentParser, meaning: str) -> None:
     )
 
 
-def _add_allow_self(parser: ArgumentParser) -> None:
+def _add_embeddings_only(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--embeddings-only", action="store_true", help="do not use a refined model's second stage"
+    )
+
+
+def _add_link_options(parser: ArgumentParser) -> None:
+    _add_embeddings_only(parser)
+    parser.add_argument(
+        "--min-probability",
+        type=float,
+        default=0.0,
+        metavar="P",
+        help="leave out a refined model's answers whose probability is below this, as in 0.2",
+    )
     parser.add_argument(
         "--allow-self",
         action="store_true",

@@ -79,6 +79,23 @@ def train(arguments: Namespace) -> Outcome | None:
     return _on_first_rank(report, text.describe_training(report))
 
 
+def refine(arguments: Namespace) -> Outcome:
+    """Add a second stage to a model, for better answers with probabilities and reasons.
+
+    It mines rules from the training triples, and fits trees that rank what the rules and the
+    embeddings propose. The trees are kept only if they beat the embeddings on validation triples
+    that they were not fitted on. The embeddings do not change.
+    """
+    report = kgeflow.refine(
+        arguments.model,
+        arguments.dataset,
+        arguments.out,
+        false=arguments.false,
+        seed=arguments.seed,
+    )
+    return report, f"Mined {report.rules:,} rules. {report.reason}\nModel: {report.path}"
+
+
 def evaluate(arguments: Namespace) -> Outcome | None:
     """Measure how well a model predicts held-out triples.
 
@@ -97,6 +114,7 @@ def evaluate(arguments: Namespace) -> Outcome | None:
         arguments.shards,
         relations=arguments.relation,
         baseline=arguments.baseline,
+        embeddings_only=arguments.embeddings_only,
         candidates=read_labels(candidates) if isinstance(candidates, Path) else candidates,
         plus_by_degree=arguments.plus_by_degree,
         filtered=not arguments.unfiltered,

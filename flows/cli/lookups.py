@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
-from itertools import starmap
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import kgeflow
@@ -23,6 +23,8 @@ def predict(arguments: Namespace) -> Outcome:
     """Complete a triple: give two of its head, relation and tail, and get the third.
 
     It prints a tab-separated line for each answer, best first. A higher score is more plausible.
+    A refined model adds a `probability`, and orders its answers by that.
+
     With `--queries`, each row starts with the number of its `query`, and a query with an unknown
     label gets one row with an `error`. `--names` adds `head_name`, `relation_name` and `tail_name`.
     """
@@ -32,10 +34,15 @@ def predict(arguments: Namespace) -> Outcome:
     if arguments.queries and single.count(None) < len(TRIPLE):
         raise InputError("Give either --queries, or two of --head, --relation and --tail.")
     queries = read_queries(arguments.queries, TRIPLE) if arguments.queries else [single]
-    options = _search_options(
-        arguments, exclude_known=arguments.exclude_known, allow_self=arguments.allow_self
-    )
     names = _read_names(arguments)
+    options = _search_options(arguments)._replace(
+        exclude_known=arguments.exclude_known,
+        allow_self=arguments.allow_self,
+        embeddings_only=arguments.embeddings_only,
+        min_probability=arguments.min_probability,
+        explain=arguments.explain,
+        names=names,
+    )
     predictor = _open_predictor(arguments.model, arguments.device)
     answers = predictor.completions(queries, options)
     templates = [dict(zip(TRIPLE, query, strict=True)) for query in queries]
@@ -70,8 +77,9 @@ def score(arguments: Namespace) -> Outcome:
     """Say how plausible each triple in a file is.
 
     It prints a tab-separated line for each, in the file's order. A higher score is more plausible.
-    A triple with an unknown label gets no score, and an `error`. `--names` adds `head_name`,
-    `relation_name` and `tail_name`.
+    A model that was refined with `--false` adds a `plausibility`, from 0 to 1. A triple with an
+    unknown label gets no score, and an `error`. `--names` adds `head_name`, `relation_name` and
+    `tail_name`.
     """
     from kgeflow.data.ingest.stage import list_triples
 
@@ -80,7 +88,7 @@ def score(arguments: Namespace) -> Outcome:
         raise InputError(f"{arguments.file} holds no triples. Put one on each line.")
     names = _read_names(arguments)
     predictor = _open_predictor(arguments.model, "cpu")
-    scores = predictor.scores(triples)
+    scores = predictor.judgements(triples)
     errors = [each for each in scores if isinstance(each, InputError)]
     if len(errors) == len(scores):
         raise InputError(f"No triple of {arguments.file} can be scored. {errors[0]}")
@@ -94,8 +102,8 @@ def recommend(arguments: Namespace) -> Outcome:
     """Write the best new links, or the nearest neighbours, of every entity to a file.
 
     Each entity gets the links that `predict --exclude-known` gives it, in the columns `head`,
-    `relation`, `tail`, `rank` and `score`. With `--similar` the columns are `entity`, `neighbour`,
-    `rank` and `score`.
+    `relation`, `tail`, `rank`, `score` and, from a refined model, `probability`. With `--similar`
+    the columns are `entity`, `neighbour`, `rank` and `score`.
     """
     from kgeflow.data.ingest.readers.label_lists import read_labels
 
@@ -110,10 +118,22 @@ def recommend(arguments: Namespace) -> Outcome:
         candidates=read_labels(arguments.candidates) if arguments.candidates else None,
         allow_self=arguments.allow_self,
         keep_known=arguments.keep_known,
+        embeddings_only=arguments.embeddings_only,
+        min_probability=arguments.min_probability,
         names=_read_names(arguments),
         device=arguments.device,
     )
     return report, f"Wrote {report.rows:,} rows for {report.queries:,} queries to {report.path}"
+
+
+def rules(arguments: Namespace) -> Outcome:
+    """List the best rules that a refined model has mined: those that are confident and short.
+
+    It prints a tab-separated line for each: its relation, the rule, its confidence and its support.
+    """
+    predictor = _open_predictor(arguments.model, "cpu")
+    found = predictor.rules(arguments.relation, arguments.top, _read_names(arguments))
+    return _outcome(list(map(asdict, found)))
 
 
 def export(arguments: Namespace) -> Outcome:
@@ -146,12 +166,12 @@ def _open_predictor(model: str, device: str) -> "BatchPredictor":
     return BatchPredictor(StoredModel.open(model_folder(model)), search_device_for(device))
 
 
-def _search_options(arguments: Namespace, **further: bool) -> "Options":
+def _search_options(arguments: Namespace) -> "Options":
     from kgeflow.data.ingest.readers.label_lists import read_labels
     from kgeflow.inference.predictor import Options
 
     candidates = read_labels(arguments.candidates) if arguments.candidates else None
-    return Options(arguments.top, candidates, **further)
+    return Options(arguments.top, candidates)
 
 
 def _warn(warning: object) -> None:
@@ -183,21 +203,34 @@ def _answer_rows(
                 raise answer
             rows.append(query | _row(template, answer, names))
             continue
-        for label, value in answer:
-            labels = {key: label if given is None else given for key, given in template.items()}
-            rows.append(query | _row(labels, value, names))
-    return _outcome(rows)
+        for found in answer:
+            labels = {key: found.label if own is None else own for key, own in template.items()}
+            rows.append(query | _row(labels, found.figures, names))
+    return _outcome(rows, names)
 
 
-def _row(labels: Row, score: float | InputError, names: dict[str, str]) -> Row:
-    if isinstance(score, InputError):
-        return labels | {"score": None, "error": str(score)}
+def _row(labels: Row, figures: Row | InputError, names: dict[str, str]) -> Row:
+    if isinstance(figures, InputError):
+        return labels | {"score": None, "error": str(figures)}
     named = {f"{key}_name": names.get(label) for key, label in labels.items() if names}
-    return labels | {"score": score} | named
+    # The probability comes last in a line, so that a script finds the other cells in their places.
+    return labels | {"score": figures["score"]} | named | figures
 
 
-def _outcome(rows: list[Row]) -> Outcome:
-    return rows, "\n".join("\t".join(starmap(_format_cell, row.items())) for row in rows)
+def _outcome(rows: list[Row], names: dict[str, str] | None = None) -> Outcome:
+    lines = []
+    for row in rows:
+        cells = [_format_cell(key, value) for key, value in row.items() if key != "reasons"]
+        lines.append("\t".join(cells))
+        for reason in row.get("reasons", ()):
+            lines += _describe_reason(reason, names or {})
+    return rows, "\n".join(lines)
+
+
+def _describe_reason(reason: Row, names: dict[str, str]) -> list[str]:
+    confidence = "" if reason["confidence"] is None else f" (confidence {reason['confidence']:.2f})"
+    triples = [" ".join(names.get(label, label) for label in each) for each in reason["triples"]]
+    return [f"  {escape(reason['rule'])}{confidence}", *(f"    {escape(each)}" for each in triples)]
 
 
 def _format_cell(key: str, value: object) -> str:

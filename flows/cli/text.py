@@ -139,6 +139,8 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
         lines.append(f"Changes:    {result.changes.summary}")
     if result.drift:
         lines.append(f"Drift:      {result.drift.summary}")
+    if result.second_stage:
+        lines.append(f"Refined:    {result.second_stage.reason}")
     lines.append(f"Version:    {result.model_uri}")
     if result.recommendations_path:
         lines.append(f"New links:  {result.recommendations_path}")

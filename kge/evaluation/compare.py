@@ -14,6 +14,7 @@ from kgeflow.evaluation.baseline import PopularityRanker
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries, is_in_sample, read_sample
 from kgeflow.evaluation.ranking import Ranker
+from kgeflow.evaluation.reranked import SecondStageRanker, may_be_fitted
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.known import are_among, has_whole_history
 from kgeflow.settings.derived import MAX_SCORES_FOR_FULL_RANKING, MIN_RANKED_TRIPLES
@@ -56,14 +57,23 @@ class ModelPair:
     Each comparison ranks triples that are new to both, among the entities that both know. It gives
     None if there is no such triple, or if either model cannot tell what it trained on. If the
     challenger has target relations, only their triples count.
+
+    Each ranks with its second stage, unless `embeddings_only`. The triples that such a stage may
+    have been fitted on, tonight or earlier, are then left out.
     """
 
     def __init__(
-        self, challenger: StoredModel, champion: StoredModel, dataset: Dataset, device: str = CPU
+        self,
+        challenger: StoredModel,
+        champion: StoredModel,
+        dataset: Dataset,
+        device: str = CPU,
+        embeddings_only: bool = False,
     ) -> None:
         self._dataset = dataset
         self._device = device
         self._targets = challenger.targets
+        self.is_reranked = not embeddings_only and (challenger.is_reranked or champion.is_reranked)
         self._challenger = Alignment(challenger, dataset)
         self._champion = Alignment(champion, dataset)
         self._is_shared_entity = dataset.entities.active.copy()
@@ -110,13 +120,17 @@ class ModelPair:
         triples = triples[self._is_shared_relation[triples[:, RELATION]]]
         for own in both:
             triples = triples[~own.were_trained_on(triples)]
+        if self.is_reranked:
+            triples = triples[~may_be_fitted(triples, self._dataset.entities)]
         if not len(triples):
             return None
 
         candidates = np.flatnonzero(self._is_shared_entity)
         size = _affordable_triples(len(candidates), MAX_RANKED_TRIPLES)
         triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
-        ranks = [_rank(own, triples, candidates, known, self._device) for own in both]
+        ranks = [
+            _rank(own, triples, candidates, known, self._device, self.is_reranked) for own in both
+        ]
         return Comparison.of(ranks[0], ranks[1], len(candidates))
 
 
@@ -132,8 +146,13 @@ def compare_with_popularity(
         return None
     candidates = np.flatnonzero(dataset.entities.active)
     size = _affordable_triples(len(candidates), TRIPLES_FOR_BASELINE)
-    triples = read_sample(valid, size)
-    ranks = _rank(Alignment(model, dataset), triples, candidates, dataset.stream_known, device)
+    triples = read_sample(valid, MAX_TRIPLES_READ)
+    if model.is_reranked:
+        triples = triples[~may_be_fitted(triples, dataset.entities)]
+    triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
+    ranks = _rank(
+        Alignment(model, dataset), triples, candidates, dataset.stream_known, device, reranks=True
+    )
     queries = Queries.with_known_answers(triples, dataset.stream_known())
     popularity = PopularityRanker(dataset.split("train", model.targets).stream())
     return Comparison.of(ranks, popularity.ranks(queries, candidates), len(candidates))
@@ -145,11 +164,19 @@ def _affordable_triples(candidates: int, most: int) -> int:
 
 
 def _rank(
-    alignment: Alignment, triples: Ints, candidates: Ints, known: KnownTriples, device: str
+    alignment: Alignment,
+    triples: Ints,
+    candidates: Ints,
+    known: KnownTriples,
+    device: str,
+    reranks: bool,
 ) -> Floats:
     """One model's filtered ranks [n, side], for triples and candidates in the dataset's ids."""
     own_known = alignment.translate_matched(known())
     queries = Queries.with_known_answers(alignment.translate(triples), own_known)
     own_candidates = np.sort(alignment.entity_ids[candidates]).astype(np.int64)
     ranker = Ranker(alignment.model.scorer, alignment.model.tables, resolve_devices(device)[0])
-    return ranker.ranks(queries, own_candidates)
+    ranks = ranker.ranks(queries, own_candidates)
+    if reranks and alignment.model.is_reranked:
+        return SecondStageRanker(alignment.model).ranks(queries, own_candidates, ranks)
+    return ranks

@@ -36,9 +36,13 @@ def list_rows(report: EvaluationReport, by_relation: bool = False) -> list[tuple
     has_both_sides = len(report.by_side) > 1
     rows: list[tuple[str, Metrics]] = [("both sides", report)] if has_both_sides else []
     rows += report.by_side.items()
-    if baseline := report.baseline:
-        rows += [("by popularity, both sides", baseline)] if has_both_sides else []
-        rows += [(f"by popularity, {side}", own) for side, own in baseline.by_side.items()]
+    for name, other in {
+        "embeddings only": report.embeddings,
+        "by popularity": report.baseline,
+    }.items():
+        if other:
+            rows += [(f"{name}, both sides", other)] if has_both_sides else []
+            rows += [(f"{name}, {side}", own) for side, own in other.by_side.items()]
     if len(report.relations or ()) > 1:
         for relation, by_side in report.by_relation_and_side.items():
             rows += [(f"{relation}, {side}", own) for side, own in by_side.items()]

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, blocks, even_slice
+from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints, blocks, even_slice
 from kgeflow.data.alignment import Alignment, is_matched
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.devices.discovery import DeviceSpec, resolve_devices
 from kgeflow.errors import InputError
 from kgeflow.evaluation.baseline import PopularityRanker
 from kgeflow.evaluation.metrics import (
+    EMBEDDINGS,
     MODEL,
     POPULARITY,
     EvaluationReport,
@@ -26,6 +27,7 @@ from kgeflow.evaluation.metrics import (
 )
 from kgeflow.evaluation.queries import Queries, draw_candidates, is_in_sample
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker, ShardedRanker
+from kgeflow.evaluation.reranked import SecondStageRanker
 from kgeflow.inference.resolver import LabelResolver
 from kgeflow.io.folders import PathLike, fingerprint_of
 from kgeflow.models.folder import BEFORE_REFIT, StoredModel
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from kgeflow.distributed.group import ProcessGroup
 
 TRIPLES_PER_FILTER = 2**18  # each such batch costs one pass over the known triples
+FITTED_ON_VALID = "The second stage was fitted on most of these triples, which flatters it"
 ENOUGH_TRIPLES = 100
 RECIPROCAL_RANK_SPREAD = 0.4  # a usual standard deviation
 
@@ -51,6 +54,7 @@ class Scope:
     relations: tuple[str, ...] | None = None
     candidates: tuple[str, ...] | None = None
     baseline: bool = False
+    embeddings_only: bool = False
 
 
 EVERYTHING = Scope()
@@ -105,6 +109,10 @@ class Evaluation:
             self._check_same_request(group)
             self.shards = 1
         self._rankers = self._make_rankers(devices)
+        self._is_refined = model.is_refined and not scope.embeddings_only
+        self._second_stage = None
+        if self._is_refined and model.is_reranked:
+            self._second_stage = SecondStageRanker(model)
         self._popularity = None
         if scope.baseline:
             train = self._dataset.split("train", scope.relations).stream()
@@ -155,6 +163,9 @@ class Evaluation:
         if total.skipped_triples:
             log.warning("%s triples have a label that the model lacks", total.skipped_triples)
         overall = total.breakdown(MODEL)
+        warning = _warn_if_few(max(side.queries for side in overall.by_side.values()))
+        if self._second_stage and self._split.name == "valid":
+            warning = warning or FITTED_ON_VALID
         return EvaluationReport(
             **vars(overall),
             seconds=time.perf_counter() - self._started,
@@ -172,7 +183,8 @@ class Evaluation:
             skipped_queries=total.skipped_queries,
             by_relation_and_side=total.by_relation_and_side(MODEL),
             baseline=total.breakdown(POPULARITY) if self._popularity else None,
-            warning=_warn_if_few(max(side.queries for side in overall.by_side.values())),
+            warning=warning,
+            embeddings=total.breakdown(EMBEDDINGS) if self._is_refined else None,
         )
 
     def auc_pr(self, tails: Sequence[str]) -> float:
@@ -274,14 +286,22 @@ class Evaluation:
 
         known = self._stream_known() if self._settings.filtered else ()
         queries = Queries.with_known_answers(triples, known)
-        rankers = {MODEL: ranker, POPULARITY: self._popularity}
         for rows, candidates in self._choose_candidates(positions):
-            for name, own in rankers.items():
-                if own:
-                    ranks = own.ranks(queries.subset(rows), candidates)
-                    ranks[~is_ranked[rows]] = np.nan
-                    tally.add_ranks(name, ranks, triples[rows, RELATION], model.relations)
+            for name, ranks in self._rank(ranker, queries.subset(rows), candidates).items():
+                ranks = np.where(is_ranked[rows], ranks, np.nan)
+                tally.add_ranks(name, ranks, triples[rows, RELATION], model.relations)
             self._monitor.advance(is_ranked[rows].size)
+
+    def _rank(self, ranker: Ranker, queries: Queries, candidates: Ints) -> dict[str, Floats]:
+        """The ranks [n, side] that the model gives, and that each of its baselines does."""
+        ranks = {MODEL: ranker.ranks(queries, candidates)}
+        if self._is_refined:
+            ranks[EMBEDDINGS] = ranks[MODEL]
+        if self._second_stage:
+            ranks[MODEL] = self._second_stage.ranks(queries, candidates, ranks[EMBEDDINGS])
+        if self._popularity:
+            ranks[POPULARITY] = self._popularity.ranks(queries, candidates)
+        return ranks
 
     def _stream_known(self) -> Iterator[Ints]:
         for triples in self._alignment.translate_matched(self._dataset.stream_known()):

@@ -14,6 +14,7 @@ from kgeflow.models.scorer import Side
 
 FIXED_POINT = 2**60  # reciprocal ranks are summed as multiples of its inverse
 MODEL = "model"
+EMBEDDINGS = "embeddings"
 POPULARITY = "popularity"
 
 
@@ -90,6 +91,8 @@ class EvaluationReport(Metrics):
         baseline: The metrics of ranking by popularity, if they were asked for. An entity is as
             popular as it is frequent in train, on the hidden side of the query's relation.
         warning: A reason to doubt the metrics, such as too few triples, or None.
+        embeddings: For a refined model, the metrics of its embeddings alone. The others are then
+            those of `predict`'s ordering, with the second stage.
     """
 
     seconds: float
@@ -111,6 +114,7 @@ class EvaluationReport(Metrics):
     by_relation_and_side: dict[str, dict[str, Metrics]] = field(default_factory=dict, repr=False)
     baseline: Baseline | None = None
     warning: str | None = None
+    embeddings: Baseline | None = None
 
     @property
     def caveats(self) -> list[str]:

@@ -31,6 +31,7 @@ def evaluate(
     *,
     relations: str | Iterable[str] | None = None,
     baseline: bool = False,
+    embeddings_only: bool = False,
     candidates: int | Iterable[str] | None = None,
     plus_by_degree: int = 0,
     filtered: bool = True,
@@ -54,6 +55,7 @@ def evaluate(
             one for each core. It does not change the result.
         relations: Rank only the triples of the relation, or the relations, with these labels.
         baseline: Also rank the same queries by popularity, for the report's `baseline`.
+        embeddings_only: Rank as if the model had no second stage, which is quicker.
         candidates: Rank each answer against this many sampled entities, and not against all. It
             is quicker on a large graph, but the metrics come out higher. Or give the labels of the
             entities to rank against. A query whose answer is not among them is then left out.
@@ -87,6 +89,7 @@ def evaluate(
         relations=as_labels(relations, "relations"),
         candidates=as_labels(candidates, "candidates") if is_listed else None,
         baseline=baseline,
+        embeddings_only=embeddings_only,
     )
     request = {
         "candidates": None if is_listed else candidates,

@@ -34,12 +34,14 @@ def read_queries(frame: pd.DataFrame, roles: Sequence[str], required: int) -> li
 
 
 def value_frame(
-    frame: pd.DataFrame, queries: Sequence[Row], answers: Sequence[object], columns: Sequence[str]
+    frame: pd.DataFrame,
+    queries: Sequence[Row],
+    answers: Sequence[Row | InputError],
+    columns: Sequence[str],
 ) -> pd.DataFrame:
-    """A row for each query: its labels, its answer in the last of the `columns`, and any error."""
-    name = columns[-1]
+    """A row for each query: its labels, and then its answer's cells or its error."""
     rows = [
-        [query | ({"error": str(answer)} if isinstance(answer, InputError) else {name: answer})]
+        [query | ({"error": str(answer)} if isinstance(answer, InputError) else answer)]
         for query, answer in zip(queries, answers, strict=True)
     ]
     return _to_frame(frame, rows, list(columns))
@@ -50,6 +52,7 @@ def ranking_frame(
     queries: Sequence[Row],
     rankings: Sequence[Ranking | InputError],
     roles: Sequence[str],
+    figures: Sequence[str] = ("score",),
 ) -> pd.DataFrame:
     """A row for each answer, which fills the role that its query lacks, or one for an error."""
 
@@ -58,11 +61,11 @@ def ranking_frame(
             yield query | {"error": str(ranking)}
             return
         [sought] = [role for role in roles if query.get(role) is None]
-        for rank, (label, score) in enumerate(ranking, 1):
-            yield query | {sought: label, "rank": rank, "score": score}
+        for rank, answer in enumerate(ranking, 1):
+            yield query | {sought: answer.label, "rank": rank} | answer.figures
 
     rows = [list(rows_of(*each)) for each in zip(queries, rankings, strict=True)]
-    return _to_frame(frame, rows, [*roles, "rank", "score"]).astype({"rank": "Int64"})
+    return _to_frame(frame, rows, [*roles, "rank", *figures]).astype({"rank": "Int64"})
 
 
 def _to_frame(frame: pd.DataFrame, rows: list[list[Row]], columns: list[str]) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -12,15 +12,16 @@ import numpy as np
 
 from ..arrays import TRIPLE_COLUMNS, Floats
 from ..display import html_table
-from ..errors import InputError, excerpt
+from ..errors import InputError, as_labels, excerpt
 from ..models.folder import StoredModel
 from .predictor import Answer, BatchPredictor, Options
+from .reranking.reasons import Reason, Rule
 from .search import SearchDevice
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Row = TypeVar("Row", "Prediction", "Neighbour")
+Row = TypeVar("Row", "Prediction", "Neighbour", Rule)
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,23 @@ class Prediction:
         tail: The label of the entity that the relation leads to, such as "France".
         score: How plausible the model finds the triple. Higher is more plausible. It is not a
             probability: it can be negative, and is best compared with the scores of the other
-            answers to the same query.
+            answers to the same query. It is always the embeddings' score, so a refined model's
+            answers are not in its order.
+        probability: For a refined model, how often such a suggestion was a held-out triple. It is
+            1 for a training triple. Otherwise, and for a predicted relation, it is None.
+        reasons: What speaks for the triple, best first, if `explain` asked for that.
     """
 
     head: str
     relation: str
     tail: str
     score: float
+    probability: float | None = None
+    reasons: list[Reason] | None = field(default=None, hash=False)
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"Prediction({', '.join(given)})"
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,8 @@ class _Rows(list[Row]):
     """A list of answers that a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
-        return html_table(map(asdict, self))
+        rows = map(asdict, self)
+        return html_table({k: v for k, v in row.items() if v is not None} for row in rows)
 
 
 class Model:
@@ -120,21 +132,47 @@ class Model:
         Returns:
             A float64 array with a score for each triple, the same that `predict` gives it when the
             tail is left out. Higher is more plausible. A score is not a probability. For a
-            DataFrame, the columns `head`, `relation`, `tail`, `score` and `error`.
+            DataFrame, the columns `head`, `relation`, `tail`, `score` and `error`, and
+            `plausibility` if the model gives one.
         """
         if _is_frame(triples):
             from .frames import read_queries, value_frame
 
             queries = read_queries(triples, TRIPLE_COLUMNS, required=3)
-            scores = self._predictor.scores(_as_tuples(queries))
+            scores = self._predictor.judgements(_as_tuples(queries))
             self._warn_of_untrained(queries, scores)
-            return value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, "score"])
+            figures = ["score", *["plausibility"] * self._stored.has_plausibility]
+            return value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, *figures])
         if not isinstance(triples, Iterable):
             raise InputError(f"Cannot score {excerpt(triples)}. Give a list of triples.")
         listed = list(triples)
         found = [_unwrap(score) for score in self._predictor.scores(listed)]
         self._warn_of_untrained(map(_by_role, listed), found)
         return np.array(found, np.float64)
+
+    def plausibility(self, triples: Iterable[tuple[str, str, str]]) -> Floats:
+        """Say how likely each of some triples is to be true, if `refine` was given `false`.
+
+        Args:
+            triples: The triples, each as the labels (head, relation, tail).
+
+        Returns:
+            A number from 0 to 1 for each, which is its chance if half of such triples are true. A
+            training triple has 1.
+        """
+        listed = list(triples)
+        found = [_unwrap(chance) for chance in self._predictor.plausibilities(listed)]
+        self._warn_of_untrained(map(_by_role, listed), found)
+        return np.array(found, np.float64)
+
+    def rules(self, relation: str | Iterable[str] | None = None, top: int = 5) -> list[Rule]:
+        """List the best rules that a refined model has mined: those that are confident and short.
+
+        Args:
+            relation: The label of the relation that they predict, or several. By default, each.
+            top: The most rules to return for a relation.
+        """
+        return _Rows(self._predictor.rules(as_labels(relation, "relation"), top))
 
     @overload
     def predict(
@@ -147,6 +185,9 @@ class Model:
         candidates: Iterable[str] | None = ...,
         exclude_known: bool = ...,
         allow_self: bool = ...,
+        embeddings_only: bool = ...,
+        min_probability: float = ...,
+        explain: bool = ...,
     ) -> list[Prediction]: ...
     @overload
     def predict(
@@ -159,6 +200,9 @@ class Model:
         candidates: Iterable[str] | None = ...,
         exclude_known: bool = ...,
         allow_self: bool = ...,
+        embeddings_only: bool = ...,
+        min_probability: float = ...,
+        explain: bool = ...,
     ) -> DataFrame: ...
     def predict(
         self,
@@ -170,6 +214,9 @@ class Model:
         candidates: Iterable[str] | None = None,
         exclude_known: bool = False,
         allow_self: bool = False,
+        embeddings_only: bool = False,
+        min_probability: float = 0.0,
+        explain: bool = False,
     ) -> list[Prediction] | DataFrame:
         """Find the most plausible ways to complete a triple. Give exactly two of its three parts.
 
@@ -186,12 +233,18 @@ class Model:
                 only new links are proposed.
             allow_self: Offer an entity as its own answer, even for a relation that links none to
                 itself in the training triples.
+            embeddings_only: Answer as if the model had no second stage.
+            min_probability: Leave out the answers whose probability is below this.
+            explain: Give each answer its `reasons`.
 
         Returns:
             The completed triples with their scores, best first. For a DataFrame, the columns
-            `head`, `relation`, `tail`, `rank`, `score` and `error`.
+            `head`, `relation`, `tail`, `rank`, `score` and `error`, and any `probability` and
+            `reasons`.
         """
-        options = Options(top, candidates, exclude_known, allow_self)
+        options = Options(
+            top, candidates, exclude_known, allow_self, embeddings_only, min_probability, explain
+        )
         if _is_frame(head):
             from .frames import ranking_frame, read_queries
 
@@ -202,14 +255,16 @@ class Model:
             queries = [query | shared for query in own]
             rankings = self._predictor.completions(_as_tuples(queries), options)
             self._warn_of_untrained(queries, rankings)
-            return ranking_frame(head, queries, rankings, TRIPLE_COLUMNS)
+            is_refined = self._stored.is_refined and not embeddings_only
+            figures = ["score", *["probability"] * is_refined, *["reasons"] * explain]
+            return ranking_frame(head, queries, rankings, TRIPLE_COLUMNS, figures)
         query = (head, relation, tail)
         [ranking] = self._predictor.completions([query], options)
         self._warn_of_untrained([_by_role(query)], [ranking])
         predictions = _Rows[Prediction]()
-        for label, score in _unwrap(ranking):
+        for label, score, probability, reasons in _unwrap(ranking):
             head, relation, tail = (label if part is None else part for part in query)
-            predictions.append(Prediction(head, relation, tail, score))
+            predictions.append(Prediction(head, relation, tail, score, probability, reasons))
         return predictions
 
     @overload
@@ -247,7 +302,7 @@ class Model:
             return ranking_frame(entity, queries, rankings, ["entity", "neighbour"])
         [ranking] = self._predictor.neighbours([entity], options)
         self._warn_of_untrained([{"entity": entity}], [ranking])
-        return _Rows(Neighbour(label, score) for label, score in _unwrap(ranking))
+        return _Rows(Neighbour(label, score) for label, score, *_ in _unwrap(ranking))
 
     @overload
     def embed(self, entity: str | None = ..., relation: str | None = ...) -> Floats: ...
@@ -273,7 +328,8 @@ class Model:
             queries = read_queries(entity, ["entity", "relation"], required=1)
             embeddings = self._predictor.embeddings(_as_tuples(queries))
             self._warn_of_untrained(queries, embeddings)
-            return value_frame(entity, queries, embeddings, ["entity", "relation", "embedding"])
+            cells = [e if isinstance(e, InputError) else {"embedding": e} for e in embeddings]
+            return value_frame(entity, queries, cells, ["entity", "relation", "embedding"])
         [embedding] = self._predictor.embeddings([(entity, relation)])
         self._warn_of_untrained([{"entity": entity, "relation": relation}], [embedding])
         return _unwrap(embedding)

@@ -1,8 +1,9 @@
 """Answering batches of queries that are given in labels."""
 
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,13 +12,33 @@ from ..errors import InputError, excerpt
 from ..models.folder import StoredModel
 from ..models.known import AnswerIndex, require_known_triples, stream_known
 from ..models.labels import UNKNOWN, Labels
+from ..models.scorer import Side
 from .links import Answers, Filters, LinkPredictor
+from .reranking.reasons import Explainer, Reason, Rule
 from .resolver import KINDS, LabelResolver, Query
 from .search import SearchDevice
 
-Ranking = list[tuple[str, float]]  # labels and scores, best first
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
+
+
+class Ranked(NamedTuple):
+    """One answer to a query. Only a refined model gives the last two."""
+
+    label: str
+    score: float
+    probability: float | None = None
+    reasons: list[Reason] | None = None
+
+    @property
+    def figures(self) -> dict[str, object]:
+        """Whatever it has besides its label, as plain data."""
+        reasons = None if self.reasons is None else list(map(asdict, self.reasons))
+        figures = {"score": self.score, "probability": self.probability, "reasons": reasons}
+        return {name: value for name, value in figures.items() if value is not None}
+
+
+Ranking = list[Ranked]  # best first
 
 
 class Options(NamedTuple):
@@ -27,12 +48,21 @@ class Options(NamedTuple):
     candidates: Iterable[str] | None = None
     exclude_known: bool = False
     allow_self: bool = False
+    embeddings_only: bool = False
+    min_probability: float = 0.0
+    explain: bool = False
+    names: Mapping[str, str] | None = None  # to write in the place of labels, in a rule
 
     def checked(self) -> "Options":
         """Refuse mistaken options. Return them with candidates that can be read more than once."""
         if not isinstance(self.top, Integral) or self.top < 1:
             raise InputError(
                 f"Cannot return the top {excerpt(self.top)}. Ask for 1 or more, as a whole number."
+            )
+        if not (isinstance(self.min_probability, Real) and 0 <= self.min_probability <= 1):
+            raise InputError(
+                f"The least probability cannot be {excerpt(self.min_probability)}. Give one from 0 "
+                "to 1."
             )
         checked = self._replace(top=int(self.top))
         if self.candidates is None:
@@ -42,6 +72,22 @@ class Options(NamedTuple):
                 f"The candidates cannot be {excerpt(self.candidates)}. Give a list of labels."
             )
         return checked._replace(candidates=list(self.candidates))
+
+    def check_second_stage(self, model: StoredModel, part: int) -> None:
+        """Refuse to ask for what only a second stage gives, where none will be used."""
+        if not (self.explain or self.min_probability):
+            return
+        require_second_stage(model, "Probabilities and reasons")
+        if self.embeddings_only or part == RELATION:
+            raise InputError(
+                "Probabilities and reasons come from the second stage, which is not used for a "
+                "missing relation, or with --embeddings-only. Ask for one or the other."
+            )
+
+    def filters(self, among: Ints | None, known: AnswerIndex | None) -> Filters:
+        return Filters(
+            self.top, among, known, self.allow_self, self.embeddings_only, self.min_probability
+        )
 
     def candidate_ids(self, resolver: LabelResolver, kind: str) -> Ints | None:
         return None if self.candidates is None else resolver.candidate_ids(self.candidates, kind)
@@ -65,6 +111,46 @@ class BatchPredictor:
 
         return _answer_each(triples, LabelResolver(self._stored).triple_ids, score)
 
+    def plausibilities(self, triples: Iterable[Query]) -> list[float | InputError]:
+        """The chance that each triple is true, by a model that was refined with false ones."""
+        if not self._stored.has_plausibility:
+            raise InputError(
+                "This model gives no plausibility. `kgeflow refine --false FILE` adds it."
+            )
+
+        def judge(ids: Ints) -> list[float]:
+            return list(self._links.reranker.plausibilities(ids).tolist())
+
+        return _answer_each(triples, LabelResolver(self._stored).triple_ids, judge)
+
+    def judgements(self, triples: Sequence[Query]) -> list[dict[str, float] | InputError]:
+        """Each triple's `score`, and its `plausibility` if the model gives one."""
+        columns = {"score": self.scores(triples)}
+        if self._stored.has_plausibility:
+            columns["plausibility"] = self.plausibilities(triples)
+        rows: list[Any] = list(zip(*columns.values(), strict=True))
+        return [
+            row[0] if isinstance(row[0], InputError) else dict(zip(columns, row, strict=True))
+            for row in rows
+        ]
+
+    def rules(
+        self, relations: Iterable[str] | None, top: int, names: Mapping[str, str] | None = None
+    ) -> list[Rule]:
+        """The best rules of some relations, or by default of each."""
+        require_second_stage(self._stored, "Rules")
+        top = Options(top).checked().top
+        resolver = LabelResolver(self._stored)
+        ids = [resolver.id_of(label, "relation") for label in relations or ()]
+        explainer = Explainer(self._stored, self._links.reranker.stage, names)
+        chosen = ids or range(len(self._stored.relations))
+        return [rule for relation in chosen for rule in explainer.best_rules(relation, top)]
+
+    def warm_up(self) -> None:
+        """Read and index now what the first query would otherwise wait for."""
+        if self._stored.is_refined:
+            self._links.complete(np.zeros((1, 3), np.int64), TAIL, Filters(1))
+
     def completions(self, queries: Iterable[Query], options: Options) -> list[Ranking | InputError]:
         """Rank the labels that could fill the missing part of each query."""
         options = options.checked()
@@ -73,9 +159,10 @@ class BatchPredictor:
         def complete_part(ids: Ints, part: int) -> list[Ranking]:
             among = options.candidate_ids(resolver, KINDS[part])
             known = self._known_answers(part) if options.exclude_known else None
-            filters = Filters(options.top, among, known, options.allow_self)
-            answers = self._links.complete(ids, part, filters)
-            return _rankings(answers, len(ids), resolver.labels[KINDS[part]])
+            options.check_second_stage(self._stored, part)
+            answers = self._links.complete(ids, part, options.filters(among, known))
+            reasons = self._explain(ids, part, answers, options) if options.explain else None
+            return _rankings(answers, len(ids), resolver.labels[KINDS[part]], reasons)
 
         def complete(ids: Ints) -> list[Ranking]:
             rankings: dict[int, Ranking] = {}
@@ -127,12 +214,31 @@ class BatchPredictor:
         )
         return describe_untrained(*next(iter(untrained)), len(untrained)) if untrained else None
 
+    def _explain(
+        self, queries: Ints, part: int, answers: Answers, options: Options
+    ) -> list[list[Reason]]:
+        """The reasons for each of the answers."""
+        reranker = self._links.reranker
+        explainer = Explainer(self._stored, reranker.stage, options.names)
+        side = Side.HEAD if part == HEAD else Side.TAIL
+        asked = reranker.proposer.directed(queries[:, RELATION], side).tolist()
+        anchors = queries[:, side.anchor].tolist()
+        each = zip(anchors, asked, answers.pairs.by_query(len(queries)), strict=True)
+        return [reasons for query in each for reasons in explainer.explain(*query)]
+
     def _known_answers(self, part: int) -> AnswerIndex:
         if part not in self._known:
             require_known_triples(self._stored, "Known triples cannot be left out")
             triples = np.concatenate(list(stream_known(self._stored, "active")))
             self._known[part] = AnswerIndex(triples, [part])
         return self._known[part]
+
+
+def require_second_stage(model: StoredModel, what: str) -> None:
+    if not model.is_refined:
+        raise InputError(
+            f"{what} come from a second stage, and this model has none. `kgeflow refine` adds one."
+        )
 
 
 def describe_untrained(kind: str, label: str | None, count: int) -> str:
@@ -161,9 +267,14 @@ def _answer_each(
     return [each if isinstance(each, InputError) else next(answers) for each in resolved]
 
 
-def _rankings(answers: Answers, queries: int, labels: Labels) -> list[Ranking]:
+def _rankings(
+    answers: Answers, queries: int, labels: Labels, reasons: list[list[Reason]] | None = None
+) -> list[Ranking]:
+    pairs, scores, probabilities = answers
+    absent: list[Any] = [None] * len(scores)
+    chances = absent if probabilities is None else probabilities.tolist()
+    found = map(Ranked, labels.at(pairs.ids), scores.tolist(), chances, reasons or absent)
     rankings: list[Ranking] = [[] for _ in range(queries)]
-    found = zip(labels.at(answers.ids), answers.scores.tolist(), strict=True)
-    for query, answer in zip(answers.queries.tolist(), found, strict=True):
+    for query, answer in zip(pairs.queries.tolist(), found, strict=True):
         rankings[query].append(answer)
     return rankings

@@ -23,6 +23,9 @@ QUERIES_PER_PRODUCT = 512
 MAX_BLOCK_WIDTH = 2**17
 MAX_GROUP_SIZE = 32  # scores that are passed over together, if the best of them is not good enough
 GROUPS_PER_ANSWER = 4  # at least, so that few of the best scores share a group
+# A search rounds to float32, in a way that depends on the batch. Its callers ask for so many more
+# answers than they need, and let exact scores decide which stay.
+SPARE_ANSWERS = 2
 NO_IDS: Ints = np.empty(0, np.int64)
 
 

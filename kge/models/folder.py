@@ -14,6 +14,8 @@ from .scorer import Scorer
 
 KNOWN_TRIPLES = "known.parquet"
 HISTORY = "history.json"
+STAGE_ARRAYS = "second-stage.npz"
+SECOND_STAGE = "second_stage"  # the key of the rest of it, in a refined model's manifest
 REPORT = "report.html"
 RECOMMENDATIONS = "recommendations.parquet"
 ATTACHMENTS = frozenset({REPORT, RECOMMENDATIONS})  # a flow adds them, and no prediction reads them
@@ -29,7 +31,15 @@ MODEL = FolderFormat(
     version=1,
     made_by="kgeflow train",
     contents=frozenset(
-        {*(f"{t}.npy" for t in TABLES), ENTITIES, RELATIONS, KNOWN_TRIPLES, HISTORY, *ATTACHMENTS}
+        {
+            *(f"{t}.npy" for t in TABLES),
+            ENTITIES,
+            RELATIONS,
+            KNOWN_TRIPLES,
+            HISTORY,
+            STAGE_ARRAYS,
+            *ATTACHMENTS,
+        }
     ),
 )
 
@@ -79,6 +89,20 @@ class StoredModel:
         return "refit" in self.manifest
 
     @property
+    def is_refined(self) -> bool:
+        """Whether it has a second stage, and so gives probabilities and reasons."""
+        return SECOND_STAGE in self.manifest
+
+    @property
+    def is_reranked(self) -> bool:
+        """Whether its second stage's trees were kept, and so order the answers."""
+        return self.is_refined and bool(self.manifest[SECOND_STAGE]["report"]["kept"])
+
+    @property
+    def has_plausibility(self) -> bool:
+        return self.is_refined and bool(self.manifest[SECOND_STAGE]["has_plausibility"])
+
+    @property
     def targets(self) -> list[str] | None:
         """The labels of the relations that it was validated on, or None for all."""
         targets: list[str] | None = self.manifest.get("target", {}).get("relations")
@@ -95,6 +119,12 @@ class StoredModel:
 def before_refit(folder: Path) -> Path:
     """The folder of a model as it was before it learned the held-out triples, if it ever did."""
     return folder / BEFORE_REFIT if "refit" in MODEL.read_manifest(folder) else folder
+
+
+def unrefined_fingerprint(manifest: Json) -> str | None:
+    """The fingerprint that a model had before it was refined, if it ever was."""
+    found: str | None = manifest.get(SECOND_STAGE, {}).get("unrefined_fingerprint")
+    return found or manifest.get("fingerprint")
 
 
 def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:

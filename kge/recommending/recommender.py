@@ -10,7 +10,7 @@ from kgeflow.arrays import HEAD, RELATION, TAIL, TRIPLE_COLUMNS, Ints, blocks, e
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import DeviceSpec, resolve_devices
 from kgeflow.errors import InputError, excerpt
-from kgeflow.inference.links import Filters, LinkPredictor
+from kgeflow.inference.links import LinkPredictor
 from kgeflow.inference.predictor import Options, describe_untrained
 from kgeflow.inference.resolver import KINDS, LabelResolver
 from kgeflow.inference.search import QUERIES_PER_PRODUCT
@@ -37,6 +37,8 @@ class Request:
     candidates: tuple[str, ...] | None = None
     allow_self: bool = False
     keep_known: bool = False
+    embeddings_only: bool = False
+    min_probability: float = 0.0
 
 
 class Recommender:
@@ -57,7 +59,13 @@ class Recommender:
         self._dataset = dataset
         if request.side not in ("tail", "head"):
             raise InputError(f"The side cannot be {excerpt(request.side)}. Use tail or head.")
-        options = Options(request.top).checked()
+        options = Options(
+            top=request.top,
+            allow_self=request.allow_self,
+            embeddings_only=request.embeddings_only or not request.relations,
+            min_probability=request.min_probability,
+        ).checked()
+        options.check_second_stage(model, TAIL)
         self._model = model
         self._resolver = LabelResolver(model)
         self._side = Side[request.side.upper()] if request.relations else Side.TAIL
@@ -76,7 +84,7 @@ class Recommender:
         among = None
         if request.candidates:
             among = np.unique(self._listed_ids(request.candidates, "candidates")[0])
-        self._filters = Filters(options.top, among, known, request.allow_self)
+        self._filters = options.filters(among, known)
         self.devices = resolve_devices(device)
         self._predictors = [LinkPredictor(model, search_device_for(each)) for each in self.devices]
         self._names = {
@@ -106,8 +114,8 @@ class Recommender:
             answers = predictor.complete(queries, self._side.answer, self._filters)
         else:
             answers = predictor.neighbours(queries[:, HEAD], self._filters)
-        triples = queries[answers.queries]
-        triples[:, self._side.answer] = answers.ids
+        triples = queries[answers.pairs.queries]
+        triples[:, self._side.answer] = answers.pairs.ids
 
         labels = {}
         names = {}
@@ -117,7 +125,10 @@ class Recommender:
             if self._names:
                 names[f"{name}_name"] = self._names[KINDS[part]].take(ids)
         self.monitor.advance(len(queries))
-        return pa.table(labels | {"rank": answers.ranks, "score": answers.scores} | names)
+        figures = {"rank": answers.pairs.places + 1, "score": answers.scores}
+        if answers.probabilities is not None:
+            figures["probability"] = answers.probabilities
+        return pa.table(labels | figures | names)
 
     def warn_of_untrained(self) -> int:
         """Warn of the queries' labels that are untrained. Return how many entities are."""

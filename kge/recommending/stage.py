@@ -57,14 +57,16 @@ def recommend(
     candidates: Iterable[str] | None = None,
     allow_self: bool = False,
     keep_known: bool = False,
+    embeddings_only: bool = False,
+    min_probability: float = 0.0,
     names: Mapping[str, str] | None = None,
     device: DeviceSpec = "auto",
 ) -> RecommendReport:
     """Write a table of the best new links, or the nearest neighbours, of every entity.
 
     The links are those that `Model.predict` gives with `exclude_known`. Their columns are `head`,
-    `relation`, `tail`, `rank` (from 1) and `score`. Neighbours have `entity`, `neighbour`, `rank`
-    and `score`.
+    `relation`, `tail`, `rank` (from 1), `score` and, from a refined model, `probability`.
+    Neighbours have `entity`, `neighbour`, `rank` and `score`.
 
     Args:
         model: A model, its folder, or a registered version's `models:/` URI.
@@ -79,6 +81,8 @@ def recommend(
         allow_self: Offer an entity as its own answer, even for a relation that links none to itself
             in the training triples.
         keep_known: Offer the triples that the graph has already, too.
+        embeddings_only: Answer as if the model had no second stage, which is much quicker.
+        min_probability: Leave out the links whose probability is below this.
         names: A readable name for each label that has one. It adds columns such as `head_name`.
         device: Where to compute: "cpu", "cuda", a list of GPUs such as "cuda:0,cuda:1", or "auto"
             for a GPU if there is one.
@@ -101,6 +105,8 @@ def recommend(
         candidates=as_labels(candidates, "candidates"),
         allow_self=allow_self,
         keep_known=keep_known,
+        embeddings_only=embeddings_only,
+        min_probability=min_probability,
     )
     texts = None if names is None else {label: str(name) for label, name in names.items()}
     recommender = Recommender(StoredModel.open(model_folder(model)), request, device, texts)

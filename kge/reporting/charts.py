@@ -53,6 +53,20 @@ def draw_curve(name: str, title: str, steps: Sequence[int], values: Sequence[flo
     return _render(figure, name, title).toxml()
 
 
+def draw_reliability(name: str, title: str, said: Sequence[float], right: Sequence[float]) -> str:
+    """Plot how often answers were right against their probabilities. The diagonal is perfect."""
+    figure = _figure(320, 300)
+    axes = figure.add_axes(
+        (0.14, 0.1, 0.8, 0.85), frameon=False, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02)
+    )
+    axes.plot([0, 1], [0, 1], color=GRID_COLOUR, linewidth=2)
+    axes.plot(said, right, "o-", color=LINE_COLOUR, linewidth=2, markersize=5, gid="line")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"], usetex=False, parse_math=False)
+    axes.tick_params(bottom=False, left=False, labelsize=12)
+    return _render(figure, name, title).toxml()
+
+
 def draw_map(
     name: str,
     title: str,

@@ -17,12 +17,13 @@ from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.queries import is_in_sample, read_sample
 from kgeflow.inference.predictor import BatchPredictor, Options
 from kgeflow.io.atomic import atomic_file
-from kgeflow.models.folder import HISTORY, MODEL, REPORT, StoredModel, before_refit
+from kgeflow.models.folder import HISTORY, MODEL, REPORT, SECOND_STAGE, StoredModel, before_refit
 from kgeflow.models.known import are_among, stream_known
 
 MAX_RELATIONS = 500  # in a table
 MAX_MAPPED_ENTITIES = 1500
 MAX_TRIPLES_FOR_ROLES = 2**20
+RULES_PER_RELATION = 3
 EXAMPLES = 8
 ANSWERS_PER_EXAMPLE = 5
 
@@ -71,6 +72,7 @@ def write_report(
         changes=changes,
         changed_relations=list(changes.by_relation.items())[:MAX_RELATIONS] if changes else [],
         curves=_draw_curves(model),
+        second_stage=_describe_second_stage(model) if model.is_refined else None,
         map=_draw_entity_map(model, dataset),
         examples=_examples(model, dataset, split),
         split=split,
@@ -108,6 +110,21 @@ def _draw_curves(model: StoredModel) -> dict[str, str]:
             steps = [point["step"] for point in points]
             curves[title] = draw_curve(key, title, steps, [point[key] for point in points])
     return curves
+
+
+def _describe_second_stage(model: StoredModel) -> dict[str, object]:
+    """Its verdict, its reliability plot, and the best rules of the commonest relations."""
+    from kgeflow.reporting.charts import draw_reliability  # matplotlib is slow to import
+
+    report = model.manifest[SECOND_STAGE]["report"]
+    said, right = ([own[key] for own in report["reliability"]] for key in ("probability", "right"))
+    commonest = np.argsort(-model.relations.train_degree, kind="stable")[:MAX_RELATIONS]
+    return {
+        "reason": report["reason"],
+        "bins": report["reliability"],
+        "svg": draw_reliability("reliability", "Reliability of the probabilities", said, right),
+        "rules": BatchPredictor(model).rules(model.relations.at(commonest), RULES_PER_RELATION),
+    }
 
 
 def _draw_entity_map(model: StoredModel, dataset: Dataset) -> dict[str, object]:
@@ -162,7 +179,7 @@ def _examples(model: StoredModel, dataset: Dataset, split: str) -> list[Example]
     triples = read_sample(dataset.split(split), EXAMPLES).tolist()
     queries = [(entities[head], model.relations[relation], None) for head, relation, _ in triples]
     rankings = BatchPredictor(model).completions(queries, Options(ANSWERS_PER_EXAMPLE))
-    answers = [[label for label, _ in each] for each in rankings if isinstance(each, list)]
+    answers = [[found.label for found in each] for each in rankings if isinstance(each, list)]
 
     predicted = [
         (head, relation, entities.id_of(label))

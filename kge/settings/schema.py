@@ -23,7 +23,7 @@ else:
     OptimizerName = Literal[*OPTIMIZERS]
 
 # The sections that have no effect on the trained model.
-NOT_FOR_TRAINING = {"evaluation", "cluster", "retrain", "gate", "publish", "recommend"}
+NOT_FOR_TRAINING = {"evaluation", "cluster", "retrain", "gate", "publish", "recommend", "ranker"}
 
 
 def steps_per_epoch(triples: int, batch_size: int) -> int:
@@ -36,6 +36,10 @@ def _normalize_model_name(name: str) -> str:
         if known.lower() == name.lower():
             return known
     raise ValueError(f"the models are {', '.join(MODELS)}")
+
+
+def _normalize_switch(value: object) -> str:
+    return str(value).lower()
 
 
 def _normalize_hosts(hosts: object) -> str | None:
@@ -387,6 +391,20 @@ class TargetSettings(Section):
     )
 
 
+class RankerSettings(Section):
+    """The second stage, which ranks the best answers again, with probabilities and reasons."""
+
+    enabled: Annotated[Literal["auto", "true", "false"], BeforeValidator(_normalize_switch)] = (
+        Field(
+            "auto",
+            description="Whether `kgeflow run` refines the model. `auto` does so unless the "
+            "training was shorter than one epoch, or the graph has over 20 million training "
+            "triples. A model is never refined without validation triples, or with "
+            "`publish.known_triples=false`.",
+        )
+    )
+
+
 class EvaluationSettings(Section):
     """How `kgeflow run` ranks the test triples. `kgeflow evaluate` has a flag for each."""
 
@@ -515,6 +533,12 @@ class RecommendSettings(Section):
         "tail", description="Whether to recommend tails for each head, or heads for each tail."
     )
     top: int = Field(10, ge=1, description="How many links each entity gets for each relation.")
+    min_probability: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Leave out the links whose probability is below this. It needs a second stage.",
+    )
 
 
 class Settings(Section):
@@ -527,6 +551,7 @@ class Settings(Section):
     train: TrainSettings
     partition: PartitionSettings
     target: TargetSettings
+    ranker: RankerSettings
     evaluation: EvaluationSettings
     cluster: ClusterSettings
     retrain: RetrainSettings

@@ -5,6 +5,7 @@ best of those before it. `gate.tolerance` limits that, so small losses cannot ad
 """
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kgeflow.data.removals import ExcessRemoval
@@ -45,6 +46,7 @@ class Decision:
     baseline_mrr: float | None = None  # For a first version, the MRR of guessing by popularity.
     usual_mrr: float | None = None  # The line's latest validation MRR from 100 triples or more.
     warning: str | None = None  # A reason to doubt the decision, which `reason` has too.
+    standard_error: float | None = None  # Of the difference between the two validation MRRs.
 
 
 def decide_first(baseline: Comparison | None) -> Decision:
@@ -123,11 +125,43 @@ def decide(
         entities=now.entities,
         shortfall=shortfall,
         usual_mrr=_usual(now),
+        standard_error=now.standard_error,
     )
     if has_too_few:
         warning = f"That is too few triples to be sure: a difference of {chance:.3f} may be chance."
         return _with_warning(decision, warning)
     return decision
+
+
+def weigh_second_stages(
+    with_stages: Decision, by_embeddings: Callable[[], Decision], settings: GateSettings
+) -> Decision:
+    """Judge a pair of models of which at least one has a second stage.
+
+    Trees that are fitted anew each night differ by chance, and only a quarter of the validation
+    triples may judge them. So where the challenger is not clearly ahead or behind with the second
+    stages, the embeddings decide, on all the triples.
+    """
+    challenger, champion = with_stages.challenger_mrr, with_stages.champion_mrr
+    if challenger is None or champion is None:
+        return by_embeddings()
+    chance = STANDARD_ERRORS * (with_stages.standard_error or 0)
+    is_clear = challenger - champion > chance or champion - challenger > settings.tolerance + chance
+    if is_clear or challenger < settings.floor:
+        return with_stages
+    plain = by_embeddings()
+    reason = (
+        f"With any second stage, its MRR on {with_stages.triples:,} validation triples is "
+        f"{challenger:.4f}, and the champion's {champion:.4f}. That is too close to tell, so the "
+        f"embeddings decide. {plain.reason}"
+    )
+    return replace(
+        plain,
+        reason=reason,
+        challenger_mrr=challenger,
+        champion_mrr=champion,
+        triples=with_stages.triples,
+    )
 
 
 def check_forgetting(

@@ -6,12 +6,13 @@ the rules that judge those figures.
 
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from kgeflow.data.changes import compare_graphs
+from kgeflow.data.changes import GraphChanges, compare_graphs
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.removals import find_excess_removal
 from kgeflow.errors import InputError
@@ -127,15 +128,13 @@ class _Judge:
         if number_of(champion) == number_of(challenger):
             return Decision(True, "It is the champion already.", shortfall=shortfall)
         if self.settings.enabled:
-            decision = self._challenge(challenger, champion, shortfall)
+            decision = self._challenge(challenger, champion)
         else:
             decision = Decision(True, "The gate is off.")
         usual_mrr = decision.usual_mrr or _usual_mrr(champion)
         return replace(decision, champion=number_of(champion), usual_mrr=usual_mrr)
 
-    def _challenge(
-        self, challenger: ModelVersion, champion: ModelVersion, shortfall: float
-    ) -> Decision:
+    def _challenge(self, challenger: ModelVersion, champion: ModelVersion) -> Decision:
         try:
             new = StoredModel.open(before_refit(self._folder_of(challenger)))
             old = StoredModel.open(self._folder_of(champion))
@@ -146,15 +145,35 @@ class _Judge:
             return decisions.hold_for_removal(removal, uri_of(challenger))
 
         has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
+        models = new, old, champion, changes, has_same_settings
+        if not (new.is_reranked or old.is_reranked):
+            return self._compare(*models, embeddings_only=True)
+        # The floor is for the whole model, and was applied to that.
+        no_floor = replace(self, settings=self.settings.model_copy(update={"floor": 0.0}))
+        with_stages = self._compare(*models, embeddings_only=False)
+        plain = self if with_stages.challenger_mrr is None else no_floor
+        by_embeddings = partial(plain._compare, *models, embeddings_only=True)
+        return decisions.weigh_second_stages(with_stages, by_embeddings, self.settings)
+
+    def _compare(
+        self,
+        new: StoredModel,
+        old: StoredModel,
+        champion: ModelVersion,
+        changes: GraphChanges,
+        has_same_settings: bool,
+        embeddings_only: bool,
+    ) -> Decision:
+        """Rank both models on the validation triples, and then on the champion's held-out ones."""
+        shortfall = float(champion.tags.get(SHORTFALL_TAG, 0))
         is_warm = new.started_from(old)
         is_routine = is_warm and has_same_settings
-        pair = ModelPair(new, old, self.dataset, self.device)
+        options = self.dataset, self.device, embeddings_only
+        pair = ModelPair(new, old, *options)
         now = pair.compare_on("valid")
         if now is None and old.is_refit and not is_warm:
             # An experiment has the champion's own splits, which only its earlier tables can rank.
-            pair = ModelPair(
-                new, StoredModel.open(before_refit(old.path)), self.dataset, self.device
-            )
+            pair = ModelPair(new, StoredModel.open(before_refit(old.path)), *options)
             now = pair.compare_on("valid")
         if now is None:
             cause = self._explain_no_triples(new, old)

@@ -10,11 +10,18 @@ import mlflow.pyfunc
 import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array
+from mlflow.types.schema import AnyType, Array
 
 import kgeflow
 from kgeflow.io.atomic import link_files
-from kgeflow.models.folder import ATTACHMENTS, KNOWN_TRIPLES, MODEL, StoredModel
+from kgeflow.models.folder import (
+    ATTACHMENTS,
+    KNOWN_TRIPLES,
+    MODEL,
+    SECOND_STAGE,
+    STAGE_ARRAYS,
+    StoredModel,
+)
 from kgeflow.models.known import SELF_LINKING, self_linking_relations
 
 # The part of kgeflow that predicts. A copy of it goes into every registered model.
@@ -25,7 +32,7 @@ ENGINE_FILES = (
     "io/__init__.py",
     "io/folders.py",
     "models/*.py",
-    "inference/*.py",
+    "inference/**/*.py",
 )
 ENTRY_POINT = Path(__file__).with_name("registered_model.py")
 LIBRARIES = ("numpy", "pandas", "pyarrow")
@@ -40,6 +47,9 @@ SIGNATURE = ModelSignature(
             ColSpec("double", "score", required=False),
             ColSpec(Array(DataType.string), "labels", required=False),
             ColSpec(Array(DataType.double), "scores", required=False),
+            ColSpec(Array(DataType.double), "probabilities", required=False),
+            ColSpec(AnyType(), "reasons", required=False),
+            ColSpec("double", "plausibility", required=False),
             ColSpec(Array(DataType.double), "embedding", required=False),
             ColSpec("string", "error", required=False),
             ColSpec("string", "warning", required=False),
@@ -51,6 +61,9 @@ SIGNATURE = ModelSignature(
             ParamSpec("top_k", "long", 10),
             ParamSpec("exclude_known", "boolean", False),
             ParamSpec("allow_self", "boolean", False),
+            ParamSpec("embeddings_only", "boolean", False),
+            ParamSpec("min_probability", "double", 0.0),
+            ParamSpec("explain", "boolean", False),
             ParamSpec("candidates", "string", [], shape=(-1,)),  # MLflow allows no None
         ]
     ),
@@ -76,14 +89,15 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
 
 
 def link_published_files(model: Path, out: Path, known_triples: bool) -> None:
-    """Fill the folder `out` with those of a model's files that go to MLflow."""
+    """Fill the folder `out` with a model's files for MLflow. A second stage holds the graph too."""
     if known_triples:
         link_files(model, out, MODEL.files - ATTACHMENTS)
         return
-    link_files(model, out, MODEL.contents - ATTACHMENTS - {KNOWN_TRIPLES})
+    link_files(model, out, MODEL.contents - ATTACHMENTS - {KNOWN_TRIPLES, STAGE_ARRAYS})
     stored = StoredModel.open(model)
     self_linking = np.flatnonzero(self_linking_relations(stored)).tolist()
-    MODEL.write_manifest(out, stored.manifest | {SELF_LINKING: self_linking})
+    manifest = {key: value for key, value in stored.manifest.items() if key != SECOND_STAGE}
+    MODEL.write_manifest(out, manifest | {SELF_LINKING: self_linking})
 
 
 def _copy_engine(target: Path) -> None:

@@ -14,14 +14,20 @@ from mlflow.exceptions import MlflowException
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.io.home import home
-from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel, before_refit
+from kgeflow.models.folder import (
+    BEFORE_REFIT,
+    MODEL,
+    StoredModel,
+    before_refit,
+    unrefined_fingerprint,
+)
 from kgeflow.tasks.registry import tracking
 from kgeflow.tasks.registry.addresses import artifact_address
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.differences import Differences, log_differences
 from kgeflow.tasks.registry.lock import registry_lock
 from kgeflow.tasks.registry.packaging import link_published_files, package
-from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG
+from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFINED_TAG, REFIT_TAG
 from kgeflow.tasks.registry.versions import (
     ARTIFACT_PATH,
     BEFORE_REFIT_TAG,
@@ -29,6 +35,7 @@ from kgeflow.tasks.registry.versions import (
     RECOMMENDED_TAG,
     REQUEST_TAG,
     SETTINGS_TAG,
+    UNREFINED_TAG,
     find_version,
     version_fingerprints,
 )
@@ -104,9 +111,11 @@ def _open_run(
     client: MlflowClient, name: str, model: StoredModel, tags: dict[str, str]
 ) -> Iterator[Run]:
     """Open the model's MLflow run, and end it as the block ends."""
-    training = MODEL.read_manifest(before_refit(model.path))["fingerprint"]
+    training = str(unrefined_fingerprint(MODEL.read_manifest(before_refit(model.path))))
     if model.is_refit:
-        tags = tags | {REFIT_TAG: model.manifest["fingerprint"]}
+        tags = tags | {REFIT_TAG: str(unrefined_fingerprint(model.manifest))}
+    if model.is_refined:
+        tags = tags | {REFINED_TAG: model.manifest["fingerprint"]}
     with registry_lock(client, name):  # so that two models of one training do not share a run
         run = tracking.open_run(client, name, training, tags)
     try:
@@ -151,7 +160,9 @@ def _describe_version(
         tags[SETTINGS_TAG] = settings
     if model.is_refit:
         before = StoredModel.open(before_refit(model.path))
-        tags[BEFORE_REFIT_TAG] = version_fingerprints(before)[known_triples]
+        tags[BEFORE_REFIT_TAG] = version_fingerprints(before, unrefined=True)[known_triples]
+    if model.is_refined:
+        tags[UNREFINED_TAG] = version_fingerprints(model, unrefined=True)[known_triples]
     return tags
 
 

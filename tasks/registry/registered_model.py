@@ -46,6 +46,8 @@ class Embeddings(PythonModel):
         self._engine = import_module(".inference.predictor", package.__name__)
         model = self._engine.StoredModel.open(context.artifacts["model"])
         self._predictor = self._engine.BatchPredictor(model)
+        self._predictor.warm_up()
+        self._model = model
         self._is_served = SERVING_VARIABLE in os.environ
         if self._is_served:
             _patch_csv_parser()
@@ -80,12 +82,21 @@ class Embeddings(PythonModel):
             else:
                 rows.append(answer | {"warning": self._predictor.warning([query], [answer])})
         has_warnings = any(row.get("warning") for row in rows)
-        columns = [*OUTPUT_COLUMNS[task], "error", *["warning"] * has_warnings]
+        columns = [*self._output_columns(task, params), "error", *["warning"] * has_warnings]
         cells = [list(map(row.get, columns)) for row in rows]
         result = pd.DataFrame(cells, model_input.index, columns, dtype=object)
         if task == "score" and not self._is_served:  # JSON has no NaN, so over HTTP it stays null
-            return result.astype({"score": float})
+            return result.astype(dict.fromkeys(self._output_columns(task, params), float))
         return result
+
+    def _output_columns(self, task: str, params: dict[str, Any]) -> list[str]:
+        is_refined = self._model.is_refined and not params.get("embeddings_only")
+        further = {
+            "plausibility": task == "score" and self._model.has_plausibility,
+            "probabilities": task == "complete" and is_refined,
+            "reasons": task == "complete" and params.get("explain"),
+        }
+        return [*OUTPUT_COLUMNS[task], *filter(further.get, further)]
 
     def _answer(self, task: str, params: dict[str, Any], queries: list[Query]) -> list[Answer]:
         options = self._engine.Options(
@@ -93,11 +104,14 @@ class Embeddings(PythonModel):
             candidates=params.get("candidates") or None,
             exclude_known=params.get("exclude_known", False),
             allow_self=params.get("allow_self", False),
+            embeddings_only=params.get("embeddings_only", False),
+            min_probability=params.get("min_probability", 0.0),
+            explain=params.get("explain", False),
         )
         labels = [tuple(query.values()) for query in queries]
         try:
             if task == "score":
-                return _to_cells(self._predictor.scores(labels), lambda score: {"score": score})
+                return list(self._predictor.judgements(labels))
             if task == "complete":
                 return _to_cells(self._predictor.completions(labels, options), _split_ranking)
             if task == "similar":
@@ -128,8 +142,14 @@ def _to_cells(results: list[Any], convert: Callable[[Any], Cells]) -> list[Answe
     return [result if isinstance(result, Exception) else convert(result) for result in results]
 
 
-def _split_ranking(ranking: list[tuple[str, float]]) -> Cells:
-    return {"labels": [label for label, _ in ranking], "scores": [score for _, score in ranking]}
+def _split_ranking(ranking: list[Any]) -> Cells:
+    figures = [answer.figures for answer in ranking]
+    return {
+        "labels": [answer.label for answer in ranking],
+        "scores": [own["score"] for own in figures],
+        "probabilities": [own.get("probability") for own in figures],
+        "reasons": [own.get("reasons") for own in figures],
+    }
 
 
 def _patch_csv_parser() -> None:

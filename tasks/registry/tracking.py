@@ -30,6 +30,8 @@ from kgeflow.tasks.store.paths import store_root
 TRAINING_TAG = "training_fingerprint"  # of the triples and the resolved settings
 FINGERPRINT_TAG = "fingerprint"  # of the version, once the run holds one
 REFIT_TAG = "refit_fingerprint"  # if the model went on to learn the held-out triples
+REFINED_TAG = "refined_fingerprint"  # if it then got a second stage
+FOLDER_TAGS = (REFINED_TAG, REFIT_TAG, TRAINING_TAG)  # each names a folder; the version's is first
 DATASET_TAG = "dataset_digest"
 FLOW_RUN_TAG = "prefect_flow_run_id"
 # Without this, MLflow's UI opens on the pages for language models.
@@ -171,6 +173,8 @@ def _evaluation_points(report: EvaluationReport, prefix: str) -> Iterator[Point]
     groups |= {f"{prefix}_{side}/": metrics for side, metrics in report.by_side.items()}
     if report.baseline:
         groups[f"{prefix}_baseline_"] = report.baseline
+    if report.embeddings:
+        groups[f"{prefix}_embeddings_"] = report.embeddings
     if report.relations:
         for label, metrics in report.by_relation.items():
             groups[f"{prefix}_relation/{_metric_word(label)}/"] = metrics

@@ -11,13 +11,13 @@ from mlflow.exceptions import MlflowException
 from kgeflow.errors import InputError, did_you_mean, list_if_few
 from kgeflow.io.atomic import scratch_dir
 from kgeflow.io.folders import fingerprint_of
-from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel
+from kgeflow.models.folder import BEFORE_REFIT, MODEL, StoredModel, unrefined_fingerprint
 from kgeflow.runtime.progress import log
 from kgeflow.tasks.registry.addresses import registry_uri, without_credentials
 from kgeflow.tasks.registry.client import is_not_found, mlflow_client
 from kgeflow.tasks.registry.names import VALID_NAME
 from kgeflow.tasks.registry.packaging import FOLDER_IN_PACKAGE
-from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
+from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, FOLDER_TAGS
 from kgeflow.tasks.store.leases import Lease, process_lease
 from kgeflow.tasks.store.paths import download_folder, model_folder
 
@@ -25,6 +25,7 @@ CHAMPION = "champion"
 REQUEST_TAG = "request"  # the fingerprint of the triples and the user's settings
 SETTINGS_TAG = "given_settings"  # the fingerprint of those settings alone
 BEFORE_REFIT_TAG = "before_refit_fingerprint"
+UNREFINED_TAG = "unrefined_fingerprint"  # what its fingerprint would be without a second stage
 RECOMMENDATIONS_TAG = "recommendations"  # where the table is
 RECOMMENDED_TAG = "recommendations_request"  # the fingerprint of what it was made for
 ARTIFACT_PATH = "model"
@@ -78,12 +79,14 @@ def find_version(client: MlflowClient, name: str, tags: dict[str, str]) -> Model
     return None
 
 
-def version_fingerprints(model: StoredModel) -> dict[bool, str]:
+def version_fingerprints(model: StoredModel, unrefined: bool = False) -> dict[bool, str]:
     """The two fingerprints that a model's version can have, by whether it has the known triples.
 
     They cover the tables, since several workers give other tables each time from the same inputs.
+    With `unrefined`, they are those of the model from before it got a second stage.
     """
-    parts = [model.manifest["fingerprint"], model.table_digests()]
+    own = unrefined_fingerprint(model.manifest) if unrefined else model.manifest["fingerprint"]
+    parts = [own, model.table_digests()]
     return {known: fingerprint_of([*parts, {"known_triples": known}]) for known in (True, False)}
 
 
@@ -93,7 +96,7 @@ def ensure_local_model(client: MlflowClient, version: ModelVersion, lease: Lease
     That is the folder that it was trained into, or else a copy that is downloaded once.
     """
     tags = client.get_run(_run_id_of(version)).data.tags
-    if fingerprint := tags.get(REFIT_TAG) or tags.get(TRAINING_TAG):
+    if fingerprint := next(filter(None, map(tags.get, FOLDER_TAGS)), None):
         original = lease.hold(model_folder(version.name, fingerprint))
         with suppress(InputError):  # it was pruned, or trained on another machine
             fingerprints = version_fingerprints(StoredModel.open(original))

@@ -16,7 +16,7 @@ from kgeflow.models.folder import StoredModel, before_refit
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import request_fingerprint, settings_fingerprint
 from kgeflow.settings.overrides import Overrides, flatten, section
-from kgeflow.settings.schema import PublishSettings
+from kgeflow.settings.schema import PublishSettings, RankerSettings
 from kgeflow.tasks.registry import versions
 from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
 from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG
@@ -194,5 +194,10 @@ def _find_by_resolved_settings(
             return None
         known_triples = section(overrides, "publish", PublishSettings).known_triples
         fingerprint = versions.version_fingerprints(StoredModel.open(folder))[known_triples]
-        return versions.find_version(client, job.name, {FINGERPRINT_TAG: fingerprint})
+        tags = {
+            "auto": [versions.UNREFINED_TAG, FINGERPRINT_TAG],
+            "true": [versions.UNREFINED_TAG],
+            "false": [FINGERPRINT_TAG],
+        }[section(overrides, "ranker", RankerSettings).enabled]
+        return versions.find_version(client, job.name, dict.fromkeys(tags, fingerprint))
     return None

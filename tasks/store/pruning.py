@@ -17,14 +17,14 @@ from kgeflow.io.home import home
 from kgeflow.io.locks import exclusive_lock
 from kgeflow.models.folder import MODEL, StoredModel
 from kgeflow.tasks.registry.client import is_not_found, mlflow_client
-from kgeflow.tasks.registry.tracking import DATASET_TAG, FINGERPRINT_TAG, REFIT_TAG, TRAINING_TAG
-from kgeflow.tasks.registry.versions import BEFORE_REFIT_TAG, version_fingerprints
+from kgeflow.tasks.registry.tracking import DATASET_TAG, FINGERPRINT_TAG, FOLDER_TAGS
+from kgeflow.tasks.registry.versions import BEFORE_REFIT_TAG, UNREFINED_TAG, version_fingerprints
 from kgeflow.tasks.store import leases, paths
 from kgeflow.tasks.store.paths import store_root
 from kgeflow.training.checkpoint import CheckpointManager, checkpoints_of
 
 SECONDS_IN_A_DAY = 86_400
-FOLDER_TAGS = (TRAINING_TAG, REFIT_TAG)  # of an MLflow run: each names a model folder
+VERSION_TAGS = (FINGERPRINT_TAG, UNREFINED_TAG, BEFORE_REFIT_TAG)  # one for each of its folders
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _add_registered_versions(usage: _Usage, client: MlflowClient, name: str) -> 
         folders = [paths.download_folder(name, version.run_id)]
         usage.downloads.update(folders)
         folders += [paths.model_folder(name, tags[key]) for key in FOLDER_TAGS if key in tags]
-        fingerprints = {version.tags.get(key, "") for key in (FINGERPRINT_TAG, BEFORE_REFIT_TAG)}
+        fingerprints = {version.tags.get(key, "") for key in VERSION_TAGS}
         for folder in folders:
             usage.registered.setdefault(folder, set()).update(fingerprints)
         if str(version.version) in aliased:

@@ -92,6 +92,8 @@ def test_the_demo_is_learnt_and_registered_with_no_settings(result, store):
     assert result["metrics"]["mrr"] > 0.5
     assert (result["model_uri"], result["version"]) == ("models:/families/1", 1)
     assert result["promoted"]
+    assert result["second_stage"]["kept"]
+    assert result["metrics"]["mrr"] > result["metrics"]["embeddings"]["mrr"]
     assert 0 < result["metrics"]["baseline"]["mrr"] < 0.1
     assert store.get_model_version_by_alias("families", "champion").run_id == result["run_id"]
     again = kgeflow.evaluate(result["model_path"], result["dataset_path"], shards=1)
@@ -133,6 +135,7 @@ def test_prefect_records_every_stage_and_shard(result, store, home):
         "align_dataset",
         "partition",
         "train",
+        "refine",
     ]
     tasks += [*["evaluate-shard"] * 3, "merge_shards", "publish", "gate", "report"]
     expected = [(task, "COMPLETED") for task in sorted(tasks)]

@@ -24,10 +24,15 @@ def test_a_batch_answers_as_its_queries_do_alone(trained):
     assert [i for i, answer in enumerate(found) if isinstance(answer, InputError)] == [6]
     for index in (0, 8, 302):
         assert_allclose(
-            [s for _, s in found[index]], np.sort(oracle.tails(*queries[index][:2]))[:-4:-1]
+            [each.score for each in found[index]],
+            np.sort(oracle.tails(*queries[index][:2]))[:-4:-1],
         )
-    assert found[5] == [(p.head, p.score) for p in model.predict(*queries[5], 3, allow_self=True)]
-    assert found[7] == [(p.relation, p.score) for p in model.predict(*queries[7], top=3)]
+    assert [each[:2] for each in found[5]] == [
+        (p.head, p.score) for p in model.predict(*queries[5], 3, allow_self=True)
+    ]
+    assert [each[:2] for each in found[7]] == [
+        (p.relation, p.score) for p in model.predict(*queries[7], top=3)
+    ]
 
 
 def test_candidates_and_known_triples_narrow_the_answers(trained):

@@ -1,0 +1,173 @@
+"""The refine stage: a model's folder with the same tables, and a second stage."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from kgeflow.arrays import Ints
+from kgeflow.data.alignment import is_matched
+from kgeflow.data.dataset import Dataset
+from kgeflow.data.ingest.sources.locating import Source
+from kgeflow.data.ingest.stage import list_triples
+from kgeflow.display import ShownAsFacts
+from kgeflow.errors import InputError
+from kgeflow.inference.model import Model
+from kgeflow.inference.reranking.stored import SecondStage
+from kgeflow.io.atomic import atomic_dir, link_files, output_lock
+from kgeflow.io.folders import Json, PathLike, absolute, fingerprint_of
+from kgeflow.loading import model_folder
+from kgeflow.models.folder import (
+    ATTACHMENTS,
+    BEFORE_REFIT,
+    MODEL,
+    SECOND_STAGE,
+    STAGE_ARRAYS,
+    StoredModel,
+    before_refit,
+    unrefined_fingerprint,
+)
+from kgeflow.models.known import stream_known
+from kgeflow.refining.fitting import StageFitter, index_graph
+from kgeflow.runtime.progress import log
+
+METHOD_VERSION = 1  # raise it with any change that gives the same model another second stage
+
+
+@dataclass(frozen=True)
+class RefineReport(ShownAsFacts):
+    """What `refine` found, and where the model is.
+
+    Attributes:
+        path: The refined model's folder.
+        kept: Whether the trees beat the embeddings, and so order the answers. The model gives
+            probabilities and reasons either way.
+        reason: Why, in a sentence.
+        fitted_triples: How many validation triples the trees were fitted on.
+        judged_triples: How many others judged them, and calibrated the probabilities.
+        mrr_gain: How much the trees raise the MRR on those, or None if none were fitted.
+        reliability: The first answers to those triples' queries, in bins: each with its mean
+            `probability`, the share that was `right`, and its number of `answers`.
+        rules: How many rules were mined.
+        seconds: How long it took.
+    """
+
+    path: Path
+    kept: bool
+    reason: str
+    fitted_triples: int
+    judged_triples: int
+    mrr_gain: float | None
+    reliability: list[Json]
+    rules: int
+    seconds: float
+
+    @classmethod
+    def of(cls, folder: Path) -> "RefineReport":
+        return cls(folder, **MODEL.read_manifest(folder)[SECOND_STAGE]["report"])
+
+
+def refine(
+    model: PathLike | Model,
+    dataset: PathLike,
+    out: PathLike,
+    *,
+    false: Source | None = None,
+    seed: int = 0,
+) -> RefineReport:
+    """Add a second stage to a model, for better answers, each with a probability and reasons.
+
+    Rules are mined from the training triples. The embeddings and the rules propose candidates, and
+    gradient-boosted trees, fitted on validation triples, rank them. The test split is not read. If
+    `out` was made from the same model and triples, it is left as it is.
+
+    Args:
+        model: A model, its folder, or a registered version's `models:/` URI.
+        dataset: The dataset that it was trained on.
+        out: The folder for the refined model, which has the same embeddings. It may be `model`'s.
+        false: Triples that are known to be false, as any source that `ingest` takes. The model
+            then also gives a triple's `plausibility`.
+        seed: The seed of the samples and of the trees.
+
+    Raises:
+        InputError: If a folder is missing or damaged, or the dataset has no validation triples.
+    """
+    stored = StoredModel.open(model_folder(model))
+    labelled = None if false is None else list_triples(false)
+    target = absolute(out)
+    write_refined(stored, Dataset.open(dataset), target, labelled, seed)
+    return RefineReport.of(target)
+
+
+def refined_fingerprint(
+    model: StoredModel,
+    dataset: Dataset,
+    false: Sequence[Sequence[str]] | None = None,
+    seed: int = 0,
+) -> str:
+    """The fingerprint that a refined model has, on whichever machine it is made."""
+    inputs = [
+        unrefined_fingerprint(model.manifest),
+        model.table_digests(),
+        dataset.digest,
+        false,
+        seed,
+    ]
+    return fingerprint_of([*inputs, SECOND_STAGE, METHOD_VERSION])
+
+
+def write_refined(
+    model: StoredModel,
+    dataset: Dataset,
+    target: Path,
+    false: Sequence[Sequence[str]] | None = None,
+    seed: int = 0,
+) -> None:
+    """Make `target` hold the refined model.
+
+    A refit model has learned the validation triples. So its stage is fitted with the tables from
+    before the refit, and then applied to the later tables and the whole graph too.
+    """
+    started = time.perf_counter()
+    fingerprint = refined_fingerprint(model, dataset, false, seed)
+    with suppress(InputError):
+        existing = StoredModel.open(target)
+        if existing.manifest.get("fingerprint") == fingerprint and SecondStage.read(existing):
+            log.info("%s was refined from this model and these triples already", target)
+            return
+    earlier = StoredModel.open(before_refit(model.path))
+    with output_lock(MODEL, target):
+        fitter = StageFitter(earlier, dataset, seed)
+        classifier = None if false is None else fitter.fit_classifier(_to_ids(false, earlier))
+        stage, verdict = fitter.fit()
+        stage = replace(stage, classifier=classifier)
+        report = asdict(verdict) | {"rules": len(stage.rules.keys)}
+        report["seconds"] = time.perf_counter() - started
+
+        def write(source: StoredModel, folder: Path, own: SecondStage) -> None:
+            link_files(source.path, folder, MODEL.contents - ATTACHMENTS - {STAGE_ARRAYS})
+            described = own.write(folder) | {"report": report}
+            described["unrefined_fingerprint"] = unrefined_fingerprint(source.manifest)
+            changes = {"fingerprint": fingerprint, SECOND_STAGE: described}
+            MODEL.write_manifest(folder, source.manifest | changes)
+
+        with atomic_dir(MODEL, target) as folder:
+            if model.is_refit:
+                write(earlier, folder / BEFORE_REFIT, stage)
+                whole = np.unique(np.concatenate(list(stream_known(model, "train"))), axis=0)
+                stage = replace(stage, graph=index_graph(model, whole))
+            write(model, folder, stage)
+
+
+def _to_ids(triples: Sequence[Sequence[str]], model: StoredModel) -> Ints:
+    kinds = (model.entities, model.relations, model.entities)
+    rows = [
+        [own.id_of(label) for own, label in zip(kinds, triple, strict=True)] for triple in triples
+    ]
+    ids = np.array(rows, np.int64).reshape(-1, 3)
+    if unknown := int((~is_matched(ids)).sum()):
+        log.warning("%s false triples have a label that the model lacks", f"{unknown:,}")
+    return np.unique(ids[is_matched(ids)], axis=0)
