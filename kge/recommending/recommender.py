@@ -12,6 +12,7 @@ from kgeflow.devices.discovery import DeviceSpec, resolve_devices
 from kgeflow.errors import InputError, excerpt
 from kgeflow.inference.links import LinkPredictor
 from kgeflow.inference.predictor import Options, describe_untrained
+from kgeflow.inference.reranking.reranker import QUERIES_PER_BLOCK
 from kgeflow.inference.resolver import KINDS, LabelResolver
 from kgeflow.inference.search import QUERIES_PER_PRODUCT
 from kgeflow.loading import search_device_for
@@ -67,6 +68,8 @@ class Recommender:
         ).checked()
         options.check_second_stage(model, TAIL)
         self._model = model
+        is_reranked = model.is_reranked and not options.embeddings_only
+        self._block_size = QUERIES_PER_BLOCK if is_reranked else QUERIES_PER_PRODUCT
         self._resolver = LabelResolver(model)
         self._side = Side[request.side.upper()] if request.relations else Side.TAIL
         self._columns = LINK_COLUMNS if request.relations else NEIGHBOUR_COLUMNS
@@ -102,14 +105,14 @@ class Recommender:
         """Cut one shard of the queries into blocks for `rows`."""
         own = even_slice(len(self.queries), shard, shards)
         answers = min(self._filters.top, len(self._model.entities))
-        size = max(1, min(QUERIES_PER_PRODUCT, MAX_ROWS_PER_BLOCK // answers))
+        size = max(1, min(self._block_size, MAX_ROWS_PER_BLOCK // answers))
         return blocks(own.stop, size, own.start)
 
     def rows(self, block: slice) -> pa.Table:
         """Answer a block of the queries."""
         self.monitor.stop_if_cancelled()
         queries = self.queries[block]
-        predictor = self._predictors[block.start // QUERIES_PER_PRODUCT % len(self._predictors)]
+        predictor = self._predictors[block.start // self._block_size % len(self._predictors)]
         if self._columns is LINK_COLUMNS:
             answers = predictor.complete(queries, self._side.answer, self._filters)
         else:

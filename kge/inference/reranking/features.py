@@ -13,21 +13,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import RELATION, Bools, Floats, Ints, sums_by
+from ...arrays import RELATION, Bools, Floats, Ints, positions_in
 from ...models.algebra import root
 from ...models.folder import StoredModel
 from ...models.scorer import Side
 from ..search import SPARE_ANSWERS, Pairs, Search, SearchOptions
 from . import peers
 from .graph import Graph
-from .paths import Rules, find_rules, walk
+from .paths import EDGES_PER_ENTITY, Rules, find_rules, walk
 from .roles import Roles
+from .votes import add_up, strongest
 
 BY_EMBEDDINGS = 45
 BY_EVIDENCE = 45
 CANDIDATES = BY_EMBEDDINGS + BY_EVIDENCE
 MIN_CONFIDENCE = 0.002  # of evidence that proposes a candidate
 KNOWN_ANSWERS_COMPARED = 16
+FILTER_SIZE = 2**12
+MAX_EDGES_SEARCHED = 1000
 LOWEST_GAP = -1e3
 
 Features = Iterator[tuple[str, NDArray[Any]]]  # each [Q, K], or [Q, 1] if it describes the query
@@ -142,8 +145,11 @@ class Proposer:
             features |= self._describe_scores(anchors, relations, side, proposals)
             features |= self._describe_likeness(anchors, known_groups, proposals.ids)
             features |= self._describe_degrees(anchors, asked, proposals)
+            index = _CandidateIndex(keys, len(anchors))
             for name, own in evidence.items():
-                features |= {f"{name}/{kind}": spread(sums) for kind, sums in _sum_up(own, keys)}
+                features |= {f"{name}/{kind}": spread(sums) for kind, sums in _sum_up(own, index)}
+            links = spread(self._count_links(anchors, Pairs.from_keys(keys)))
+            features["paths/1/count"] = np.maximum(features["paths/1/count"], links)
             features |= list(_compare_with_rivals(features))
         return proposals
 
@@ -172,6 +178,15 @@ class Proposer:
             evidence[name] = Evidence(votes.pairs, votes.confidences, weights)
         evidence["peers/closest"] = Evidence(*peers.votes_of_closest(graph, anchors, asked))
         return evidence
+
+    def _count_links(self, anchors: Ints, candidates: Pairs) -> Ints:
+        """The edges between each candidate and its anchor, if a walk from that misses some."""
+        own = anchors[candidates.queries]
+        is_hub = self._graph.degrees[own] > EDGES_PER_ENTITY[0]
+        owners, edges = self._graph.edges_of(candidates.ids, MAX_EDGES_SEARCHED * is_hub)
+        return np.bincount(
+            owners[self._graph.edge_targets[edges] == own[owners]], minlength=len(own)
+        )
 
     def _describe_scores(
         self, anchors: Ints, relations: Ints, side: Side, proposals: Proposals
@@ -238,14 +253,14 @@ def _best_supported(
     evidence: dict[str, Evidence], banned: Pairs, taken: Pairs, forced: Ints | None
 ) -> Pairs:
     """Each query's further candidates: those with the most confident evidence, and any forced."""
-    keys = Pairs.join([own.pairs for own in evidence.values()]).keys
+    pairs = Pairs.join([own.pairs for own in evidence.values()])
     confidences = np.concatenate([np.empty(0), *(own.confidences for own in evidence.values())])
     is_strong = confidences > MIN_CONFIDENCE
-    keys, owners = np.unique(keys[is_strong], return_inverse=True)
-    strengths = sums_by(owners, confidences[is_strong] ** 2, len(keys))
-    is_new = ~np.isin(keys, banned.keys)
-    room = BY_EVIDENCE - (forced is not None)
-    best, _ = Pairs.from_keys(keys[is_new]).best(strengths[is_new], room)
+    pairs, strengths = add_up(pairs.take(is_strong), confidences[is_strong] ** 2)
+    is_new = np.ones(len(strengths) + 1, bool)
+    is_new[positions_in(pairs.keys, banned.keys)] = False
+    pairs = pairs.take(is_new[:-1])
+    best = pairs.take(strongest(pairs, strengths[is_new[:-1]], BY_EVIDENCE - (forced is not None)))
     if forced is None:
         return best
     return Pairs.from_keys(
@@ -253,13 +268,34 @@ def _best_supported(
     )
 
 
-def _sum_up(evidence: Evidence, keys: Ints) -> Features:
-    """Sum up one kind of evidence for each candidate, by the candidates' sorted `keys`: [n]."""
-    slots = np.searchsorted(keys, evidence.pairs.keys)
-    is_candidate = np.append(keys, -1)[slots] == evidence.pairs.keys
-    slots = slots[is_candidate]
-    confidences = evidence.confidences[is_candidate].astype(np.float64)
-    weights = evidence.weights[is_candidate]
+class _CandidateIndex:
+    """Finds which of a block's many pairs are candidates, by the candidates' sorted `keys`."""
+
+    def __init__(self, keys: Ints, queries: int) -> None:
+        self.keys = keys
+        # Most pairs are no candidates, and a glance at the id's lowest bits tells that.
+        self._may_be = np.zeros(queries * FILTER_SIZE, bool)
+        self._may_be[self._cells(Pairs.from_keys(keys))] = True
+
+    def find(self, pairs: Pairs) -> tuple[Ints, Ints]:
+        """The positions of the pairs that are candidates, and their positions in `keys`."""
+        likely = np.flatnonzero(self._may_be[self._cells(pairs)])
+        own = pairs.take(likely).keys
+        slots = np.searchsorted(self.keys, own)
+        is_found = self.keys.take(slots, mode="clip") == own
+        return likely[is_found], slots[is_found]
+
+    @staticmethod
+    def _cells(pairs: Pairs) -> Ints:
+        return pairs.queries * FILTER_SIZE + (pairs.ids & FILTER_SIZE - 1)
+
+
+def _sum_up(evidence: Evidence, candidates: _CandidateIndex) -> Features:
+    """Sum up one kind of evidence for each of the candidates' keys: [n]."""
+    keys = candidates.keys
+    found, slots = candidates.find(evidence.pairs)
+    confidences = evidence.confidences[found].astype(np.float64)
+    weights = evidence.weights[found]
     best = np.zeros(len(keys))
     np.maximum.at(best, slots, confidences)
     yield "best", best

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints, positions_in
 from .graph import Graph
+from .votes import run_starts
 
 MAX_LENGTH = 6
 MAX_PATHS = 4500  # from one anchor. On a dense graph they are all short
@@ -81,7 +82,9 @@ def walk(graph: Graph, anchors: Ints, relations: int) -> list[Paths]:
 
 def find_rules(rules: Rules, paths: Paths, asked: Ints, relations: int) -> Ints:
     """For each path, the position of the rule from it to its query's relation, or len(rules)."""
-    return positions_in(rules.keys, asked[paths.queries] * body_count(relations) + paths.bodies)
+    keys = asked[paths.queries] * body_count(relations) + paths.bodies
+    firsts = run_starts(keys)  # the paths through one group of edges have one body
+    return positions_in(rules.keys, keys[firsts]).repeat(np.diff(firsts, append=len(keys)))
 
 
 def _choose(paths: Paths, graph: Graph, step: int, budgets: Ints) -> Ints:
@@ -91,7 +94,7 @@ def _choose(paths: Paths, graph: Graph, step: int, budgets: Ints) -> Ints:
     levels = np.minimum(np.log2(np.maximum(costs, 1) / paths.weights) * 4, 255).astype(np.int64)
     order = np.sort((paths.queries << 8 | levels) << 32 | np.arange(len(costs))) & (2**32 - 1)
     spent = np.cumsum(costs[order])
-    firsts = np.searchsorted(paths.queries, paths.queries)
-    spent -= (spent - costs[order])[firsts]
+    totals = np.bincount(paths.queries, costs, len(budgets)).astype(np.int64)
+    spent -= (np.cumsum(totals) - totals)[paths.queries]
     chosen: Ints = order[spent <= budgets[paths.queries]]
     return chosen

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints, sums_by
+from ...arrays import Floats, Ints
 from ..search import Pairs
 from .graph import Graph
+from .votes import add_up, strongest
 
 EDGES_PER_ANCHOR = 48
 PEERS_PER_EDGE = 32
@@ -56,12 +57,15 @@ def votes_of_closest(graph: Graph, anchors: Ints, asked: Ints) -> tuple[Pairs, F
     queries, edges = graph.edges_of(anchors, 2 * EDGES_PER_ANCHOR)
     groups = graph.edge_inverse_groups[edges]
     shared, peers = graph.targets_of(groups, PEERS_PER_EDGE)
-    keys, owners = np.unique(queries[shared] << 32 | peers, return_inverse=True)
-    pairs = Pairs.from_keys(keys)
-    overlaps = sums_by(owners, 1 / np.log1p(graph.fan_outs[groups[shared]]), len(keys))
-    overlaps = overlaps / np.sqrt(graph.degrees[pairs.ids] * graph.degrees[anchors[pairs.queries]])
-    is_other = pairs.ids != anchors[pairs.queries]
-    closest, overlaps = pairs.take(is_other).best(overlaps[is_other], CLOSEST_PEERS)
+    rarities = np.log(2) / np.log1p(graph.fan_outs[groups])
+    pairs, overlaps = add_up(Pairs(queries[shared], peers), rarities[shared])
+    overlaps /= np.log(2) * np.sqrt(
+        graph.degrees[pairs.ids] * graph.degrees[anchors[pairs.queries]]
+    )
+    others = np.flatnonzero(pairs.ids != anchors[pairs.queries])
+    best = others[strongest(pairs.take(others), overlaps[others], CLOSEST_PEERS)]
+    closest = pairs.take(best)
+    overlaps = overlaps[best]
 
     answer_groups = graph.find_groups(closest.ids, asked[closest.queries])
     votes = overlaps**2 * (graph.fan_outs[answer_groups] > 0)
@@ -79,12 +83,8 @@ def votes_of_answers(graph: Graph, known: Ints) -> Votes:
     groups = keys & LOW_32_BITS
     sizes = graph.fan_outs[groups]
     confidences = counts / (sizes + UNSEEN_PEERS)
-    is_useful = (sizes > counts) & (groups != known[queries])
-    best, confidences = (
-        Pairs(queries, np.arange(len(keys)))
-        .take(is_useful)
-        .best(confidences[is_useful], SHARED_EDGES)
-    )
-    owners, members = graph.targets_of(groups[best.ids], 2 * PEERS_PER_EDGE)
-    rows = best.ids[owners]
-    return Votes(Pairs(queries[rows], members), groups[rows], counts[rows], confidences[owners])
+    useful = np.flatnonzero((sizes > counts) & (groups != known[queries]))
+    best = useful[strongest(Pairs(queries, groups).take(useful), confidences[useful], SHARED_EDGES)]
+    owners, members = graph.targets_of(groups[best], 2 * PEERS_PER_EDGE)
+    rows = best[owners]
+    return Votes(Pairs(queries[rows], members), groups[rows], counts[rows], confidences[rows])

@@ -16,7 +16,7 @@ from ..search import Pairs, Search
 from .features import Proposals, Proposer
 from .stored import SecondStage
 
-QUERIES_PER_BLOCK = 64
+QUERIES_PER_BLOCK = 64  # `votes` allows 256
 LEAST_LOGIT = -50.0
 CALIBRATION_INPUTS = 11
 
