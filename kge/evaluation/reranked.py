@@ -69,8 +69,9 @@ class SecondStageRanker:
             return model.scorer.answer_scores(model.tables, anchors, relations, side, *pairs)
 
         def are_rivals(pairs: Pairs) -> Bools:
-            is_candidate = positions_in(candidates, pairs.ids) < len(candidates)
-            return np.logical_and(is_candidate, positions_in(filtered, pairs.keys) == len(filtered))
+            is_rival: Bools = positions_in(candidates, pairs.ids) < len(candidates)
+            is_rival &= positions_in(filtered, pairs.keys) == len(filtered)
+            return is_rival
 
         # Each answer's tier, and the value that orders it there.
         answers = Pairs(query_of, queries.triples[:, side.answer])
