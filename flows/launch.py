@@ -62,10 +62,15 @@ def run(
     for option in options.keys() - IngestOptions.model_fields.keys():
         for key in settings_called(option):
             raise InputError(f"{option} is no option for reading. Give settings={{{key!r}: …}}.")
-    ingestion = IngestOptions.parse(**options)
-    with _as_text(source, name) as text:
+    if name is None and not isinstance(source, str | os.PathLike):
+        raise InputError('A table has no name to register its model by. Give one, as name="…".')
+    listed = options.get("entities")
+    with _as_text(source) as text, _as_text("" if listed is None else listed) as entities:
+        ingestion = IngestOptions.parse(**options | {"entities": entities or None})
         name = model_name(text, name)
         check_exists(text)
+        if entities:
+            check_exists(entities)
         if _is_inside_a_flow():
             from kgeflow.flows.recording import result_of, run_flow
 
@@ -77,7 +82,7 @@ def run(
 
 
 @contextmanager
-def _as_text(source: Source, name: str | None) -> Iterator[str]:
+def _as_text(source: Source) -> Iterator[str]:
     """Prefect stores a flow's parameters, so a table is passed as a file that holds it."""
     if isinstance(source, str | os.PathLike):
         yield os.fspath(source)
@@ -85,8 +90,6 @@ def _as_text(source: Source, name: str | None) -> Iterator[str]:
     with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
         file = Path(scratch, "table.parquet")
         write_table(source, file)
-        if name is None:
-            raise InputError('A table has no name to register its model by. Give one, as name="…".')
         yield str(file)
 
 

@@ -32,8 +32,10 @@ def run_flow(
     source: str, name: str, overrides: Overrides, shards: int | None, options: IngestOptions
 ) -> State[RunResult]:
     # Prefect stores a flow's parameters, so a URL's credentials are not passed in them.
-    with use_credentials(source):
+    with use_credentials(source, options.entities or ""):
         public = strip_credentials(source)
+        if options.entities:
+            options = options.model_copy(update={"entities": strip_credentials(options.entities)})
         return pipeline(public, name, overrides, shards, ingestion=options, return_state=True)
 
 

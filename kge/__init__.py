@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kgeflow.data.ingest.stage import ingest
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.stage import evaluate
+    from kgeflow.extending import ExtendReport, extend
     from kgeflow.flows.launch import run
     from kgeflow.flows.result import RunResult
     from kgeflow.inference.model import Model, Neighbour, Prediction
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "EvaluationReport",
+    "ExtendReport",
     "IngestReport",
     "InputError",
     "KgeflowError",
@@ -52,6 +54,7 @@ __all__ = [
     "TrainReport",
     "TrainingError",
     "evaluate",
+    "extend",
     "ingest",
     "load_model",
     "plan",
@@ -67,6 +70,7 @@ _HOMES = {
     "data.ingest.report": ("IngestReport",),
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.stage": ("evaluate",),
+    "extending": ("ExtendReport", "extend"),
     "flows.launch": ("run",),
     "flows.result": ("RunResult",),
     "inference.model": ("Model", "Neighbour", "Prediction"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kgeflow.arrays import Floats, row_blocks
@@ -15,7 +16,7 @@ from kgeflow.errors import InputError
 from kgeflow.io.atomic import atomic_dir, output_lock
 from kgeflow.io.folders import FolderFormat, PathLike, absolute
 from kgeflow.models.folder import StoredModel
-from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
+from kgeflow.models.labels import DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels
 
 Names = Mapping[str, str]  # a readable name for each label that has one
 
@@ -34,7 +35,7 @@ embeddings {{
 class Format(NamedTuple):
     """A format to export to: the function that fills a folder, and the files that it writes."""
 
-    write: Callable[[StoredModel, Path, Names], None]
+    write: Callable[[StoredModel, Path], None]
     files: frozenset[str]  # or patterns
 
 
@@ -53,7 +54,7 @@ class ExportReport:
     files: list[str]
 
 
-def _write_parquet(model: StoredModel, folder: Path, names: Names) -> None:
+def _write_parquet(model: StoredModel, folder: Path) -> None:
     """Write one Parquet file of entities and one of relations, with their inverses beside them."""
     count = len(model.relations)
     columns = {}
@@ -62,18 +63,17 @@ def _write_parquet(model: StoredModel, folder: Path, names: Names) -> None:
             columns[column] = model.tables[table][:count]
             if model.scorer.reciprocal:
                 columns[f"inverse_{column}"] = model.tables[table][count:]
-    _write_rows(folder / RELATIONS, model.relations, columns, names)
-    _write_rows(folder / ENTITIES, model.entities, {"embedding": model.tables["entity"]}, names)
+    _write_rows(folder / RELATIONS, model.relations, columns)
+    _write_rows(folder / ENTITIES, model.entities, {"embedding": model.tables["entity"]})
 
 
-def _write_rows(file: Path, labels: Labels, vectors: dict[str, Floats], names: Names) -> None:
+def _write_rows(file: Path, labels: Labels, vectors: dict[str, Floats]) -> None:
     """Write a row for each label, with a column for each of `vectors`, a block at a time."""
 
     def to_arrow(rows: slice) -> pa.Table:
         texts = labels.texts[rows].cast(pa.string())
         columns = {"id": np.arange(rows.start, rows.stop), "label": texts}
-        if names:
-            columns["name"] = pa.array(list(map(names.get, texts.to_pylist())), pa.string())
+        columns |= {name: own[rows] for name, own in labels.attributes.items()}
         columns |= {"active": labels.active[rows], "train_degree": labels.train_degree[rows]}
         for name, table in vectors.items():
             columns[name] = pa.FixedSizeListArray.from_arrays(table[rows].ravel(), table.shape[1])
@@ -86,7 +86,7 @@ def _write_rows(file: Path, labels: Labels, vectors: dict[str, Floats], names: N
             writer.write_table(to_arrow(rows))
 
 
-def _write_projector(model: StoredModel, folder: Path, names: Names) -> None:
+def _write_projector(model: StoredModel, folder: Path) -> None:
     """Write the active entities for TensorBoard's embedding projector.
 
     The projector shows the column `label`, so a readable name goes there.
@@ -94,19 +94,27 @@ def _write_projector(model: StoredModel, folder: Path, names: Names) -> None:
     labels = model.entities
     table = model.tables["entity"]
     active = np.flatnonzero(labels.active)
+    columns = {"label": labels.texts}
+    if labels.has_names:
+        shown = pc.coalesce(labels.attributes[NAME], labels.texts.cast(pa.string()))
+        columns = {"label": shown, "entity": labels.texts}
+    columns["train_degree"] = pa.array(labels.train_degree).cast(pa.string())
+    if TYPE in labels.attributes:
+        columns[TYPE] = pc.binary_join(labels.attributes[TYPE], "|")
+    if DESCRIPTION in labels.attributes:
+        columns[DESCRIPTION] = labels.attributes[DESCRIPTION]
     (folder / CONFIG).write_text(PROJECTOR_CONFIG)
     with (
         (folder / VECTORS).open("w") as vectors,
         (folder / METADATA).open("w", encoding="utf-8") as metadata,
     ):
-        metadata.write("label\tentity\ttrain_degree\n" if names else "label\ttrain_degree\n")
+        print(*columns, sep="\t", file=metadata)
         for block in row_blocks(table, len(active)):
             ids = active[block]
             np.savetxt(vectors, table[ids], "%.9g", "\t")
-            for label, degree in zip(labels.at(ids), labels.train_degree[ids], strict=True):
-                cells = [names.get(label, label), label] if names else [label]
+            for cells in zip(*(own.take(ids).to_pylist() for own in columns.values()), strict=True):
                 # The projector knows no quotes, so a tab or a line break would shift its cells.
-                print(*map(escape, cells), degree, sep="\t", file=metadata)
+                print(*(escape(cell or "") for cell in cells), sep="\t", file=metadata)
 
 
 PROJECTOR = Format(_write_projector, frozenset({VECTORS, METADATA, CONFIG}))
@@ -127,13 +135,13 @@ def export(
     """Write a model to the folder `out`, in one of `formats`, with what scoring needs to know."""
     if format not in formats:
         raise InputError(f"There is no format {format!r}. Use one of {', '.join(formats)}.")
-    stored = StoredModel.open(model)
+    stored = StoredModel.open(model).with_names(names)
     target = absolute(out)
     # The files of every format count, so that an export may replace one in another format.
     contents = frozenset(file for each in formats.values() for file in each.files)
     folder_format = FolderFormat("export", version=1, made_by="kgeflow export", contents=contents)
     with output_lock(folder_format, target), atomic_dir(folder_format, target) as draft:
-        formats[format].write(stored, draft, names or {})
+        formats[format].write(stored, draft)
         scoring = {"model": stored.manifest["model"], "phase_scale": stored.scorer.phase_scale}
         if "modulus" in stored.tables:
             scoring["modulus"] = stored.tables["modulus"].item()

@@ -1,14 +1,17 @@
 """Opening a model for prediction: from its folder or from the registry, and on a device."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from kgeflow.arrays import Floats
 from kgeflow.devices.discovery import CPU, resolve_devices
+from kgeflow.encoding import encode
 from kgeflow.errors import InputError
-from kgeflow.inference.model import Model
+from kgeflow.inference.extension.extender import Encode
+from kgeflow.inference.model import Model, stored_of
 from kgeflow.inference.search import NumpyDevice, SearchDevice
 from kgeflow.io.folders import PathLike, absolute
 from kgeflow.models.comparators import Comparator
@@ -39,7 +42,24 @@ def load_model(folder: PathLike, device: str = CPU) -> Model:
         InputError: If there is no such model, one of its files is missing or damaged, or there is
             no such device.
     """
-    return Model(StoredModel.open(model_folder(folder)), search_device_for(device))
+    stored = open_model(folder)
+    return Model(stored, search_device_for(device), encoder_for(stored))
+
+
+def open_model(model: PathLike | Model) -> StoredModel:
+    """Open what a user gave as a model. One that is in memory is taken as it is."""
+    return stored_of(model) if isinstance(model, Model) else StoredModel.open(model_folder(model))
+
+
+def encoder_for(model: StoredModel, given: str | None = None) -> Encode | None:
+    """The function that encodes new texts for a model, if there is a `text.encoder`."""
+    if given and model.has_text and given != model.encoder:
+        raise InputError(
+            f"The model's texts were encoded with {model.encoder}, and another encoder's vectors "
+            "cannot be compared with those. Leave text.encoder unset."
+        )
+    encoder = given or model.encoder
+    return partial(encode, encoder) if encoder else None
 
 
 def is_registry_uri(model: object) -> bool:
@@ -52,6 +72,11 @@ def model_folder(model: PathLike | Model, prefer_original: bool = False) -> Path
     With `prefer_original`, it is the folder that the version was trained into, if the store has it.
     """
     if isinstance(model, Model):
+        if stored_of(model).unsaved:
+            raise InputError(
+                "This model was extended in memory, and has no folder. Write one with "
+                "kgeflow.extend, and give that."
+            )
         return model.path
     if is_registry_uri(model):
         # The engine's one call upward. Nothing but such a URI makes it load MLflow.

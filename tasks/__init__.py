@@ -6,6 +6,7 @@ ones, and only the attributes that are named here are public.
 """
 
 import os
+import warnings
 from typing import TYPE_CHECKING
 
 from kgeflow.lazy import lazy_getattr
@@ -68,3 +69,5 @@ _ENVIRONMENT_DEFAULTS = {
 }
 for _name, _value in _ENVIRONMENT_DEFAULTS.items():
     os.environ.setdefault(_name, _value)
+# In a notebook, importing MLflow would advise ipywidgets, for bars that kgeflow never shows.
+warnings.filterwarnings("ignore", "IProgress not found")

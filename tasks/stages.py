@@ -22,6 +22,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.sources.credentials import use_credentials
 from kgeflow.data.removals import find_excess_removal
+from kgeflow.encoding import check_installed
 from kgeflow.errors import InputError
 from kgeflow.evaluation import drift as drifting
 from kgeflow.evaluation.drift import Drift
@@ -75,6 +76,8 @@ def ingest(
     credentials from the command line, exist only in the flow's own process.
     """
     overrides = merge_overrides(settings)
+    if overrides.get("text.encoder"):
+        check_installed()
     options = IngestOptions.model_validate(options or {})
     if not options.target_relations:
         options = options.model_copy(update={"target_relations": overrides.get("target.relations")})

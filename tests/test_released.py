@@ -168,7 +168,7 @@ def test_a_training_that_the_release_stopped_in_a_trial_goes_on(release, stored,
 
     fits = []
     train_in_process(stored / "dataset", tmp_path / "model", resume=True, callbacks=[Titles()])
-    assert (fits[0], fits[-1]) == (("trial 2", 3), ("train", 0))
+    assert (fits[0], fits[-1]) == (("trial 2 of 3", 3), ("train", 0))
     assert (
         json.loads((tmp_path / "model/history.json").read_text())["trials"][:1] == record["trials"]
     )

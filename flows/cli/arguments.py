@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-from kgeflow.data.ingest.options import READING_OPTIONS, IngestOptions, flag
+from kgeflow.data.ingest.options import ENTITY_OPTIONS, READING_OPTIONS, IngestOptions, flag
 from kgeflow.flows.cli import commands, lookups, operations
 from kgeflow.flows.cli.exits import QUIET
 from kgeflow.flows.cli.text import Outcome
@@ -28,9 +28,10 @@ SOURCE = (
 )
 DATASET = "a folder that `kgeflow ingest` wrote"
 MODEL = "a model folder, or a registered version such as models:/NAME/3 or models:/NAME@champion"
+ENCODER_EXAMPLE = "text.encoder=sentence-transformers/all-MiniLM-L6-v2"
 PATH_METAVARS = {"SOURCE", "DATASET", "MODEL", "FOLDER", "FILE", "K|FILE", "PATH", "CHECKPOINT"}
 # Abbreviations of the ingestion options that a later flag would have made ambiguous.
-RELEASED_PREFIXES = {"format": ["--f"], "table": ["--t", "--ta"]}
+RELEASED_PREFIXES = {"encoding": ["--e", "--en"], "format": ["--f"], "table": ["--t", "--ta"]}
 
 
 def build_parser() -> ArgumentParser:
@@ -150,6 +151,21 @@ def _add_stages(add: AddCommand) -> None:
         metavar="N",
         help="seeds the samples and the trees (default: 0)",
     )
+    _add_settings(refine, ENCODER_EXAMPLE)
+
+    extend = add(commands.extend, model=MODEL)
+    _add_optional(extend, "triples", "triples about the new entities, in any format of `ingest`")
+    _add_out(extend, "MODEL")
+    extend.add_argument(
+        "--fit-untrained",
+        action="store_true",
+        help="also fit the model's own entities, if they were in no training triple",
+    )
+    extend.add_argument(
+        "--register", metavar="NAME", help="also register it, for `kgeflow promote` to put to use"
+    )
+    _add_settings(extend, ENCODER_EXAMPLE)
+    _add_ingest_options(extend, (*ENTITY_OPTIONS, *READING_OPTIONS))
 
     evaluate = add(commands.evaluate, model=MODEL, dataset=DATASET)
     evaluate.add_argument(
@@ -176,7 +192,7 @@ def _add_lookups(add: AddCommand) -> None:
     predict = add(lookups.predict, model=MODEL)
     for part in lookups.TRIPLE:
         predict.add_argument(
-            f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label, unless it is sought"
+            f"--{part}", metavar=part[0].upper(), help=f"the {part}'s label or name, unless sought"
         )
     predict.add_argument(
         "--exclude-known",
@@ -197,8 +213,9 @@ def _add_lookups(add: AddCommand) -> None:
     )
 
     similar = add(lookups.similar, model=MODEL)
-    _add_optional(similar, "entity", "an entity's label, unless you give --queries")
+    _add_optional(similar, "entity", "an entity's label or name, unless you give --queries")
     _add_search_options(similar, "answer many queries; each line has an entity's label")
+    similar.add_argument("--t", dest="top", type=_parse_count, default=SUPPRESS, help=SUPPRESS)
 
     score = add(lookups.score, model=MODEL, file="the triples, in any format that `ingest` reads")
     _add_names(score)
@@ -225,7 +242,7 @@ def _add_lookups(add: AddCommand) -> None:
     _add_search_options(
         recommend,
         "the entities to recommend for, one on each line (default: each that the relation has on "
-        "the side that is given, in any split)",
+        "the side that is given, in any split, and each of a type that it has there)",
         device="auto",
     )
 
@@ -356,14 +373,14 @@ def _add_ingest_options(parser: ArgumentParser, names: Iterable[str] = ()) -> No
                 group.add_argument(*prefixes, dest=name, choices=choices or None, help=SUPPRESS)
 
 
-def _add_settings(parser: ArgumentParser) -> None:
+def _add_settings(parser: ArgumentParser, example: str = "model.name=RotatE") -> None:
     parser.add_argument(
         "--recipe", metavar="NAME", help="a named set of settings; `kgeflow recipes` lists them"
     )
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="a TOML file of settings, over the recipe's"
     )
-    add_assignments(parser, "model.name=RotatE")
+    add_assignments(parser, example)
 
 
 def add_assignments(parser: ArgumentParser, example: str) -> None:
@@ -419,6 +436,11 @@ def _add_ranking_options(parser: ArgumentParser) -> None:
         help="with sampled candidates, add K more, drawn in proportion to their training triples",
     )
     parser.add_argument(
+        "--typed",
+        action="store_true",
+        help="rank only among the entities whose type suits the relation",
+    )
+    parser.add_argument(
         "--unfiltered",
         action="store_true",
         help="let a query's other known answers count against the one that is ranked",
@@ -461,6 +483,11 @@ def _add_link_options(parser: ArgumentParser) -> None:
         help="leave out a refined model's answers whose probability is below this, as in 0.2",
     )
     parser.add_argument(
+        "--any-type",
+        action="store_true",
+        help="also offer entities whose types the relation does not have in train",
+    )
+    parser.add_argument(
         "--allow-self",
         action="store_true",
         help="offer an entity as its own answer, even if the relation never does so in train",
@@ -482,6 +509,12 @@ def _add_search_options(parser: ArgumentParser, queries: str, device: str = "cpu
         default=10,
         metavar="K",
         help="how many answers to give to each query (default: 10)",
+    )
+    parser.add_argument(
+        "--type",
+        action="append",
+        metavar="T",
+        help="offer only entities of this type; repeat it for more",
     )
     _add_device(parser, device)
     _add_names(parser)

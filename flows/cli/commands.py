@@ -84,7 +84,8 @@ def refine(arguments: Namespace) -> Outcome:
 
     It mines rules from the training triples, and fits trees that rank what the rules and the
     embeddings propose. The trees are kept only if they beat the embeddings on validation triples
-    that they were not fitted on. The embeddings do not change.
+    that they were not fitted on. The embeddings do not change. Of the settings, only
+    `text.encoder` has an effect: with it, the stage reads the entities' descriptions too.
     """
     report = kgeflow.refine(
         arguments.model,
@@ -92,8 +93,32 @@ def refine(arguments: Namespace) -> Outcome:
         arguments.out,
         false=arguments.false,
         seed=arguments.seed,
+        settings=_read_overrides(arguments),
     )
     return report, f"Mined {report.rules:,} rules. {report.reason}\nModel: {report.path}"
+
+
+def extend(arguments: Namespace) -> Outcome:
+    """Add new entities to a model in seconds, without training it again.
+
+    Each gets a row that is fitted to its triples. One that has only a description, in `--entities`,
+    gets a row from the entities with the most similar texts. No row that the model has changes. Of
+    the settings, only `text.encoder` has an effect.
+    """
+    from kgeflow.tasks.registry.names import model_name
+
+    name = None if arguments.register is None else model_name("", arguments.register)
+    report = kgeflow.extend(
+        arguments.model,
+        arguments.triples,
+        arguments.out,
+        fit_untrained=arguments.fit_untrained,
+        settings=_read_overrides(arguments),
+        **ingest_options(arguments),
+    )
+    if name:
+        report = replace(report, model_uri=_register(name, report.path)[0])
+    return report, text.describe_extension(report)
 
 
 def evaluate(arguments: Namespace) -> Outcome | None:
@@ -102,7 +127,7 @@ def evaluate(arguments: Namespace) -> Outcome | None:
     Each triple's head and then its tail is hidden, and the true answer is ranked among all
     entities, without the other known answers. MRR is the mean of 1 / rank, MR the mean rank, and
     Hits@k the fraction of the ranks that are k or better. Metrics from `--candidates`,
-    `--unfiltered` or `--share` cannot be compared with the usual ones.
+    `--typed`, `--unfiltered` or `--share` cannot be compared with the usual ones.
     """
     from kgeflow.data.ingest.readers.label_lists import read_labels
 
@@ -115,6 +140,7 @@ def evaluate(arguments: Namespace) -> Outcome | None:
         relations=arguments.relation,
         baseline=arguments.baseline,
         embeddings_only=arguments.embeddings_only,
+        typed=arguments.typed,
         candidates=read_labels(candidates) if isinstance(candidates, Path) else candidates,
         plus_by_degree=arguments.plus_by_degree,
         filtered=not arguments.unfiltered,
@@ -136,13 +162,8 @@ def import_(arguments: Namespace) -> Outcome:
         Path(arguments.folder), Path(arguments.out), arguments.mappings, arguments.trained_on
     )
     if name:
-        from kgeflow.models.folder import MODEL
-        from kgeflow.tasks.registry import champions, publishing
-
-        request = MODEL.read_manifest(report.path)["fingerprint"]
-        published = publishing.publish(name, report.path, request)
-        is_champion = champions.set_champion_if_none(published.uri)
-        report = replace(report, model_uri=published.uri, champion=is_champion)
+        uri, is_champion = _register(name, report.path)
+        report = replace(report, model_uri=uri, champion=is_champion)
     return report, text.describe_import(report)
 
 
@@ -171,6 +192,15 @@ def recipes(arguments: Namespace) -> Outcome:
         return recipe, text.describe_recipe(recipe)
     listed = list(all_recipes().values())
     return listed, text.describe_recipes(listed)
+
+
+def _register(name: str, model: Path) -> tuple[str, bool]:
+    """Return the new version's URI, and whether it is the champion, as a name's first one is."""
+    from kgeflow.models.folder import MODEL
+    from kgeflow.tasks.registry import champions, publishing
+
+    published = publishing.publish(name, model, MODEL.read_manifest(model)["fingerprint"])
+    return published.uri, champions.set_champion_if_none(published.uri)
 
 
 def _on_first_rank(result: object, description: str) -> Outcome | None:

@@ -14,6 +14,7 @@ from kgeflow.flows.cli.text import Outcome
 
 if TYPE_CHECKING:
     from kgeflow.inference.predictor import BatchPredictor, Options, Ranking
+    from kgeflow.inference.resolver import LabelResolver
 
 Row = dict[str, Any]
 TRIPLE = ("head", "relation", "tail")
@@ -26,7 +27,8 @@ def predict(arguments: Namespace) -> Outcome:
     A refined model adds a `probability`, and orders its answers by that.
 
     With `--queries`, each row starts with the number of its `query`, and a query with an unknown
-    label gets one row with an `error`. `--names` adds `head_name`, `relation_name` and `tail_name`.
+    label gets one row with an `error`. Names, from the model or from `--names`, are added as
+    `head_name` and so on.
     """
     from kgeflow.data.ingest.readers.label_lists import read_queries
 
@@ -34,20 +36,19 @@ def predict(arguments: Namespace) -> Outcome:
     if arguments.queries and single.count(None) < len(TRIPLE):
         raise InputError("Give either --queries, or two of --head, --relation and --tail.")
     queries = read_queries(arguments.queries, TRIPLE) if arguments.queries else [single]
-    names = _read_names(arguments)
     options = _search_options(arguments)._replace(
         exclude_known=arguments.exclude_known,
         allow_self=arguments.allow_self,
         embeddings_only=arguments.embeddings_only,
         min_probability=arguments.min_probability,
         explain=arguments.explain,
-        names=names,
+        any_type=arguments.any_type,
     )
-    predictor = _open_predictor(arguments.model, arguments.device)
+    predictor = _open_predictor(arguments, arguments.device)
     answers = predictor.completions(queries, options)
     templates = [dict(zip(TRIPLE, query, strict=True)) for query in queries]
     _warn(predictor.warning(templates, answers))
-    return _answer_rows(templates, answers, names, is_batch=bool(arguments.queries))
+    return _answer_rows(templates, answers, predictor.resolver, is_batch=bool(arguments.queries))
 
 
 def similar(arguments: Namespace) -> Outcome:
@@ -55,7 +56,7 @@ def similar(arguments: Namespace) -> Outcome:
 
     It prints a tab-separated line for each, best first. With `--queries`, each row starts with the
     number of its `query` and the entity that it is `near`, and an unknown label gets one row with
-    an `error`. `--names` adds `entity_name`.
+    an `error`. A name is added as `entity_name`.
     """
     from kgeflow.data.ingest.readers.label_lists import read_labels
 
@@ -63,14 +64,13 @@ def similar(arguments: Namespace) -> Outcome:
         raise InputError("Give either an ENTITY, or a file of them as --queries.")
     entities = read_labels(arguments.queries) if arguments.queries else [arguments.entity]
     options = _search_options(arguments)
-    names = _read_names(arguments)
-    predictor = _open_predictor(arguments.model, arguments.device)
+    predictor = _open_predictor(arguments, arguments.device)
     answers = predictor.neighbours(entities, options)
     _warn(predictor.warning([{"entity": entity} for entity in entities], answers))
     templates: list[Row] = [{"entity": None}]
     if arguments.queries:
         templates = [{"near": entity, "entity": None} for entity in entities]
-    return _answer_rows(templates, answers, names, is_batch=bool(arguments.queries))
+    return _answer_rows(templates, answers, predictor.resolver, is_batch=bool(arguments.queries))
 
 
 def score(arguments: Namespace) -> Outcome:
@@ -78,16 +78,14 @@ def score(arguments: Namespace) -> Outcome:
 
     It prints a tab-separated line for each, in the file's order. A higher score is more plausible.
     A model that was refined with `--false` adds a `plausibility`, from 0 to 1. A triple with an
-    unknown label gets no score, and an `error`. `--names` adds `head_name`, `relation_name` and
-    `tail_name`.
+    unknown label gets no score, and an `error`. Names are added as `head_name` and so on.
     """
     from kgeflow.data.ingest.stage import list_triples
 
     triples = list_triples(arguments.file, **ingest_options(arguments))
     if not triples:
         raise InputError(f"{arguments.file} holds no triples. Put one on each line.")
-    names = _read_names(arguments)
-    predictor = _open_predictor(arguments.model, "cpu")
+    predictor = _open_predictor(arguments, "cpu")
     scores = predictor.judgements(triples)
     errors = [each for each in scores if isinstance(each, InputError)]
     if len(errors) == len(scores):
@@ -95,7 +93,8 @@ def score(arguments: Namespace) -> Outcome:
     queries = [dict(zip(TRIPLE, triple, strict=True)) for triple in triples]
     _warn(predictor.warning(queries, scores))
     _warn(errors and f"{len(errors):,} of {len(scores):,} triples have no score. {errors[0]}")
-    return _outcome([_row(*each, names) for each in zip(queries, scores, strict=True)])
+    resolver = predictor.resolver
+    return _outcome([_row(*each, resolver) for each in zip(queries, scores, strict=True)], resolver)
 
 
 def recommend(arguments: Namespace) -> Outcome:
@@ -120,6 +119,8 @@ def recommend(arguments: Namespace) -> Outcome:
         keep_known=arguments.keep_known,
         embeddings_only=arguments.embeddings_only,
         min_probability=arguments.min_probability,
+        type=arguments.type,
+        any_type=arguments.any_type,
         names=_read_names(arguments),
         device=arguments.device,
     )
@@ -131,9 +132,9 @@ def rules(arguments: Namespace) -> Outcome:
 
     It prints a tab-separated line for each: its relation, the rule, its confidence and its support.
     """
-    predictor = _open_predictor(arguments.model, "cpu")
-    found = predictor.rules(arguments.relation, arguments.top, _read_names(arguments))
-    return _outcome(list(map(asdict, found)))
+    predictor = _open_predictor(arguments, "cpu")
+    found = predictor.rules(arguments.relation, arguments.top)
+    return _outcome(list(map(asdict, found)), predictor.resolver)
 
 
 def export(arguments: Namespace) -> Outcome:
@@ -158,12 +159,12 @@ def ingest_options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _open_predictor(model: str, device: str) -> "BatchPredictor":
+def _open_predictor(arguments: Namespace, device: str) -> "BatchPredictor":
     from kgeflow.inference.predictor import BatchPredictor
-    from kgeflow.loading import model_folder, search_device_for
-    from kgeflow.models.folder import StoredModel
+    from kgeflow.loading import open_model, search_device_for
 
-    return BatchPredictor(StoredModel.open(model_folder(model)), search_device_for(device))
+    names = _read_names(arguments)
+    return BatchPredictor(open_model(arguments.model).with_names(names), search_device_for(device))
 
 
 def _search_options(arguments: Namespace) -> "Options":
@@ -171,7 +172,7 @@ def _search_options(arguments: Namespace) -> "Options":
     from kgeflow.inference.predictor import Options
 
     candidates = read_labels(arguments.candidates) if arguments.candidates else None
-    return Options(arguments.top, candidates)
+    return Options(arguments.top, candidates, type=arguments.type)
 
 
 def _warn(warning: object) -> None:
@@ -188,7 +189,7 @@ def _read_names(arguments: Namespace) -> dict[str, str]:
 def _answer_rows(
     templates: Sequence[Row],
     answers: Sequence["Ranking | InputError"],
-    names: dict[str, str],
+    resolver: "LabelResolver",
     is_batch: bool,
 ) -> Outcome:
     """Make a row for each answer, by putting its label where its query's template has None.
@@ -201,35 +202,35 @@ def _answer_rows(
         if isinstance(answer, InputError):
             if not is_batch:
                 raise answer
-            rows.append(query | _row(template, answer, names))
+            rows.append(query | _row(template, answer, resolver))
             continue
         for found in answer:
             labels = {key: found.label if own is None else own for key, own in template.items()}
-            rows.append(query | _row(labels, found.figures, names))
-    return _outcome(rows, names)
+            rows.append(query | _row(labels, found.figures, resolver))
+    return _outcome(rows, resolver)
 
 
-def _row(labels: Row, figures: Row | InputError, names: dict[str, str]) -> Row:
+def _row(labels: Row, figures: Row | InputError, resolver: "LabelResolver") -> Row:
+    labels = resolver.to_labels(labels)
     if isinstance(figures, InputError):
         return labels | {"score": None, "error": str(figures)}
-    named = {f"{key}_name": names.get(label) for key, label in labels.items() if names}
     # The probability comes last in a line, so that a script finds the other cells in their places.
-    return labels | {"score": figures["score"]} | named | figures
+    return labels | {"score": figures["score"]} | resolver.names_of(labels) | figures
 
 
-def _outcome(rows: list[Row], names: dict[str, str] | None = None) -> Outcome:
+def _outcome(rows: list[Row], resolver: "LabelResolver") -> Outcome:
     lines = []
     for row in rows:
         cells = [_format_cell(key, value) for key, value in row.items() if key != "reasons"]
         lines.append("\t".join(cells))
         for reason in row.get("reasons", ()):
-            lines += _describe_reason(reason, names or {})
+            lines += _describe_reason(reason, resolver)
     return rows, "\n".join(lines)
 
 
-def _describe_reason(reason: Row, names: dict[str, str]) -> list[str]:
+def _describe_reason(reason: Row, resolver: "LabelResolver") -> list[str]:
     confidence = "" if reason["confidence"] is None else f" (confidence {reason['confidence']:.2f})"
-    triples = [" ".join(names.get(label, label) for label in each) for each in reason["triples"]]
+    triples = map(resolver.in_words, reason["triples"])
     return [f"  {escape(reason['rule'])}{confidence}", *(f"    {escape(each)}" for each in triples)]
 
 

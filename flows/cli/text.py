@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 from kgeflow.display import escape
 
 if TYPE_CHECKING:
-    from kgeflow import EvaluationReport, PlanReport, RunResult, TrainReport
+    from kgeflow import EvaluationReport, ExtendReport, PlanReport, RunResult, TrainReport
     from kgeflow.flows.compat.importing import ImportReport
     from kgeflow.flows.compat.rotate.running import RotateReport
     from kgeflow.flows.serve.service import ServeReport
@@ -91,6 +91,19 @@ def describe_training(report: TrainReport) -> str:
     if report.validation_mrr is not None:
         lines.append(f"Kept step {report.best_step:,}, validation MRR {report.validation_mrr:.4f}")
     return "\n".join([*lines, f"Model: {report.path}"])
+
+
+def describe_extension(report: ExtendReport) -> str:
+    lines = [f"Fitted {report.from_triples:,} entities to {report.fitted_triples:,} triples"]
+    if report.from_text:
+        lines.append(f"Entities whose rows come from their texts alone: {report.from_text:,}")
+    if report.other_triples:
+        lines.append(f"Further triples, known but not learned: {report.other_triples:,}")
+    lines.append(f"Model: {report.path}")
+    if report.model_uri:
+        promote = f"kgeflow promote {shlex.quote(report.model_uri)}"
+        lines.append(f"Registered as {report.model_uri}. `{promote}` makes it the champion.")
+    return "\n".join(lines)
 
 
 def describe_import(report: ImportReport) -> str:

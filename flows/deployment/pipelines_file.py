@@ -104,15 +104,21 @@ def _resolve(pipeline: Pipeline, folder: Path) -> Pipeline:
     check_consistent(
         merge_overrides(recipe_settings(pipeline.recipe), pipeline.settings, any_device)
     )
-    changes = {
+    changes: Json = {
         "source": _resolve_source(pipeline.source, folder),
         "settings": nest(merge_overrides(pipeline.settings)),  # as Prefect's run form shows them
     }
+    if (encoder := changes["settings"].get("text", {}).get("encoder")) and (
+        folder / encoder
+    ).is_dir():
+        changes["settings"]["text"]["encoder"] = str(folder / encoder)
     if pipeline.ingestion:
         options = IngestOptions.parse(**pipeline.ingestion)
         ingestion = options.model_dump(exclude_defaults=True)
         if options.previous:
             ingestion["previous"] = str(folder / options.previous)
+        if options.entities:
+            ingestion["entities"] = _resolve_source(options.entities, folder)
         changes["ingestion"] = ingestion
     return pipeline.model_copy(update=changes)
 

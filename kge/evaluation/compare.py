@@ -135,11 +135,11 @@ class ModelPair:
 
 
 def compare_with_popularity(
-    model: StoredModel, dataset: Dataset, device: str = CPU
+    model: StoredModel, dataset: Dataset, device: str = CPU, embeddings_only: bool = False
 ) -> Comparison | None:
     """Rank validation triples with the dataset's own model, and by popularity.
 
-    Popularity takes the champion's place. Return None if the dataset has no validation triples.
+    Popularity takes the champion's place. Return None if there is no validation triple to rank.
     """
     valid = dataset.split("valid", model.targets)
     if not valid.size:
@@ -147,11 +147,14 @@ def compare_with_popularity(
     candidates = np.flatnonzero(dataset.entities.active)
     size = _affordable_triples(len(candidates), TRIPLES_FOR_BASELINE)
     triples = read_sample(valid, MAX_TRIPLES_READ)
-    if model.is_reranked:
+    reranks = model.is_reranked and not embeddings_only
+    if reranks:
         triples = triples[~may_be_fitted(triples, dataset.entities)]
+    if not len(triples):
+        return None
     triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
     ranks = _rank(
-        Alignment(model, dataset), triples, candidates, dataset.stream_known, device, reranks=True
+        Alignment(model, dataset), triples, candidates, dataset.stream_known, device, reranks
     )
     queries = Queries.with_known_answers(triples, dataset.stream_known())
     popularity = PopularityRanker(dataset.split("train", model.targets).stream())

@@ -28,6 +28,8 @@ def describe_protocol(report: EvaluationReport) -> str:
         candidates = f"{report.candidates:,} sampled entities"
     if report.plus_by_degree:
         candidates += f", and {report.plus_by_degree:,} drawn by degree"
+    if report.typed:
+        candidates += " of the right types"
     return f"{kind} ranks on {triples}, against {candidates}; ties take the mean rank"
 
 

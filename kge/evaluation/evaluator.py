@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -25,7 +26,7 @@ from kgeflow.evaluation.metrics import (
     Tally,
     average_precision,
 )
-from kgeflow.evaluation.queries import Queries, draw_candidates, is_in_sample
+from kgeflow.evaluation.queries import Queries, TypedCandidates, draw_candidates, is_in_sample
 from kgeflow.evaluation.ranking import QUERIES_PER_BLOCK, Ranker, ShardedRanker
 from kgeflow.evaluation.reranked import SecondStageRanker
 from kgeflow.inference.resolver import LabelResolver
@@ -98,6 +99,7 @@ class Evaluation:
         if settings.candidates and settings.candidates >= len(self._candidates):  # none is left out
             settings = settings.model_copy(update={"candidates": None, "plus_by_degree": 0})
         self._settings = settings
+        self._typed = TypedCandidates(self._alignment) if settings.typed else None
         self._cumulative_degrees = self._sum_degrees()
         self._sample_size = max(1, round(settings.share * self._split.size))
 
@@ -173,6 +175,7 @@ class Evaluation:
             unseen_triples=total.unseen_triples,
             skipped_triples=total.skipped_triples,
             filtered=self._settings.filtered,
+            typed=self._settings.typed,
             candidates=self._settings.candidates,
             plus_by_degree=self._settings.plus_by_degree,
             share=self._sample_size / self._split.size,
@@ -294,6 +297,15 @@ class Evaluation:
 
     def _rank(self, ranker: Ranker, queries: Queries, candidates: Ints) -> dict[str, Floats]:
         """The ranks [n, side] that the model gives, and that each of its baselines does."""
+        if not self._typed:
+            return self._rank_among(ranker, queries, candidates)
+        ranks: dict[str, Floats] = defaultdict(lambda: np.empty((len(queries.triples), len(Side))))
+        for rows, side, own in self._typed.group(queries.triples[:, RELATION], candidates):
+            for name, found in self._rank_among(ranker, queries.subset(rows), own).items():
+                ranks[name][rows, side] = found[:, side]
+        return ranks
+
+    def _rank_among(self, ranker: Ranker, queries: Queries, candidates: Ints) -> dict[str, Floats]:
         ranks = {MODEL: ranker.ranks(queries, candidates)}
         if self._is_refined:
             ranks[EMBEDDINGS] = ranks[MODEL]

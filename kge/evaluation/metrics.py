@@ -93,6 +93,7 @@ class EvaluationReport(Metrics):
         warning: A reason to doubt the metrics, such as too few triples, or None.
         embeddings: For a refined model, the metrics of its embeddings alone. The others are then
             those of `predict`'s ordering, with the second stage.
+        typed: Whether each answer was ranked only among entities whose type suits the relation.
     """
 
     seconds: float
@@ -115,18 +116,20 @@ class EvaluationReport(Metrics):
     baseline: Baseline | None = None
     warning: str | None = None
     embeddings: Baseline | None = None
+    typed: bool = False
 
     @property
     def caveats(self) -> list[str]:
         """A word for each reason why these metrics cannot be compared with the usual ones.
 
-        The words are "unfiltered", "sampled" or "listed" (the candidates were), "partial" (only a
-        share of the triples was ranked) and "contaminated". A standard evaluation has none.
+        The words are "unfiltered", "sampled", "listed" or "typed" (the candidates were), "partial"
+        (only a share of the triples was ranked) and "contaminated". A standard evaluation has none.
         """
         applies = {
             "unfiltered": not self.filtered,
             "sampled": self.candidates is not None,
             "listed": self.listed_candidates is not None,
+            "typed": self.typed,
             "partial": self.share < 1,
             "contaminated": self.contaminated,
         }

@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.arrays import Bools, Ints
+from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Split
+from kgeflow.errors import InputError
 from kgeflow.kernels.shuffling import key_for, permute
 from kgeflow.models.known import AnswerIndex
+from kgeflow.models.labels import TYPE
 from kgeflow.models.scorer import Side
+from kgeflow.models.types import Schema
 
 TRIPLES_PER_DRAW = 256  # so many consecutive triples of a split share their sampled candidates
 
@@ -70,3 +74,25 @@ def draw_candidates(
         endpoints = permute(first_endpoints, endpoint_count, key_for("ends", group))
         weighted = np.searchsorted(cumulative_degrees, endpoints, side="right")
         yield np.flatnonzero(groups == group), entities[np.union1d(uniform, weighted)]
+
+
+class TypedCandidates:
+    """Narrows candidates down to the types of a relation: by the dataset's, or else the model's."""
+
+    def __init__(self, alignment: Alignment) -> None:
+        model, dataset = alignment.model, alignment.dataset
+        self._schema = model.schema
+        if TYPE in dataset.entities.attributes:
+            entities = model.entities.with_attributes_of(dataset.entities)
+            self._schema = Schema(entities, model.relations.with_attributes_of(dataset.relations))
+        if not self._schema.types:
+            raise InputError(
+                "A typed evaluation needs the entities' types. Ingest the graph with --entities "
+                "FILE, whose column `type` gives them."
+            )
+
+    def group(self, relations: Ints, candidates: Ints) -> Iterator[tuple[Ints, Side, Ints]]:
+        """Yield positions in `relations`, a side, and the candidates that those queries share."""
+        for side in Side:
+            for types, rows in self._schema.group(relations, side.answer).items():
+                yield rows, side, candidates[self._schema.types.fitting(types)[candidates]]

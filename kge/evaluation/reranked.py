@@ -6,6 +6,7 @@ import numpy as np
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, Floats, Ints, expand_spans, positions_in
 from kgeflow.evaluation.queries import Queries
+from kgeflow.evaluation.ranking import Ranker
 from kgeflow.inference.reranking.reranker import Reranker
 from kgeflow.inference.reranking.stored import SecondStage
 from kgeflow.inference.search import Pairs, Search
@@ -43,12 +44,18 @@ class SecondStageRanker:
     """Turns the embeddings' ranks into those of `predict`'s ordering. Threads can share one."""
 
     def __init__(self, model: StoredModel) -> None:
-        self._model = model
-        search = Search(model, CompiledDevice(), model.entities.is_trained)
-        self._reranker = Reranker(model, SecondStage.read(model), search)
+        self._reranker = Reranker(SecondStage.read(model), Search(model, CompiledDevice()))
+        self._model = self._reranker.search.model
+        self._ranker = None
+        if self._model is not model:  # some rows are the stage's own
+            self._ranker = Ranker(model.scorer, self._model.tables)
 
     def ranks(self, queries: Queries, candidates: Ints, by_embeddings: Floats) -> Floats:
         """As `Ranker.ranks`, whose result for the same arguments is `by_embeddings`."""
+        if self._ranker:
+            by_embeddings = self._ranker.ranks(queries, candidates)
+        if self._reranker.stage.ranker is None:
+            return by_embeddings
         sides = [
             self._rank_side(queries, side, candidates, by_embeddings[:, side]) for side in Side
         ]

@@ -32,6 +32,7 @@ def evaluate(
     relations: str | Iterable[str] | None = None,
     baseline: bool = False,
     embeddings_only: bool = False,
+    typed: bool = False,
     candidates: int | Iterable[str] | None = None,
     plus_by_degree: int = 0,
     filtered: bool = True,
@@ -56,6 +57,8 @@ def evaluate(
         relations: Rank only the triples of the relation, or the relations, with these labels.
         baseline: Also rank the same queries by popularity, for the report's `baseline`.
         embeddings_only: Rank as if the model had no second stage, which is quicker.
+        typed: Rank each answer only among the entities whose type suits the relation, and those of
+            unknown type.
         candidates: Rank each answer against this many sampled entities, and not against all. It
             is quicker on a large graph, but the metrics come out higher. Or give the labels of the
             entities to rank against. A query whose answer is not among them is then left out.
@@ -96,6 +99,7 @@ def evaluate(
         "plus_by_degree": plus_by_degree,
         "share": share,
         "filtered": filtered,
+        "typed": typed,
     }
     overrides = merge_overrides({"evaluation": request})
     check_consistent(overrides)

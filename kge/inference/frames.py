@@ -33,6 +33,13 @@ def read_queries(frame: pd.DataFrame, roles: Sequence[str], required: int) -> li
     return [dict(zip(roles, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def read_records(frame: pd.DataFrame) -> list[Row]:
+    """Each row as a dict, by its columns' names in lower case. An empty cell is None."""
+    cells = frame.convert_dtypes().astype(object)
+    cells = cells.where(cells.notna(), None).rename(columns=lambda name: str(name).strip().lower())
+    return list(cells.to_dict("records"))
+
+
 def value_frame(
     frame: pd.DataFrame,
     queries: Sequence[Row],

@@ -14,8 +14,11 @@ from ..arrays import TRIPLE_COLUMNS, Floats
 from ..display import html_table
 from ..errors import InputError, as_labels, excerpt
 from ..models.folder import StoredModel
+from ..models.labels import DESCRIPTION, NAME, TYPE
+from .extension.extender import Encode, entities_table, extend_model
 from .predictor import Answer, BatchPredictor, Options
 from .reranking.reasons import Reason, Rule
+from .resolver import LabelResolver
 from .search import SearchDevice
 
 if TYPE_CHECKING:
@@ -39,6 +42,8 @@ class Prediction:
         probability: For a refined model, how often such a suggestion was a held-out triple. It is
             1 for a training triple. Otherwise, and for a predicted relation, it is None.
         reasons: What speaks for the triple, best first, if `explain` asked for that.
+        head_name: The head's name, if the model has one.
+        tail_name: The tail's name, likewise.
     """
 
     head: str
@@ -47,10 +52,11 @@ class Prediction:
     score: float
     probability: float | None = None
     reasons: list[Reason] | None = field(default=None, hash=False)
+    head_name: str | None = None
+    tail_name: str | None = None
 
     def __repr__(self) -> str:
-        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
-        return f"Prediction({', '.join(given)})"
+        return _without_none(self)
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,15 @@ class Neighbour:
         entity: The entity's label.
         score: The cosine of the angle between the two entities' embeddings: 1 if they point the
             same way, 0 if they are at right angles, and −1 if they are opposite.
+        entity_name: The entity's name, if the model has one.
     """
 
     entity: str
     score: float
+    entity_name: str | None = None
+
+    def __repr__(self) -> str:
+        return _without_none(self)
 
 
 class _Rows(list[Row]):
@@ -82,18 +93,24 @@ class Model:
     entity and each relation of its graph. From three of them it computes a score, which says how
     plausible the triple (head, relation, tail) is, whether or not the graph has it.
 
-    Entities and relations are named by their labels, which are text, spelt as in the source. A
-    label that the model lacks raises `InputError`, whose message suggests the nearest one. A label
-    that is in no training triple has an untrained embedding. It is never offered as an answer, and
-    asking about it gives a `UserWarning`.
+    Entities and relations are given by their labels, which are text, spelt as in the source. If
+    the graph was ingested with an entities file, an entity's name will do too.
+
+    A label that the model lacks raises `InputError`, whose message suggests the nearest one. A
+    label that is in no training triple has an untrained embedding. It is never offered as an
+    answer, and asking about it gives a `UserWarning`.
 
     Each method also takes a pandas DataFrame with a query in each row, which is much quicker than a
     call for each, and then returns a DataFrame. Its rows have the index of their queries. A query
     that cannot be answered gets one row, whose column `error` says why.
     """
 
-    def __init__(self, stored: StoredModel, device: SearchDevice | None = None) -> None:
+    def __init__(
+        self, stored: StoredModel, device: SearchDevice | None = None, encode: Encode | None = None
+    ) -> None:
         self._stored = stored
+        self._device = device
+        self._encode = encode
         self._predictor = BatchPredictor(stored, device)
 
     def __repr__(self) -> str:
@@ -138,11 +155,12 @@ class Model:
         if _is_frame(triples):
             from .frames import read_queries, value_frame
 
-            queries = read_queries(triples, TRIPLE_COLUMNS, required=3)
+            queries = self._to_labels(read_queries(triples, TRIPLE_COLUMNS, required=3))
             scores = self._predictor.judgements(_as_tuples(queries))
             self._warn_of_untrained(queries, scores)
             figures = ["score", *["plausibility"] * self._stored.has_plausibility]
-            return value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, *figures])
+            frame = value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, *figures])
+            return self._with_names(frame, TRIPLE_COLUMNS)
         if not isinstance(triples, Iterable):
             raise InputError(f"Cannot score {excerpt(triples)}. Give a list of triples.")
         listed = list(triples)
@@ -188,6 +206,8 @@ class Model:
         embeddings_only: bool = ...,
         min_probability: float = ...,
         explain: bool = ...,
+        type: str | Iterable[str] | None = ...,
+        any_type: bool = ...,
     ) -> list[Prediction]: ...
     @overload
     def predict(
@@ -203,6 +223,8 @@ class Model:
         embeddings_only: bool = ...,
         min_probability: float = ...,
         explain: bool = ...,
+        type: str | Iterable[str] | None = ...,
+        any_type: bool = ...,
     ) -> DataFrame: ...
     def predict(
         self,
@@ -217,6 +239,8 @@ class Model:
         embeddings_only: bool = False,
         min_probability: float = 0.0,
         explain: bool = False,
+        type: str | Iterable[str] | None = None,
+        any_type: bool = False,
     ) -> list[Prediction] | DataFrame:
         """Find the most plausible ways to complete a triple. Give exactly two of its three parts.
 
@@ -236,6 +260,9 @@ class Model:
             embeddings_only: Answer as if the model had no second stage.
             min_probability: Leave out the answers whose probability is below this.
             explain: Give each answer its `reasons`.
+            type: Offer only entities of this type, or of any of several.
+            any_type: Also offer entities whose types the relation does not have in the training
+                triples.
 
         Returns:
             The completed triples with their scores, best first. For a DataFrame, the columns
@@ -243,7 +270,15 @@ class Model:
             `reasons`.
         """
         options = Options(
-            top, candidates, exclude_known, allow_self, embeddings_only, min_probability, explain
+            top,
+            candidates,
+            exclude_known,
+            allow_self,
+            embeddings_only,
+            min_probability,
+            explain,
+            type,
+            any_type,
         )
         if _is_frame(head):
             from .frames import ranking_frame, read_queries
@@ -252,31 +287,50 @@ class Model:
                 role: label for role, label in _by_role((None, relation, tail)).items() if label
             }
             own = read_queries(head, TRIPLE_COLUMNS, required=2 - len(shared))
-            queries = [query | shared for query in own]
+            queries = self._to_labels(query | shared for query in own)
             rankings = self._predictor.completions(_as_tuples(queries), options)
             self._warn_of_untrained(queries, rankings)
             is_refined = self._stored.is_refined and not embeddings_only
             figures = ["score", *["probability"] * is_refined, *["reasons"] * explain]
-            return ranking_frame(head, queries, rankings, TRIPLE_COLUMNS, figures)
-        query = (head, relation, tail)
+            frame = ranking_frame(head, queries, rankings, TRIPLE_COLUMNS, figures)
+            return self._with_names(frame, TRIPLE_COLUMNS)
+        [query] = _as_tuples(self._to_labels([_by_role((head, relation, tail))]))
         [ranking] = self._predictor.completions([query], options)
         self._warn_of_untrained([_by_role(query)], [ranking])
         predictions = _Rows[Prediction]()
-        for label, score, probability, reasons in _unwrap(ranking):
+        for label, _, score, probability, reasons in _unwrap(ranking):
             head, relation, tail = (label if part is None else part for part in query)
-            predictions.append(Prediction(head, relation, tail, score, probability, reasons))
+            names = self._predictor.resolver.names_of({"head": head, "tail": tail})
+            predictions.append(
+                Prediction(head, relation, tail, score, probability, reasons, **names)
+            )
         return predictions
 
     @overload
     def similar(
-        self, entity: str, top: int = ..., *, candidates: Iterable[str] | None = ...
+        self,
+        entity: str,
+        top: int = ...,
+        *,
+        candidates: Iterable[str] | None = ...,
+        type: str | Iterable[str] | None = ...,
     ) -> list[Neighbour]: ...
     @overload
     def similar(
-        self, entity: DataFrame, top: int = ..., *, candidates: Iterable[str] | None = ...
+        self,
+        entity: DataFrame,
+        top: int = ...,
+        *,
+        candidates: Iterable[str] | None = ...,
+        type: str | Iterable[str] | None = ...,
     ) -> DataFrame: ...
     def similar(
-        self, entity: str | DataFrame, top: int = 10, *, candidates: Iterable[str] | None = None
+        self,
+        entity: str | DataFrame,
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        type: str | Iterable[str] | None = None,
     ) -> list[Neighbour] | DataFrame:
         """Find the entities whose embeddings are most like an entity's, by their cosine.
 
@@ -287,22 +341,24 @@ class Model:
                 with the column `entity`.
             top: The most neighbours to return for an entity.
             candidates: The labels to choose from. By default, all the entities.
+            type: Offer only entities of this type, or of any of several.
 
         Returns:
             The neighbours with their cosines, nearest first. For a DataFrame, the columns `entity`,
             `neighbour`, `rank`, `score` and `error`.
         """
-        options = Options(top, candidates)
+        options = Options(top, candidates, type=type)
         if _is_frame(entity):
             from .frames import ranking_frame, read_queries
 
-            queries = read_queries(entity, ["entity"], required=1)
+            queries = self._to_labels(read_queries(entity, ["entity"], required=1))
             rankings = self._predictor.neighbours([each["entity"] for each in queries], options)
             self._warn_of_untrained(queries, rankings)
-            return ranking_frame(entity, queries, rankings, ["entity", "neighbour"])
+            roles = ["entity", "neighbour"]
+            return self._with_names(ranking_frame(entity, queries, rankings, roles), roles)
         [ranking] = self._predictor.neighbours([entity], options)
         self._warn_of_untrained([{"entity": entity}], [ranking])
-        return _Rows(Neighbour(label, score) for label, score, *_ in _unwrap(ranking))
+        return _Rows(Neighbour(own.label, own.score, own.name) for own in _unwrap(ranking))
 
     @overload
     def embed(self, entity: str | None = ..., relation: str | None = ...) -> Floats: ...
@@ -325,20 +381,86 @@ class Model:
         if _is_frame(entity):
             from .frames import read_queries, value_frame
 
-            queries = read_queries(entity, ["entity", "relation"], required=1)
+            queries = self._to_labels(read_queries(entity, ["entity", "relation"], required=1))
             embeddings = self._predictor.embeddings(_as_tuples(queries))
             self._warn_of_untrained(queries, embeddings)
             cells = [e if isinstance(e, InputError) else {"embedding": e} for e in embeddings]
-            return value_frame(entity, queries, cells, ["entity", "relation", "embedding"])
+            frame = value_frame(entity, queries, cells, ["entity", "relation", "embedding"])
+            return self._with_names(frame, ["entity"])
         [embedding] = self._predictor.embeddings([(entity, relation)])
         self._warn_of_untrained([{"entity": entity, "relation": relation}], [embedding])
         return _unwrap(embedding)
+
+    def describe(self, entity: str) -> dict[str, Any]:
+        """Look up an entity's `label`, its `name`, its list of `type`s and its `description`.
+
+        Args:
+            entity: Its label or its name.
+
+        Returns:
+            A dict with those four keys. What the entities file did not say is None.
+        """
+        labels = self._stored.entities
+        row = LabelResolver(self._stored).id_of(entity, "entity")
+        known = {name: own[row].as_py() for name, own in labels.attributes.items()}
+        return {"label": labels[row]} | {
+            name: known.get(name) for name in (NAME, TYPE, DESCRIPTION)
+        }
+
+    def extend(
+        self,
+        triples: Iterable[tuple[str, str, str]] | DataFrame = (),
+        entities: Iterable[Mapping[str, Any]] | DataFrame = (),
+        *,
+        fit_untrained: bool = False,
+    ) -> Model:
+        """Make a copy of the model, in memory, that knows some new entities too.
+
+        It does what `kgeflow.extend` does, and writes nothing. This model stays as it is.
+
+        Args:
+            triples: Triples about the new entities, each as the labels (head, relation, tail), or a
+                DataFrame with those three columns.
+            entities: A dict for each, or a DataFrame, with its `id` and any of its `type`, `name`
+                and `description`. One that is in no triple gets its row from its text.
+            fit_untrained: Also treat as new the entities that were in no training triple.
+        """
+        from .frames import read_queries, read_records
+
+        if _is_frame(triples):
+            triples = _as_tuples(read_queries(triples, TRIPLE_COLUMNS, required=3))
+        described = entities_table(read_records(entities) if _is_frame(entities) else entities)
+        extension = extend_model(
+            self._stored, list(triples), described, self._device, self._encode, fit_untrained
+        )
+        if extension.warning:
+            warnings.warn(extension.warning, stacklevel=2)
+        return Model(extension.model, self._device, self._encode)
+
+    def _to_labels(self, queries: Iterable[Mapping[str, Any]]) -> list[dict[str, str | None]]:
+        return list(map(self._predictor.resolver.to_labels, queries))
+
+    def _with_names(self, frame: DataFrame, roles: Sequence[str]) -> DataFrame:
+        resolver = self._predictor.resolver
+        for role, column in resolver.name_columns(roles).items():
+            frame[column] = [resolver.names_of({role: label})[column] for label in frame[role]]
+        return frame
 
     def _warn_of_untrained(
         self, queries: Iterable[Mapping[str, str | None]], answers: Sequence[object]
     ) -> None:
         if warning := self._predictor.warning(queries, answers):
             warnings.warn(warning, stacklevel=3)
+
+
+def stored_of(model: Model) -> StoredModel:
+    """What a model holds, for kgeflow's own stages."""
+    return model._stored
+
+
+def _without_none(answer: object) -> str:
+    given = (f"{name}={value!r}" for name, value in vars(answer).items() if value is not None)
+    return f"{type(answer).__name__}({', '.join(given)})"
 
 
 def _is_frame(value: object) -> bool:

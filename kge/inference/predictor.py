@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..arrays import HEAD, RELATION, TAIL, Floats, Ints
-from ..errors import InputError, excerpt
+from ..errors import InputError, as_labels, excerpt
 from ..models.folder import StoredModel
 from ..models.known import AnswerIndex, require_known_triples, stream_known
-from ..models.labels import UNKNOWN, Labels
+from ..models.labels import NAME, UNKNOWN, Labels
 from ..models.scorer import Side
 from .links import Answers, Filters, LinkPredictor
 from .reranking.reasons import Explainer, Reason, Rule
-from .resolver import KINDS, LabelResolver, Query
+from .resolver import KINDS, LabelResolver, Query, kind_of
 from .search import SearchDevice
 
 Request = TypeVar("Request")
@@ -26,13 +26,14 @@ class Ranked(NamedTuple):
     """One answer to a query. Only a refined model gives the last two."""
 
     label: str
+    name: str | None
     score: float
     probability: float | None = None
     reasons: list[Reason] | None = None
 
     @property
     def figures(self) -> dict[str, object]:
-        """Whatever it has besides its label, as plain data."""
+        """Whatever it has besides its label and its name, as plain data."""
         reasons = None if self.reasons is None else list(map(asdict, self.reasons))
         figures = {"score": self.score, "probability": self.probability, "reasons": reasons}
         return {name: value for name, value in figures.items() if value is not None}
@@ -51,7 +52,8 @@ class Options(NamedTuple):
     embeddings_only: bool = False
     min_probability: float = 0.0
     explain: bool = False
-    names: Mapping[str, str] | None = None  # to write in the place of labels, in a rule
+    type: str | Iterable[str] | None = None
+    any_type: bool = False
 
     def checked(self) -> "Options":
         """Refuse mistaken options. Return them with candidates that can be read more than once."""
@@ -64,7 +66,7 @@ class Options(NamedTuple):
                 f"The least probability cannot be {excerpt(self.min_probability)}. Give one from 0 "
                 "to 1."
             )
-        checked = self._replace(top=int(self.top))
+        checked = self._replace(top=int(self.top), type=as_labels(self.type, "type"))
         if self.candidates is None:
             return checked
         if isinstance(self.candidates, str) or not isinstance(self.candidates, Iterable):
@@ -84,9 +86,18 @@ class Options(NamedTuple):
                 "missing relation, or with --embeddings-only. Ask for one or the other."
             )
 
-    def filters(self, among: Ints | None, known: AnswerIndex | None) -> Filters:
+    def filters(
+        self, model: StoredModel, among: Ints | None, known: AnswerIndex | None = None
+    ) -> Filters:
         return Filters(
-            self.top, among, known, self.allow_self, self.embeddings_only, self.min_probability
+            top=self.top,
+            among=among,
+            known=known,
+            allow_self=self.allow_self,
+            embeddings_only=self.embeddings_only,
+            min_probability=self.min_probability,
+            types=model.schema.types.resolve(self.type) if self.type else (),
+            any_type=self.any_type,
         )
 
     def candidate_ids(self, resolver: LabelResolver, kind: str) -> Ints | None:
@@ -101,6 +112,7 @@ class BatchPredictor:
     """
 
     def __init__(self, stored: StoredModel, device: SearchDevice | None = None) -> None:
+        self.resolver = LabelResolver(stored)
         self._stored = stored
         self._links = LinkPredictor(stored, device)
         self._known: dict[int, AnswerIndex] = {}  # by the part asked for, made at its first use
@@ -134,15 +146,13 @@ class BatchPredictor:
             for row in rows
         ]
 
-    def rules(
-        self, relations: Iterable[str] | None, top: int, names: Mapping[str, str] | None = None
-    ) -> list[Rule]:
+    def rules(self, relations: Iterable[str] | None, top: int) -> list[Rule]:
         """The best rules of some relations, or by default of each."""
         require_second_stage(self._stored, "Rules")
         top = Options(top).checked().top
         resolver = LabelResolver(self._stored)
         ids = [resolver.id_of(label, "relation") for label in relations or ()]
-        explainer = Explainer(self._stored, self._links.reranker.stage, names)
+        explainer = Explainer(self._stored, self._links.reranker.stage)
         chosen = ids or range(len(self._stored.relations))
         return [rule for relation in chosen for rule in explainer.best_rules(relation, top)]
 
@@ -160,8 +170,10 @@ class BatchPredictor:
             among = options.candidate_ids(resolver, KINDS[part])
             known = self._known_answers(part) if options.exclude_known else None
             options.check_second_stage(self._stored, part)
-            answers = self._links.complete(ids, part, options.filters(among, known))
-            reasons = self._explain(ids, part, answers, options) if options.explain else None
+            if options.type and part == RELATION:
+                raise InputError("Only entities have a type. Give none for a missing relation.")
+            answers = self._links.complete(ids, part, options.filters(self._stored, among, known))
+            reasons = self._explain(ids, part, answers) if options.explain else None
             return _rankings(answers, len(ids), resolver.labels[KINDS[part]], reasons)
 
         def complete(ids: Ints) -> list[Ranking]:
@@ -182,7 +194,7 @@ class BatchPredictor:
         resolver = LabelResolver(self._stored)
 
         def find(ids: Ints) -> list[Ranking]:
-            filters = Filters(options.top, options.candidate_ids(resolver, "entity"))
+            filters = options.filters(self._stored, options.candidate_ids(resolver, "entity"))
             return _rankings(self._links.neighbours(ids, filters), len(ids), self._stored.entities)
 
         return _answer_each(entities, resolver.entity_id, find)
@@ -210,16 +222,19 @@ class BatchPredictor:
             for query, answer in zip(queries, answers, strict=True)
             if not isinstance(answer, InputError)
             for role, label in query.items()
-            if resolver.is_untrained(label, kind := "relation" if role == "relation" else "entity")
+            if resolver.is_untrained(label, kind := kind_of(role))
         )
-        return describe_untrained(*next(iter(untrained)), len(untrained)) if untrained else None
+        if not untrained:
+            return None
+        kind, label = next(iter(untrained))
+        return describe_untrained(
+            self._stored, kind, resolver.id_of(str(label), kind), len(untrained)
+        )
 
-    def _explain(
-        self, queries: Ints, part: int, answers: Answers, options: Options
-    ) -> list[list[Reason]]:
+    def _explain(self, queries: Ints, part: int, answers: Answers) -> list[list[Reason]]:
         """The reasons for each of the answers."""
         reranker = self._links.reranker
-        explainer = Explainer(self._stored, reranker.stage, options.names)
+        explainer = Explainer(reranker.search.model, reranker.stage)
         side = Side.HEAD if part == HEAD else Side.TAIL
         asked = reranker.proposer.directed(queries[:, RELATION], side).tolist()
         anchors = queries[:, side.anchor].tolist()
@@ -241,11 +256,15 @@ def require_second_stage(model: StoredModel, what: str) -> None:
         )
 
 
-def describe_untrained(kind: str, label: str | None, count: int) -> str:
+def describe_untrained(model: StoredModel, kind: str, row: int, count: int) -> str:
     """The warning that `count` labels were asked about that are untrained. It names one of them."""
+    labels = model.entities if kind == "entity" else model.relations
+    advice = "Don't rely on answers about it."
+    if kind == "entity" and model.has_text and labels.descriptions[row].is_valid:
+        advice = "The second stage predicts its links from its text alone."
     warning = (
-        f"The {kind} {excerpt(label)} is in no training triple of this model, so its embedding is "
-        "untrained. Don't rely on answers about it."
+        f"The {kind} {excerpt(labels[row])} is in no training triple of this model, so its "
+        f"embedding is untrained. {advice}"
     )
     return warning if count == 1 else f"{warning} The same holds for {count - 1:,} more."
 
@@ -273,7 +292,8 @@ def _rankings(
     pairs, scores, probabilities = answers
     absent: list[Any] = [None] * len(scores)
     chances = absent if probabilities is None else probabilities.tolist()
-    found = map(Ranked, labels.at(pairs.ids), scores.tolist(), chances, reasons or absent)
+    names = labels.attributes[NAME].take(pairs.ids).to_pylist() if labels.has_names else absent
+    found = map(Ranked, labels.at(pairs.ids), names, scores.tolist(), chances, reasons or absent)
     rankings: list[Ranking] = [[] for _ in range(queries)]
     for query, answer in zip(pairs.queries.tolist(), found, strict=True):
         rankings[query].append(answer)

@@ -1,19 +1,25 @@
-"""Turning the labels of queries into a model's ids, or explaining why that cannot be done."""
+"""Turning the labels or names in queries into a model's ids, or explaining why not."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ..arrays import TRIPLE_COLUMNS, Ints
 from ..errors import InputError, excerpt
 from ..models.folder import StoredModel
-from ..models.labels import UNKNOWN
+from ..models.labels import DESCRIPTION, TYPE, UNKNOWN
 from ..models.suggestions import suggest_label
 
 Query = Sequence[str | None]  # a head, a relation and a tail, with None for what is left out
 
 KINDS = ("entity", "relation", "entity")  # of the parts of a triple, and the names of their tables
 MAX_SUGGESTIONS = 20  # for one batch of queries, since each searches all the labels
+MAX_NAMESAKES_LISTED = 10
+
+
+def kind_of(role: str) -> str:
+    """Whether a role in a query, such as "head", is that of an "entity" or a "relation"."""
+    return "relation" if role == "relation" else "entity"
 
 
 class LabelResolver:
@@ -25,8 +31,10 @@ class LabelResolver:
         self._suggestions_left = MAX_SUGGESTIONS
 
     def id_of(self, label: str, kind: str) -> int:
-        """The id of a label whose `kind` is "entity" or "relation"."""
-        row = self.labels[kind].id_of(label)
+        """The id of a label, or else of a name, whose `kind` is "entity" or "relation"."""
+        row = self._find(label, kind)
+        if row == UNKNOWN and (namesakes := self.labels[kind].ids_named(label)):
+            raise InputError(self._describe_namesakes(label, kind, namesakes))
         if row == UNKNOWN and not isinstance(label, str) and isinstance(label, Iterable):
             raise InputError(
                 f"A {type(label).__name__} is no {kind}. To ask many queries at once, give a "
@@ -45,8 +53,37 @@ class LabelResolver:
         return row
 
     def is_untrained(self, label: str | None, kind: str) -> bool:
-        row = UNKNOWN if label is None else self.labels[kind].id_of(label)
+        row = self._find(label, kind)
         return row != UNKNOWN and not self.labels[kind].is_trained[row]
+
+    def has_trained(self, entity: str) -> bool:
+        row = self._find(entity, "entity")
+        return row != UNKNOWN and bool(self.labels["entity"].is_trained[row])
+
+    def to_labels(self, query: Mapping[str, str | None]) -> dict[str, str | None]:
+        """Replace each name in a query by its label. The query's keys are roles, such as "head"."""
+        labels = dict(query)
+        for role, typed in query.items():
+            if (row := self._find(typed, kind_of(role))) != UNKNOWN:
+                labels[role] = self.labels[kind_of(role)][row]
+        return labels
+
+    def name_columns(self, roles: Iterable[str]) -> dict[str, str]:
+        """The column for the names of each role that has any, such as `head_name`, by role."""
+        return {role: f"{role}_name" for role in roles if self.labels[kind_of(role)].has_names}
+
+    def names_of(self, query: Mapping[str, str | None]) -> dict[str, str | None]:
+        """The names of a query's labels, under their `name_columns`."""
+        names = {}
+        for role, column in self.name_columns(query).items():
+            row = self._find(query[role], kind_of(role))
+            names[column] = None if row == UNKNOWN else self.labels[kind_of(role)].name_at(row)
+        return names
+
+    def in_words(self, triple: Sequence[str]) -> str:
+        """Write a triple of labels with any names in their place."""
+        parts = zip(KINDS, triple, strict=True)
+        return " ".join(self.labels[kind].readable(self.id_of(own, kind)) for kind, own in parts)
 
     def candidate_ids(self, candidates: Iterable[str], kind: str) -> Ints:
         """The distinct ids of some labels, sorted."""
@@ -102,6 +139,25 @@ class LabelResolver:
             raise InputError("Give either an entity or a relation to embed.")
         [(part, label)] = given
         return part, self.embedded_id(label, KINDS[part])
+
+    def _find(self, typed: str | None, kind: str) -> int:
+        """The id that has this label, or that alone has this name. Otherwise UNKNOWN."""
+        if typed is None:
+            return UNKNOWN
+        row = self.labels[kind].id_of(typed)
+        named = self.labels[kind].ids_named(typed) if row == UNKNOWN else [row]
+        return named[0] if len(named) == 1 else UNKNOWN
+
+    def _describe_namesakes(self, name: str, kind: str, ids: list[int]) -> str:
+        labels = self.labels[kind]
+        choices = []
+        for row in ids[:MAX_NAMESAKES_LISTED]:
+            known = {key: own[row].as_py() for key, own in labels.attributes.items()}
+            hint = known.get(DESCRIPTION) or "|".join(known.get(TYPE) or ())
+            choices.append(excerpt(labels[row]) + (f" ({excerpt(hint)})" if hint else ""))
+        further = len(ids) - len(choices)
+        listed = ", ".join(choices) + (f" and {further:,} more" if further else "")
+        return f"The name {excerpt(name)} is that of {listed}. Give the id of the one you mean."
 
     def _ids(self, query: Query) -> list[int]:
         return [

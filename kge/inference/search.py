@@ -21,6 +21,7 @@ from ..models.scorer import Side
 
 QUERIES_PER_PRODUCT = 512
 MAX_BLOCK_WIDTH = 2**17
+FLOATS_PER_COMPARISON = 2**16
 MAX_GROUP_SIZE = 32  # scores that are passed over together, if the best of them is not good enough
 GROUPS_PER_ANSWER = 4  # at least, so that few of the best scores share a group
 # A search rounds to float32, in a way that depends on the batch. Its callers ask for so many more
@@ -50,9 +51,10 @@ class NumpyDevice:
     put = put_table = get = staticmethod(np.asarray)
 
     def crossed(self, comparator: Comparator, queries: Floats, candidates: Floats) -> Floats:
-        """One query at a time, so that nothing holds Q × C × D floats."""
-        each = np.split(queries, queries.shape[1], axis=1)
-        return np.concatenate([comparator.crossed(query, candidates) for query in each], axis=1)
+        """A few queries at a time, so that nothing holds Q × C × D floats."""
+        each = blocks(queries.shape[1], max(1, FLOATS_PER_COMPARISON // candidates.size))
+        scores = [comparator.crossed(queries[:, rows], candidates) for rows in each]
+        return np.concatenate(scores, axis=1)
 
 
 class Pairs(NamedTuple):
@@ -181,14 +183,18 @@ class TopK:
 class Search:
     """Scans a model's entity table in blocks, for the best `eligible` entities of each query.
 
-    Its scores only order the entities, so it drops any term or factor that is the same for all.
+    By default those are the trained ones. Its scores only order the entities, so it drops any term
+    or factor that is the same for all.
     """
 
-    def __init__(self, stored: StoredModel, device: SearchDevice, eligible: Bools) -> None:
-        self._scorer = stored.scorer
-        self._tables = stored.tables
-        self._eligible = eligible
-        self._device = device
+    def __init__(
+        self, model: StoredModel, device: SearchDevice, eligible: Bools | None = None
+    ) -> None:
+        self.model = model
+        self.device = device
+        self._scorer = model.scorer
+        self._tables = model.tables
+        self._eligible = model.entities.is_trained if eligible is None else eligible
 
     def answers(self, anchors: Ints, relations: Ints, side: Side, options: SearchOptions) -> Pairs:
         """Find the entities that best complete each (anchor, relation) on one side, best first."""
@@ -198,7 +204,7 @@ class Search:
         found = []
         for rows in _query_blocks(transform_rows):
             vectors = scorer.queries(self._tables, anchors[rows], relations[rows], side)
-            queries = self._device.put(vectors.astype(np.float32))
+            queries = self.device.put(vectors.astype(np.float32))
             if is_product:
                 score = partial(self._score_by_product, queries)
             else:
@@ -211,7 +217,7 @@ class Search:
         """Find the entities that are nearest to each of `entities` by cosine, nearest first."""
         found = []
         for rows in _query_blocks(np.zeros_like(entities)):
-            queries = self._device.put(self._tables["entity"][entities[rows]])
+            queries = self.device.put(self._tables["entity"][entities[rows]])
             found.append(self._find_best(partial(self._score_by_cosine, queries), rows, options))
         return Pairs.join(found)
 
@@ -234,9 +240,9 @@ class Search:
         definition = self._scorer.definition
         vectors = self._scorer.vectors(self._entity_table[ids], definition.entities)
         if transform := definition.transform:
-            parameters = self._device.put(self._tables[transform.table][transform_row])
+            parameters = self.device.put(self._tables[transform.table][transform_row])
             vectors = transform.apply(vectors, parameters)
-        return self._device.crossed(definition.comparator, queries[None], vectors[None])[0]
+        return self.device.crossed(definition.comparator, queries[None], vectors[None])[0]
 
     def _find_best(
         self,
@@ -246,13 +252,13 @@ class Search:
         is_product: bool = True,
     ) -> Pairs:
         """Scan the entities with `score`, which takes a slice or ids [C] and gives [Q, C]."""
-        put = self._device.put
-        top_k = TopK(len(queries), options.of_queries(queries), self._device)
+        put = self.device.put
+        top_k = TopK(len(queries), options.of_queries(queries), self.device)
         count = len(self._eligible if options.among is None else options.among)
         floats_per_entity = len(queries)
         if options.among is not None or not is_product:  # its rows are copied
             floats_per_entity = max(floats_per_entity, self._scorer.vector_dim)
-        width = min(self._device.floats_at_once // floats_per_entity, MAX_BLOCK_WIDTH)
+        width = min(self.device.floats_at_once // floats_per_entity, MAX_BLOCK_WIDTH)
         for block in _entity_blocks(count, width):
             if options.among is None:
                 ids = np.arange(block.start, block.stop)
@@ -267,7 +273,7 @@ class Search:
 
     @cached_property
     def _entity_table(self) -> Array:
-        return self._device.put_table(self._tables["entity"])
+        return self.device.put_table(self._tables["entity"])
 
     @cached_property
     def _half_squared_norms(self) -> Array:
@@ -278,6 +284,21 @@ class Search:
     @cached_property
     def _inverse_norms(self) -> Array:
         return 1 / root(2 * self._half_squared_norms)
+
+
+def best_products(queries: Floats, table: Floats, eligible: Bools, options: SearchOptions) -> Pairs:
+    """Find the `eligible` rows of any table with the highest dot product with each query."""
+    found = []
+    for rows in blocks(len(queries), QUERIES_PER_PRODUCT):
+        positions = np.arange(rows.start, rows.stop)
+        top_k = TopK(len(positions), options.of_queries(positions), NumpyDevice())
+        for block in _entity_blocks(len(table), NumpyDevice.floats_at_once // len(positions)):
+            scores = queries[rows] @ table[block].T
+            scores[:, ~eligible[block]] = -np.inf
+            top_k.add(scores, np.arange(block.start, block.stop))
+        best = top_k.best()
+        found.append(Pairs(best.queries + rows.start, best.ids))
+    return Pairs.join(found)
 
 
 def _group_size(count: int, top: int) -> int:

@@ -106,6 +106,11 @@ def project(entities: Array, rows: Array) -> Array:
     return entities @ _matrices(entities, rows)
 
 
+def project_back(vectors: Array, rows: Array) -> Array:
+    """v·Pᵀ, which carries a gradient back through `project`."""
+    return vectors @ _matrices(vectors, rows).mT
+
+
 def stretch(entities: Array, rows: Array) -> Array:
     """e·√|m|, the transform of pRotatE (Sun et al. 2019): [..., n, D], [..., 1] -> [..., n, D].
 

@@ -5,7 +5,7 @@ In the formulas, q and c are a query and a candidate of D floats each.
 
 from abc import ABC, abstractmethod
 
-from .algebra import Array, halves, library_of, moduli, root
+from .algebra import Array, halves, join_halves, library_of, moduli, root
 
 FLOAT32_EPSILON = 2.0**-23
 
@@ -23,6 +23,10 @@ class Comparator(ABC):
     def crossed(self, queries: Array, candidates: Array) -> Array:
         """Score every query against every candidate: [..., Q, D], [..., C, D] -> [..., Q, C]."""
         return self.paired(queries[..., None, :], candidates[..., None, :, :])
+
+    @abstractmethod
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        """The gradients of `paired` in the queries and in the candidates, where torch is absent."""
 
     @abstractmethod
     def rounding_bound(
@@ -52,6 +56,9 @@ class Dot(Comparator):
     def crossed(self, queries: Array, candidates: Array) -> Array:
         return queries @ candidates.mT
 
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        return candidates, queries
+
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
@@ -74,6 +81,10 @@ class Euclidean(Comparator):
         # Near zero the expansion is rounding noise, which the root's gradient would blow up.
         return -root(library_of(squares).maximum(squares, FLOAT32_EPSILON * squared_norms))
 
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        directions = (queries - candidates) / self.paired(queries, candidates)[..., None]
+        return directions, -directions
+
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
@@ -90,6 +101,10 @@ class Manhattan(Comparator):
     def paired(self, queries: Array, candidates: Array) -> Array:
         return -abs(queries - candidates).sum(-1)
 
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        signs = library_of(queries).sign(candidates - queries)
+        return signs, -signs
+
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
@@ -102,6 +117,12 @@ class Modulus(Manhattan):
 
     def paired(self, queries: Array, candidates: Array) -> Array:
         return -moduli(queries - candidates).sum(-1)
+
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        gaps = candidates - queries
+        lengths = moduli(gaps)
+        directions = gaps / join_halves(lengths, lengths)
+        return directions, -directions
 
 
 class Sine(Comparator):
@@ -117,6 +138,12 @@ class Sine(Comparator):
         a, b = halves(queries)
         c, d = halves(candidates)
         return -abs(b * c - a * d).sum(-1)
+
+    def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
+        a, b = halves(queries)
+        c, d = halves(candidates)
+        signs = library_of(queries).sign(b * c - a * d)
+        return join_halves(signs * d, -signs * c), join_halves(-signs * b, signs * a)
 
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array

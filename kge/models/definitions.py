@@ -32,11 +32,12 @@ class EntityTransform:
 
     table: str
     apply: Callable[[Array, Array], Array]  # entities [..., n, D], rows [..., W] -> [..., n, D]
+    transposed: Callable[[Array, Array], Array]  # likewise: it carries a gradient back
     per_relation: bool  # a matrix for each relation, or else one number for the whole model
 
 
-PROJECTION = EntityTransform("projection", algebra.project, per_relation=True)
-RADIUS = EntityTransform("modulus", algebra.stretch, per_relation=False)
+PROJECTION = EntityTransform("projection", algebra.project, algebra.project_back, per_relation=True)
+RADIUS = EntityTransform("modulus", algebra.stretch, algebra.stretch, per_relation=False)
 
 
 @dataclass(frozen=True)

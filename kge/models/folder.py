@@ -1,9 +1,14 @@
 """Opening a model folder, and checking that its files agree with each other."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..arrays import Floats, even_slice, first_non_finite_row
 from ..errors import InputError
@@ -11,6 +16,7 @@ from ..io.folders import FolderFormat, Json, PathLike, absolute, file_digest, fi
 from .definitions import MODELS
 from .labels import ENTITIES, RELATIONS, Labels
 from .scorer import Scorer
+from .types import Schema
 
 KNOWN_TRIPLES = "known.parquet"
 HISTORY = "history.json"
@@ -44,6 +50,13 @@ MODEL = FolderFormat(
 )
 
 
+class Unsaved(NamedTuple):
+    """What a model that was extended in memory has, and its folder lacks."""
+
+    known: pa.Table  # further rows of known.parquet
+    stage_arrays: dict[str, NDArray[Any]] | None  # in place of those of second-stage.npz
+
+
 @dataclass(frozen=True)
 class StoredModel:
     """A model folder, opened: its manifest, its labels, its tables and how to score with them."""
@@ -54,6 +67,7 @@ class StoredModel:
     tables: dict[str, Floats]  # mapped from disk
     entities: Labels
     relations: Labels
+    unsaved: Unsaved | None = None
 
     @classmethod
     def open(cls, folder: PathLike, share: tuple[int, int] = (0, 1)) -> "StoredModel":
@@ -72,6 +86,17 @@ class StoredModel:
             for name, shape in scorer.table_shapes(len(entities)).items()
         }
         return cls(path, manifest, scorer, tables, entities, relations)
+
+    def with_names(self, names: Mapping[str, str] | None) -> "StoredModel":
+        """Give some entities or relations other names, by label."""
+        if not names:
+            return self
+        entities = self.entities.with_names(names)
+        return replace(self, entities=entities, relations=self.relations.with_names(names))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(self.entities, self.relations)
 
     @property
     def lineage(self) -> Json:
@@ -95,8 +120,21 @@ class StoredModel:
 
     @property
     def is_reranked(self) -> bool:
-        """Whether its second stage's trees were kept, and so order the answers."""
-        return self.is_refined and bool(self.manifest[SECOND_STAGE]["report"]["kept"])
+        """Whether its second stage changes the order of the answers, by its trees or by text."""
+        has_trees = self.is_refined and bool(self.manifest[SECOND_STAGE]["report"]["kept"])
+        return has_trees or self.has_text
+
+    @property
+    def has_text(self) -> bool:
+        """Whether its second stage has its entities' texts as vectors."""
+        return self.is_refined and bool(self.manifest[SECOND_STAGE].get("encoder"))
+
+    @property
+    def encoder(self) -> str | None:
+        """The `text.encoder` that it was refined with, or else trained with."""
+        refined_with = self.manifest.get(SECOND_STAGE, {}).get("encoder")
+        encoder: str | None = refined_with or self.manifest.get("text", {}).get("encoder")
+        return encoder
 
     @property
     def has_plausibility(self) -> bool:

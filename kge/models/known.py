@@ -1,6 +1,7 @@
 """The triples that a model carries, and the index that finds the known answers to a query."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -61,7 +62,8 @@ def stream_known(model: StoredModel, mark: Mark) -> Iterator[Ints]:
     path = model.path / KNOWN_TRIPLES
     limits = (len(model.entities), len(model.relations), len(model.entities))
     with MODEL.reading(path), pq.ParquetFile(path) as parquet:
-        for batch in parquet.iter_batches(TRIPLES_PER_READ):
+        unsaved = model.unsaved.known.to_batches() if model.unsaved else []
+        for batch in chain(parquet.iter_batches(TRIPLES_PER_READ), unsaved):
             kept = batch
             if mark == "held_out":  # a triple that has left the graph is listed only if trained on
                 kept = kept.filter(pc.invert(kept["trained"]))

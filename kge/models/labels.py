@@ -1,6 +1,7 @@
 """Reading and writing the label files of datasets and models, in which row i names id i."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,15 +16,22 @@ from ..io.folders import FolderFormat
 ENTITIES = "entities.parquet"
 RELATIONS = "relations.parquet"
 UNKNOWN = -1  # the id of a label that is not there
+COLUMNS = ("id", "label", "active", "train_degree")  # any further one is an attribute
+
+TYPE = "type"  # a sorted list
+NAME = "name"
+DESCRIPTION = "description"
+FROM_TEXT = "from_text"  # true if the entity's row was derived from its text, and not from triples
 
 
 @dataclass(frozen=True)
 class Labels:
-    """The labels of a graph's entities, or of its relations. Each array is indexed by id."""
+    """A graph's entities, or its relations, with what is known of them. Arrays go by id."""
 
     texts: pa.Array
     active: Bools  # false once a label has left the graph: never a negative or a candidate
     train_degree: Ints  # how often it occurs in the training triples
+    attributes: Mapping[str, pa.Array] = field(default_factory=dict)  # null where unknown
 
     @classmethod
     def read(cls, path: Path, folder_format: FolderFormat) -> "Labels":
@@ -31,23 +39,67 @@ class Labels:
             table = pq.ParquetFile(path).read().sort_by("id")
             if not np.array_equal(table["id"], np.arange(len(table))):
                 raise ValueError("its ids do not count from 0 without gaps")
-            texts = table["label"].cast(pa.large_string()).combine_chunks()
-            return cls(texts, np.array(table["active"]), np.array(table["train_degree"]))
+            return cls.of(table)
 
-    def write(self, path: Path) -> None:
+    @classmethod
+    def of(cls, table: pa.Table) -> "Labels":
+        """Take a table that is in the order of the ids."""
+        return cls(
+            texts=table["label"].cast(pa.large_string()).combine_chunks(),
+            active=np.array(table["active"]),
+            train_degree=np.array(table["train_degree"]),
+            attributes={
+                name: table[name].combine_chunks()
+                for name in table.column_names
+                if name not in COLUMNS
+            },
+        )
+
+    def to_table(self) -> pa.Table:
         columns = {
             "id": np.arange(len(self), dtype=np.int32),
             "label": self.texts,
             "active": self.active,
             "train_degree": self.train_degree,
         }
+        return pa.table({**columns, **self.attributes})
+
+    def write(self, path: Path) -> None:
         with path.open("wb") as file:
-            pq.write_table(pa.table(columns), file)
+            pq.write_table(self.to_table(), file)
+
+    def with_attributes(self, attributes: Mapping[str, pa.Array]) -> "Labels":
+        return replace(self, attributes={**self.attributes, **attributes})
+
+    def with_attributes_of(self, other: "Labels") -> "Labels":
+        """Take the attributes that the same labels have elsewhere."""
+        ids = pc.index_in(self.texts, other.texts)
+        return self.with_attributes({name: own.take(ids) for name, own in other.attributes.items()})
+
+    def with_names(self, names: Mapping[str, str]) -> "Labels":
+        """Give some labels other names, by label."""
+        given = pa.array(map(names.get, self.texts.to_pylist()), pa.string())
+        return self.with_attributes({NAME: pc.coalesce(given, self._text_column(NAME))})
+
+    @property
+    def has_names(self) -> bool:
+        return NAME in self.attributes
+
+    @cached_property
+    def descriptions(self) -> pa.Array:
+        """The text that stands for each label: its description, or else its name, or null."""
+        return pc.coalesce(self._text_column(DESCRIPTION), self._text_column(NAME))
 
     @cached_property
     def is_trained(self) -> Bools:
-        """Which labels are in a training triple. The others' rows say nothing about them."""
-        return self.active & (self.train_degree > 0)
+        """Which labels have a row that was fitted to them. The others' rows say nothing."""
+        return self.active & ((self.train_degree > 0) | self.is_from_text)
+
+    @cached_property
+    def is_from_text(self) -> Bools:
+        if FROM_TEXT not in self.attributes:
+            return np.zeros(len(self), bool)
+        return np.asarray(self.attributes[FROM_TEXT].fill_null(False))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -58,6 +110,19 @@ class Labels:
     def at(self, ids: Ints) -> list[str]:
         """The labels of some ids."""
         return list(self.texts.take(ids).to_pylist())
+
+    def name_at(self, index: int) -> str | None:
+        name: str | None = self.attributes[NAME][index].as_py() if self.has_names else None
+        return name
+
+    def readable(self, index: int) -> str:
+        """An id's name, or else its label."""
+        return self.name_at(index) or self[index]
+
+    def ids_named(self, name: str) -> list[int]:
+        """The ids of the active labels with this name. Its case counts only to tell them apart."""
+        ids = self._ids_by_name.get(name.strip().casefold(), []) if isinstance(name, str) else []
+        return [index for index in ids if self.name_at(index) == name] or ids
 
     def id_of(self, label: str) -> int:
         """The id of a label, or UNKNOWN."""
@@ -76,6 +141,17 @@ class Labels:
         """For each id here, the `train_degree` that its label has there, or 0."""
         ids = other.ids_of(self)
         return np.where(ids == UNKNOWN, 0, other.train_degree[ids])
+
+    def _text_column(self, name: str) -> pa.Array:
+        return self.attributes.get(name, pa.nulls(len(self), pa.string()))
+
+    @cached_property
+    def _ids_by_name(self) -> dict[str, list[int]]:
+        ids: dict[str, list[int]] = {}
+        for index, name in enumerate(self.attributes[NAME].to_pylist() if self.has_names else ()):
+            if name and self.active[index]:
+                ids.setdefault(name.casefold(), []).append(index)
+        return ids
 
     @cached_property
     def _ids(self) -> dict[str, int]:

@@ -114,6 +114,17 @@ class Scorer:
         model = self.definition
         return model.tail_query if self.anchors_are_heads(side) else model.head_query
 
+    def transposed_operator(self, side: Side) -> Operator:
+        """What carries a query's gradient back to its anchor.
+
+        A model's two operators give one score, so each is the other's transpose, plus a shift.
+        """
+        model = self.definition
+        other = model.head_query if self.anchors_are_heads(side) else model.tail_query
+        if model.comparator.is_distance:
+            return lambda slopes, rows: other(slopes, rows) - other(np.zeros_like(slopes), rows)
+        return other
+
     def vectors(self, rows: Array, numbers: Numbers) -> Array:
         """Turn stored rows into what transforms and operators take: phases become complex."""
         return on_circle(rows * self.phase_scale) if numbers is Numbers.PHASE else rows

@@ -1,6 +1,6 @@
 """Choosing the entities to recommend for, and computing their rows a block at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from kgeflow.inference.search import QUERIES_PER_PRODUCT
 from kgeflow.loading import search_device_for
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.known import AnswerIndex, require_known_triples, stream_known
+from kgeflow.models.labels import NAME
 from kgeflow.models.scorer import Side
 from kgeflow.runtime.progress import log
 from kgeflow.runtime.shards import ShardMonitor
@@ -40,6 +41,8 @@ class Request:
     keep_known: bool = False
     embeddings_only: bool = False
     min_probability: float = 0.0
+    type: tuple[str, ...] | None = None
+    any_type: bool = False
 
 
 class Recommender:
@@ -53,7 +56,6 @@ class Recommender:
         model: StoredModel,
         request: Request,
         device: DeviceSpec,
-        names: Mapping[str, str] | None = None,
         dataset: Dataset | None = None,
     ) -> None:
         """The `dataset` that the model was trained on can stand in for its known triples."""
@@ -65,6 +67,8 @@ class Recommender:
             allow_self=request.allow_self,
             embeddings_only=request.embeddings_only or not request.relations,
             min_probability=request.min_probability,
+            type=request.type,
+            any_type=request.any_type,
         ).checked()
         options.check_second_stage(model, TAIL)
         self._model = model
@@ -87,14 +91,9 @@ class Recommender:
         among = None
         if request.candidates:
             among = np.unique(self._listed_ids(request.candidates, "candidates")[0])
-        self._filters = options.filters(among, known)
+        self._filters = options.filters(model, among, known)
         self.devices = resolve_devices(device)
         self._predictors = [LinkPredictor(model, search_device_for(each)) for each in self.devices]
-        self._names = {
-            kind: pa.array(map(names.get, labels.texts.to_pylist()), pa.string())
-            for kind, labels in self._resolver.labels.items()
-            if names
-        }
         self.monitor = ShardMonitor("recommend", len(self.queries), "queries")
 
     @property
@@ -124,9 +123,10 @@ class Recommender:
         names = {}
         for name, part in self._columns.items():
             ids = triples[:, part]
-            labels[name] = self._resolver.labels[KINDS[part]].texts.take(ids).cast(pa.string())
-            if self._names:
-                names[f"{name}_name"] = self._names[KINDS[part]].take(ids)
+            own = self._resolver.labels[KINDS[part]]
+            labels[name] = own.texts.take(ids).cast(pa.string())
+            if own.has_names:
+                names[f"{name}_name"] = own.attributes[NAME].take(ids)
         self.monitor.advance(len(queries))
         figures = {"rank": answers.pairs.places + 1, "score": answers.scores}
         if answers.probabilities is not None:
@@ -144,7 +144,8 @@ class Recommender:
             untrained = np.unique(ids[~labels.is_trained[ids]])
             counts[kind] = len(untrained)
             if len(untrained):
-                log.warning("%s", describe_untrained(kind, labels[untrained[0]], len(untrained)))
+                warning = describe_untrained(self._model, kind, untrained[0], len(untrained))
+                log.warning("%s", warning)
         return counts["entity"]
 
     def _list_queries(self, request: Request, relations: list[int]) -> Ints:
@@ -153,9 +154,12 @@ class Recommender:
             listed, self.skipped = self._listed_ids(request.entities, "entities")
             anchors = [listed] * max(1, len(relations))
         elif relations:
-            anchors = self._seen_anchors(relations)
+            typed = map(self._typed_anchors, relations)
+            anchors = list(map(np.union1d, self._seen_anchors(relations), typed))
         else:
-            anchors = [np.flatnonzero(self._model.entities.active)]
+            types = self._model.schema.types
+            is_asked = types.having(types.resolve(request.type)) if request.type else True
+            anchors = [np.flatnonzero(self._model.entities.active & is_asked)]
         queries = np.zeros((sum(map(len, anchors)), 3), np.int64)
         queries[:, self._side.anchor] = np.concatenate(anchors)
         queries[:, RELATION] = np.repeat(relations or [0], list(map(len, anchors)))
@@ -175,6 +179,12 @@ class Recommender:
             keys.append(np.unique(triples[:, RELATION] << 32 | triples[:, self._side.anchor]))
         owners, anchors = np.divmod(np.unique(np.concatenate(keys)), 2**32)
         return [anchors[owners == relation] for relation in relations]
+
+    def _typed_anchors(self, relation: int) -> Ints:
+        """The entities whose type the relation has on the given side."""
+        schema = self._model.schema
+        has_type = schema.types.having(schema.types_of(relation, self._side.anchor))
+        return np.flatnonzero(self._model.entities.active & has_type)
 
     def _stream_known(self, relations: list[int], problem: str) -> Iterator[Ints]:
         """Read the relations' triples. `problem` says what a model without them cannot do."""

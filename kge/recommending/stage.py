@@ -14,8 +14,8 @@ from kgeflow.display import ShownAsFacts
 from kgeflow.errors import InputError, as_labels
 from kgeflow.inference.model import Model
 from kgeflow.io.folders import PathLike, absolute
-from kgeflow.loading import model_folder
-from kgeflow.models.folder import ATTACHMENTS, MODEL, StoredModel
+from kgeflow.loading import open_model
+from kgeflow.models.folder import ATTACHMENTS, MODEL
 from kgeflow.recommending.recommender import Recommender, Request
 from kgeflow.recommending.tables import check_table_path, write_table
 from kgeflow.runtime.machine import usable_cores
@@ -59,6 +59,8 @@ def recommend(
     keep_known: bool = False,
     embeddings_only: bool = False,
     min_probability: float = 0.0,
+    type: str | Iterable[str] | None = None,
+    any_type: bool = False,
     names: Mapping[str, str] | None = None,
     device: DeviceSpec = "auto",
 ) -> RecommendReport:
@@ -76,14 +78,17 @@ def recommend(
         side: "tail" recommends tails for each head, and "head" heads for each tail.
         top: The most rows for an entity and a relation.
         entities: The labels to recommend for. By default, each entity that the relation has on the
-            other side than `side`, in any split. For neighbours, all.
+            other side than `side`, in any split, and each of a type that it has there. For
+            neighbours, all, or those of `type`.
         candidates: The labels to choose the answers from. By default, all the entities.
         allow_self: Offer an entity as its own answer, even for a relation that links none to itself
             in the training triples.
         keep_known: Offer the triples that the graph has already, too.
         embeddings_only: Answer as if the model had no second stage, which is much quicker.
         min_probability: Leave out the links whose probability is below this.
-        names: A readable name for each label that has one. It adds columns such as `head_name`.
+        type: Offer only entities of this type, or of any of several.
+        any_type: Also offer entities whose types the relation does not have in training triples.
+        names: Readable names by label, over the model's own. Names add columns such as `head_name`.
         device: Where to compute: "cpu", "cuda", a list of GPUs such as "cuda:0,cuda:1", or "auto"
             for a GPU if there is one.
 
@@ -107,9 +112,11 @@ def recommend(
         keep_known=keep_known,
         embeddings_only=embeddings_only,
         min_probability=min_probability,
+        type=as_labels(type, "type"),
+        any_type=any_type,
     )
     texts = None if names is None else {label: str(name) for label, name in names.items()}
-    recommender = Recommender(StoredModel.open(model_folder(model)), request, device, texts)
+    recommender = Recommender(open_model(model).with_names(texts), request, device)
     untrained = recommender.warn_of_untrained()
 
     devices = recommender.devices

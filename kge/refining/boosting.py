@@ -30,6 +30,7 @@ PARAMETERS = {
 }
 MAX_RANKER_TREES = 200
 CLASSIFIER_TREES = 200
+ROWS_PER_THREAD = 100_000  # with fewer, threads mostly wait for each other on a busy machine
 
 
 class Lists(NamedTuple):
@@ -100,7 +101,8 @@ def fit_classifier(columns: Floats, is_true: Bools, seed: int) -> Trees:
 
 def _boost(rows: list[Floats], labels: Bools, options: Json, count: int) -> Trees:
     lightgbm = import_lightgbm()
-    parameters = PARAMETERS | options | {"num_threads": usable_cores()}
+    threads = min(usable_cores(), 1 + len(labels) // ROWS_PER_THREAD)
+    parameters = PARAMETERS | options | {"num_threads": threads}
     data = lightgbm.Dataset(rows, labels, params={"feature_pre_filter": False})
     with Progress("fit trees", count, "trees") as progress:
         booster = lightgbm.train(parameters, data, count, callbacks=[lambda _: progress.advance(1)])

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from kgeflow.arrays import RELATION, Bools, Floats, Ints, blocks
-from kgeflow.inference.reranking.features import Proposals, Proposer
+from kgeflow.inference.reranking.features import Proposals
+from kgeflow.inference.reranking.proposer import Proposer
 from kgeflow.inference.reranking.reranker import QUERIES_PER_BLOCK
 from kgeflow.inference.search import Pairs
 from kgeflow.models.known import AnswerIndex

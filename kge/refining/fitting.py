@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Bools, Floats, Ints
+from kgeflow.arrays import HEAD, TAIL, Bools, Floats, Ints
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import Dataset
 from kgeflow.errors import InputError
 from kgeflow.evaluation.queries import is_in_sample
 from kgeflow.evaluation.reranked import FITTED_SHARE, stable_draws
-from kgeflow.inference.reranking.features import Proposer
 from kgeflow.inference.reranking.graph import Graph
 from kgeflow.inference.reranking.reranker import (
     CALIBRATION_INPUTS,
+    Reranker,
     calibration_inputs,
     logits_of,
     sigmoid,
@@ -34,13 +34,14 @@ from kgeflow.models.folder import StoredModel
 from kgeflow.models.known import are_among, stream_known
 from kgeflow.refining import boosting, calibration, examples, mining
 from kgeflow.refining.examples import Examples
+from kgeflow.refining.texts import fit_texts
 from kgeflow.settings.derived import MAX_SCORES_FOR_FULL_RANKING, MIN_RANKED_TRIPLES
 
 MAX_TRIPLES = 18_000
 MIN_FITTED_QUERIES = 50
 MIN_FALSE_TRIPLES = 20
 MAX_CLASSIFIED_TRIPLES = 5000  # of each kind
-STANDARD_ERRORS = 1  # by which the trees must beat the embeddings
+STANDARD_ERRORS = 1.5  # by which the trees must beat the embeddings
 CALIBRATED_PLACES = 30
 
 
@@ -60,14 +61,13 @@ class Verdict:
     reliability: list[Json]
 
 
-def index_graph(model: StoredModel, triples: Ints) -> Graph:
-    return Graph.of(triples, len(model.entities), len(model.relations))
-
-
 class StageFitter:
     """Mines a model's graph, and then fits what a second stage needs on the validation split."""
 
-    def __init__(self, model: StoredModel, dataset: Dataset, seed: int) -> None:
+    def __init__(
+        self, model: StoredModel, dataset: Dataset, seed: int, vectors: Floats | None = None
+    ) -> None:
+        """`vectors` are those of the entities' texts, if the stage is to use any."""
         self._seed = seed
         alignment = Alignment(model, dataset)
         train = _join(alignment.translate_matched(dataset.stream("train")))
@@ -90,15 +90,18 @@ class StageFitter:
         affordable = int(MAX_SCORES_FOR_FULL_RANKING / (2 * len(model.entities)))
         self._share = min(1, max(MIN_RANKED_TRIPLES, min(MAX_TRIPLES, affordable)) / len(valid))
 
-        graph = index_graph(model, train)
+        graph = Graph.of(train, len(model.entities), len(model.relations))
         anchors = mining.sample_anchors(graph, seed)
         rules = mining.mine_rules(graph, 2 * len(model.relations), anchors)
         roles = Roles.count(graph, anchors)
-        search = Search(model, CompiledDevice(), model.entities.is_trained)
-        self._proposer = Proposer(model, search, graph, rules, roles)
-        self._plain = SecondStage(
-            graph, rules, roles, self._proposer.features, 1.0, None, np.empty(0)
-        )
+        texts = None if vectors is None else fit_texts(model, vectors, train, seed)
+        plain = SecondStage(graph, rules, roles, [], 1.0, None, np.empty(0), texts=texts)
+        self._proposer = Reranker(plain, Search(model, CompiledDevice())).proposer
+        self._plain = replace(plain, features=self._proposer.features)
+        # Unless valid has entities that are new to train, it cannot show when one is a right
+        # answer, and the trees would learn that none ever is.
+        is_new = graph.degrees == 0
+        self._may_be_wrong = ~is_new | is_new[valid[:, [HEAD, TAIL]]].any()
 
     def fit(self, without: tuple[str, ...] = ()) -> tuple[SecondStage, Verdict]:
         """Fit the ranker on some triples, and judge and calibrate it on the others.
@@ -147,7 +150,8 @@ class StageFitter:
             rows = block.is_answer.any(axis=1)
             columns = block.proposals.columns(plain.features)
             features = columns.T[rows.repeat(block.is_answer.shape[1])]
-            return features, block.proposals.gaps[rows], block.is_answer[rows], block.is_rival[rows]
+            is_rival = block.is_rival & self._may_be_wrong[block.proposals.ids]
+            return features, block.proposals.gaps[rows], block.is_answer[rows], is_rival[rows]
 
         # A judged triple counts as wrong here, as a test triple does. If it were only left out, the
         # trees would learn to lower its rivals, and seem to gain on any graph.
@@ -201,12 +205,13 @@ def _judge(outcomes: list[_Outcome], triples: int) -> tuple[bool, str, float | N
     gains = np.zeros(2 * triples)  # an answer that was not proposed keeps its rank
     gains[: len(plain.ranks)] = 1 / refined.ranks - 1 / plain.ranks
     gain = float(gains.mean())
-    chance = STANDARD_ERRORS * float(gains.std() / np.sqrt(triples))
+    cautious = np.append(gains, -1)  # one answer lost outright, so that a few lucky ones won't do
+    chance = STANDARD_ERRORS * cautious.std() / np.sqrt(triples)
     figure = (
         f"on {triples:,} validation triples that they were not fitted on, they change the MRR "
         f"by {gain:+.4f}"
     )
-    if gain > chance:
+    if cautious.mean() > chance:
         return True, f"The trees are kept: {figure}.", gain
     doubt = ", which may be chance" if gain > 0 else ""
     return (

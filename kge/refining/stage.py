@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from kgeflow.arrays import Ints
+from kgeflow.arrays import Floats, Ints
 from kgeflow.data.alignment import is_matched
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.sources.locating import Source
 from kgeflow.data.ingest.stage import list_triples
 from kgeflow.display import ShownAsFacts
+from kgeflow.encoding import encode, encoder_fingerprint
 from kgeflow.errors import InputError
 from kgeflow.inference.model import Model
 from kgeflow.inference.reranking.stored import SecondStage
@@ -30,9 +31,9 @@ from kgeflow.models.folder import (
     before_refit,
     unrefined_fingerprint,
 )
-from kgeflow.models.known import stream_known
-from kgeflow.refining.fitting import StageFitter, index_graph
+from kgeflow.refining.fitting import StageFitter
 from kgeflow.runtime.progress import log
+from kgeflow.settings.overrides import GivenSettings, merge_overrides
 
 METHOD_VERSION = 1  # raise it with any change that gives the same model another second stage
 
@@ -77,6 +78,7 @@ def refine(
     *,
     false: Source | None = None,
     seed: int = 0,
+    settings: GivenSettings = None,
 ) -> RefineReport:
     """Add a second stage to a model, for better answers, each with a probability and reasons.
 
@@ -91,6 +93,8 @@ def refine(
         false: Triples that are known to be false, as any source that `ingest` takes. The model
             then also gives a triple's `plausibility`.
         seed: The seed of the samples and of the trees.
+        settings: As for `train`, but only `text.encoder` has an effect. By default, it is the one
+            that the model was trained or refined with.
 
     Raises:
         InputError: If a folder is missing or damaged, or the dataset has no validation triples.
@@ -98,7 +102,8 @@ def refine(
     stored = StoredModel.open(model_folder(model))
     labelled = None if false is None else list_triples(false)
     target = absolute(out)
-    write_refined(stored, Dataset.open(dataset), target, labelled, seed)
+    encoder = merge_overrides(settings).get("text.encoder")
+    write_refined(stored, Dataset.open(dataset), target, labelled, seed, encoder)
     return RefineReport.of(target)
 
 
@@ -107,6 +112,7 @@ def refined_fingerprint(
     dataset: Dataset,
     false: Sequence[Sequence[str]] | None = None,
     seed: int = 0,
+    encoder: str | None = None,
 ) -> str:
     """The fingerprint that a refined model has, on whichever machine it is made."""
     inputs = [
@@ -116,6 +122,8 @@ def refined_fingerprint(
         false,
         seed,
     ]
+    if encoder := encoder or model.encoder:
+        inputs.append(encoder_fingerprint(encoder))
     return fingerprint_of([*inputs, SECOND_STAGE, METHOD_VERSION])
 
 
@@ -125,6 +133,7 @@ def write_refined(
     target: Path,
     false: Sequence[Sequence[str]] | None = None,
     seed: int = 0,
+    encoder: str | None = None,
 ) -> None:
     """Make `target` hold the refined model.
 
@@ -132,7 +141,8 @@ def write_refined(
     before the refit, and then applied to the later tables and the whole graph too.
     """
     started = time.perf_counter()
-    fingerprint = refined_fingerprint(model, dataset, false, seed)
+    fingerprint = refined_fingerprint(model, dataset, false, seed, encoder)
+    encoder = encoder or model.encoder
     with suppress(InputError):
         existing = StoredModel.open(target)
         if existing.manifest.get("fingerprint") == fingerprint and SecondStage.read(existing):
@@ -140,7 +150,8 @@ def write_refined(
             return
     earlier = StoredModel.open(before_refit(model.path))
     with output_lock(MODEL, target):
-        fitter = StageFitter(earlier, dataset, seed)
+        vectors = encode_entities(model, encoder) if encoder else None
+        fitter = StageFitter(earlier, dataset, seed, vectors)
         classifier = None if false is None else fitter.fit_classifier(_to_ids(false, earlier))
         stage, verdict = fitter.fit()
         stage = replace(stage, classifier=classifier)
@@ -149,7 +160,7 @@ def write_refined(
 
         def write(source: StoredModel, folder: Path, own: SecondStage) -> None:
             link_files(source.path, folder, MODEL.contents - ATTACHMENTS - {STAGE_ARRAYS})
-            described = own.write(folder) | {"report": report}
+            described = own.write(folder) | {"report": report, "encoder": encoder}
             described["unrefined_fingerprint"] = unrefined_fingerprint(source.manifest)
             changes = {"fingerprint": fingerprint, SECOND_STAGE: described}
             MODEL.write_manifest(folder, source.manifest | changes)
@@ -157,9 +168,18 @@ def write_refined(
         with atomic_dir(MODEL, target) as folder:
             if model.is_refit:
                 write(earlier, folder / BEFORE_REFIT, stage)
-                whole = np.unique(np.concatenate(list(stream_known(model, "train"))), axis=0)
-                stage = replace(stage, graph=index_graph(model, whole))
+                stage = stage.applied_to(model)
             write(model, folder, stage)
+
+
+def encode_entities(model: StoredModel, encoder: str) -> Floats:
+    texts = model.entities.descriptions
+    if texts.null_count == len(texts):
+        raise InputError(
+            f"text.encoder is set, but the entities of {model.path} have no descriptions or names. "
+            "Ingest the graph with --entities FILE, and train on that."
+        )
+    return encode(encoder, texts.to_pylist())
 
 
 def _to_ids(triples: Sequence[Sequence[str]], model: StoredModel) -> Ints:

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
 from kgeflow.data.changes import GraphChanges
 from kgeflow.data.dataset import Dataset
+from kgeflow.data.ingest.report import describe_role
 from kgeflow.evaluation import describing
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.queries import is_in_sample, read_sample
@@ -32,12 +33,12 @@ OTHER_COLOUR = "#c5cad3"
 
 
 class Example(NamedTuple):
-    """A triple, and the tails that the model predicts for its head and its relation."""
+    """A triple, and the tails that the model predicts for its head and its relation, by name."""
 
     head: str
     relation: str
     tail: str
-    answers: list[tuple[str, bool]]  # best first, with whether the model was trained on it
+    answers: list[tuple[str, str]]  # best first, each as "right", "trained" or "new"
 
 
 def write_report(
@@ -73,6 +74,8 @@ def write_report(
         changed_relations=list(changes.by_relation.items())[:MAX_RELATIONS] if changes else [],
         curves=_draw_curves(model),
         second_stage=_describe_second_stage(model) if model.is_refined else None,
+        schema=dataset.manifest.get("schema", [])[:MAX_RELATIONS],
+        describe_role=describe_role,
         map=_draw_entity_map(model, dataset),
         examples=_examples(model, dataset, split),
         split=split,
@@ -145,7 +148,7 @@ def _draw_entity_map(model: StoredModel, dataset: Dataset) -> dict[str, object]:
         name="map",
         title="Map of the embeddings",
         points=_principal_components(vectors),
-        labels=model.entities.at(ids),
+        labels=list(map(model.entities.readable, ids.tolist())),
         groups=np.array([group_of.get(entity, len(commonest)) for entity in ids.tolist()]),
         palette=list(legend.values()),
     )
@@ -190,6 +193,10 @@ def _examples(model: StoredModel, dataset: Dataset, split: str) -> list[Example]
     was_trained_on = iter(are_among(predicted_ids, stream_known(model, "trained")).tolist())
     examples = []
     for (head, relation, tail), labels in zip(triples, answers, strict=True):
-        marked = [(label, next(was_trained_on)) for label in labels]
-        examples.append(Example(entities[head], model.relations[relation], entities[tail], marked))
+        marked = []
+        for answer in map(entities.id_of, labels):
+            mark = "trained" if next(was_trained_on) else "new"
+            marked.append((entities.readable(answer), "right" if answer == tail else mark))
+        shown = entities.readable(head), model.relations[relation], entities.readable(tail)
+        examples.append(Example(*shown, marked))
     return examples

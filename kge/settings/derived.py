@@ -69,6 +69,11 @@ def check_consistent(overrides: Overrides) -> None:
             "Setting evaluation.plus_by_degree adds to sampled candidates, and without any, all "
             "entities are ranked. Give evaluation.candidates (--candidates) too."
         )
+    if overrides.get("negatives.typed") and overrides.get("negatives.from_batch"):
+        raise InputError(
+            "Settings negatives.typed and negatives.from_batch cannot both be set: a batch that is "
+            "sorted by type is no fair sample of the answers. Unset one."
+        )
     if overrides.get("train.trials") and "train.max_seconds" in overrides:
         raise InputError(
             "Settings train.trials and train.max_seconds cannot both be set: trials that a clock "

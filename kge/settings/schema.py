@@ -178,7 +178,7 @@ class NegativeSettings(Section):
     count: int = Field(
         ge=1,
         description="How many negatives each training triple is compared with. They are drawn "
-        "uniformly from the entities. More give a more accurate model and slower steps.",
+        "at random from the entities. More give a more accurate model and slower steps.",
     )
     from_batch: int = Field(
         0,
@@ -193,11 +193,23 @@ class NegativeSettings(Section):
         "Larger chunks are faster, and go best with `partition.strategy=random`. Under torchrun, "
         "where negatives cross the network, the default is twice as large.",
     )
+    typed: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The fraction of `negatives.count` that is drawn from entities of the same "
+        "types as the true answer, if `--entities` gave types. At 1 the model never learns which "
+        "types are wrong, so use it only with `evaluate --typed`.",
+    )
     mask_known: bool = Field(
         False,
         description="Ignore every negative that is in fact a training triple, as the RotatE code "
         "does. Without it, only a triple's own answer is ignored.",
     )
+
+    @property
+    def typed_count(self) -> int:
+        return round(self.typed * self.count)
 
     @property
     def total(self) -> int:
@@ -391,6 +403,17 @@ class TargetSettings(Section):
     )
 
 
+class TextSettings(Section):
+    """Using the entities' descriptions, or else their names, which `--entities` gives."""
+
+    encoder: str | None = Field(
+        None,
+        description="A sentence-embedding model that the second stage reads the texts with: its "
+        "name on the Hugging Face hub, such as `sentence-transformers/all-MiniLM-L6-v2`, or its "
+        "folder. It needs the extra `text`. Unset, no text is encoded and nothing is downloaded.",
+    )
+
+
 class RankerSettings(Section):
     """The second stage, which ranks the best answers again, with probabilities and reasons."""
 
@@ -419,6 +442,10 @@ class EvaluationSettings(Section):
         ge=0,
         description="With `evaluation.candidates`, draw this many more candidates in proportion "
         "to their number of training triples. They are harder to beat.",
+    )
+    typed: bool = Field(
+        False,
+        description="Rank each answer only among the entities whose type suits the relation.",
     )
     filtered: bool = Field(
         True,
@@ -551,6 +578,7 @@ class Settings(Section):
     train: TrainSettings
     partition: PartitionSettings
     target: TargetSettings
+    text: TextSettings
     ranker: RankerSettings
     evaluation: EvaluationSettings
     cluster: ClusterSettings

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from kgeflow.arrays import RELATION
 from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries, read_sample
+from kgeflow.models.types import EntityTypes
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.step.sampler import TrainData
 
@@ -42,6 +43,11 @@ def load_train_data(
 
     keep("entities", np.flatnonzero(dataset.entities.active))
     keep("relations", np.flatnonzero(dataset.relations.active))
+    if settings.negatives.typed_count:
+        kinds, _ = EntityTypes(dataset.entities).kinds
+        by_kind = arrays["entities"][np.argsort(kinds[arrays["entities"]], kind="stable")]
+        keep("by_kind", by_kind)
+        keep("kind_spans", np.searchsorted(kinds[by_kind], kinds[:, None] + [0, 1]))
     if settings.needs_known_answers and stop > start:
         index = Queries.with_known_answers(
             arrays["triples"].astype(np.int64), dataset.stream("train")

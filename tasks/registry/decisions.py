@@ -44,9 +44,21 @@ class Decision:
     earlier_champion_mrr: float | None = None  # The champion's MRR on the same triples.
     earlier_triples: int | None = None  # How many of those were ranked.
     baseline_mrr: float | None = None  # For a first version, the MRR of guessing by popularity.
-    usual_mrr: float | None = None  # The line's latest validation MRR from 100 triples or more.
+    usual_mrr: float | None = None  # The embeddings' latest MRR from 100 triples or more.
     warning: str | None = None  # A reason to doubt the decision, which `reason` has too.
     standard_error: float | None = None  # Of the difference between the two validation MRRs.
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one way of ranking has found: a decision by validation, and a check of the data."""
+
+    decision: Decision
+    check: Callable[[Decision], Decision] = lambda decision: decision
+
+    @property
+    def checked(self) -> Decision:
+        return self.check(self.decision)
 
 
 def decide_first(baseline: Comparison | None) -> Decision:
@@ -134,33 +146,41 @@ def decide(
 
 
 def weigh_second_stages(
-    with_stages: Decision, by_embeddings: Callable[[], Decision], settings: GateSettings
+    with_stages: Findings, plain: Findings, settings: GateSettings, has_same_settings: bool
 ) -> Decision:
     """Judge a pair of models of which at least one has a second stage.
 
     Trees that are fitted anew each night differ by chance, and only a quarter of the validation
     triples may judge them. So where the challenger is not clearly ahead or behind with the second
     stages, the embeddings decide, on all the triples.
+
+    Rules can also make up for embeddings that wrong triples have spoiled. So with the same settings
+    as the champion's, the embeddings must pass their check of the data in any case.
     """
-    challenger, champion = with_stages.challenger_mrr, with_stages.champion_mrr
+    staged = with_stages.decision
+    challenger, champion = staged.challenger_mrr, staged.champion_mrr
     if challenger is None or champion is None:
-        return by_embeddings()
-    chance = STANDARD_ERRORS * (with_stages.standard_error or 0)
+        return plain.checked
+    chance = STANDARD_ERRORS * (staged.standard_error or 0)
     is_clear = challenger - champion > chance or champion - challenger > settings.tolerance + chance
     if is_clear or challenger < settings.floor:
-        return with_stages
-    plain = by_embeddings()
+        decision = replace(with_stages.checked, usual_mrr=plain.decision.usual_mrr)
+        if has_same_settings and decision.promoted:
+            reason = f"{decision.reason} The embeddings alone fail a check."
+            doubted = plain.check(replace(decision, reason=reason))
+            return decision if doubted.promoted else doubted
+        return decision
     reason = (
-        f"With any second stage, its MRR on {with_stages.triples:,} validation triples is "
+        f"With any second stage, its MRR on {staged.triples:,} validation triples is "
         f"{challenger:.4f}, and the champion's {champion:.4f}. That is too close to tell, so the "
-        f"embeddings decide. {plain.reason}"
+        f"embeddings decide. {plain.checked.reason}"
     )
     return replace(
-        plain,
+        plain.checked,
         reason=reason,
         challenger_mrr=challenger,
         champion_mrr=champion,
-        triples=with_stages.triples,
+        triples=staged.triples,
     )
 
 

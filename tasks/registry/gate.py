@@ -23,7 +23,7 @@ from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks.registry import decisions
 from kgeflow.tasks.registry.champions import OVERRIDE_TAG, SHORTFALL_TAG, set_champion
 from kgeflow.tasks.registry.client import mlflow_client
-from kgeflow.tasks.registry.decisions import Decision, promote_command
+from kgeflow.tasks.registry.decisions import Decision, Findings, promote_command
 from kgeflow.tasks.registry.lock import registry_lock
 from kgeflow.tasks.registry.publishing import RegisteredVersion
 from kgeflow.tasks.registry.versions import (
@@ -123,7 +123,11 @@ class _Judge:
     def decide(self, challenger: ModelVersion, champion: ModelVersion | None) -> Decision:
         if champion is None:
             model = StoredModel.open(before_refit(self._folder_of(challenger)))
-            return decisions.decide_first(compare_with_popularity(model, self.dataset, self.device))
+            compare = partial(compare_with_popularity, model, self.dataset, self.device)
+            first = decisions.decide_first(compare(embeddings_only=True))
+            if model.is_reranked and (with_stage := compare(embeddings_only=False)):
+                return replace(decisions.decide_first(with_stage), usual_mrr=first.usual_mrr)
+            return first
         shortfall = float(champion.tags.get(SHORTFALL_TAG, 0))
         if number_of(champion) == number_of(challenger):
             return Decision(True, "It is the champion already.", shortfall=shortfall)
@@ -145,15 +149,15 @@ class _Judge:
             return decisions.hold_for_removal(removal, uri_of(challenger))
 
         has_same_settings = challenger.tags.get(SETTINGS_TAG) == champion.tags.get(SETTINGS_TAG)
-        models = new, old, champion, changes, has_same_settings
+        compare = partial(self._compare, new, old, champion, changes, has_same_settings)
         if not (new.is_reranked or old.is_reranked):
-            return self._compare(*models, embeddings_only=True)
-        # The floor is for the whole model, and was applied to that.
-        no_floor = replace(self, settings=self.settings.model_copy(update={"floor": 0.0}))
-        with_stages = self._compare(*models, embeddings_only=False)
-        plain = self if with_stages.challenger_mrr is None else no_floor
-        by_embeddings = partial(plain._compare, *models, embeddings_only=True)
-        return decisions.weigh_second_stages(with_stages, by_embeddings, self.settings)
+            return compare(self.settings, embeddings_only=True).checked
+        with_stages = compare(self.settings, embeddings_only=False)
+        settings = self.settings
+        if with_stages.decision.challenger_mrr is not None:  # the floor is for the whole model
+            settings = settings.model_copy(update={"floor": 0.0})
+        plain = compare(settings, embeddings_only=True)
+        return decisions.weigh_second_stages(with_stages, plain, self.settings, has_same_settings)
 
     def _compare(
         self,
@@ -162,8 +166,9 @@ class _Judge:
         champion: ModelVersion,
         changes: GraphChanges,
         has_same_settings: bool,
+        settings: GateSettings,
         embeddings_only: bool,
-    ) -> Decision:
+    ) -> Findings:
         """Rank both models on the validation triples, and then on the champion's held-out ones."""
         shortfall = float(champion.tags.get(SHORTFALL_TAG, 0))
         is_warm = new.started_from(old)
@@ -177,19 +182,20 @@ class _Judge:
             now = pair.compare_on("valid")
         if now is None:
             cause = self._explain_no_triples(new, old)
-            return decisions.decide_without_ranking(cause, is_routine and old.is_refit, shortfall)
+            continues_a_refit = is_routine and old.is_refit
+            return Findings(decisions.decide_without_ranking(cause, continues_a_refit, shortfall))
 
-        decision = decisions.decide(now, shortfall, self.settings, is_routine)
+        decision = decisions.decide(now, shortfall, settings, is_routine)
         if new.targets:
             decision = replace(
                 decision, reason=f"It is judged on target.relations. {decision.reason}"
             )
         if earlier := pair.compare_on_champions_held_out():
-            removed = changes.removed_share
-            return decisions.check_forgetting(decision, earlier, removed, self.settings)
+            figures = earlier, changes.removed_share, settings
+            return Findings(decision, lambda own: decisions.check_forgetting(own, *figures))
         if old.is_refit and old.targets == new.targets and (usual_mrr := _usual_mrr(champion)):
-            return decisions.check_predictable(decision, now, usual_mrr)
-        return decision
+            return Findings(decision, lambda own: decisions.check_predictable(own, now, usual_mrr))
+        return Findings(decision)
 
     def _explain_no_triples(self, new: StoredModel, old: StoredModel) -> str:
         if not self.dataset.sizes["valid"]:

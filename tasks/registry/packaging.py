@@ -40,12 +40,16 @@ FOLDER_IN_PACKAGE = Path("artifacts", "model")
 
 SIGNATURE = ModelSignature(
     inputs=Schema(
-        [ColSpec("string", name, required=False) for name in ("head", "relation", "tail", "entity")]
+        [
+            ColSpec("string", name, required=False)
+            for name in ("head", "relation", "tail", "entity", "triples", "description")
+        ]
     ),
     outputs=Schema(
         [
             ColSpec("double", "score", required=False),
             ColSpec(Array(DataType.string), "labels", required=False),
+            ColSpec(Array(DataType.string), "names", required=False),
             ColSpec(Array(DataType.double), "scores", required=False),
             ColSpec(Array(DataType.double), "probabilities", required=False),
             ColSpec(AnyType(), "reasons", required=False),
@@ -64,6 +68,8 @@ SIGNATURE = ModelSignature(
             ParamSpec("embeddings_only", "boolean", False),
             ParamSpec("min_probability", "double", 0.0),
             ParamSpec("explain", "boolean", False),
+            ParamSpec("type", "string", ""),
+            ParamSpec("any_type", "boolean", False),
             ParamSpec("candidates", "string", [], shape=(-1,)),  # MLflow allows no None
         ]
     ),

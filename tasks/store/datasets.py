@@ -13,8 +13,7 @@ from kgeflow.data.dataset import DATASET, Dataset
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.predecessor import Predecessor
 from kgeflow.data.ingest.sources.files import Layout
-from kgeflow.data.ingest.sources.locating import locate
-from kgeflow.data.ingest.stage import Ingestion
+from kgeflow.data.ingest.stage import Ingestion, locate_with_entities
 from kgeflow.errors import InputError
 from kgeflow.models.folder import MODEL, before_refit
 from kgeflow.tasks.store.leases import Lease
@@ -37,7 +36,7 @@ class IngestedSource:
 def ingest_source(source: str, options: IngestOptions, lease: Lease) -> IngestedSource:
     """Read the source for the first time. The lease keeps what has to be downloaded."""
     previous = Predecessor.open(options.previous) if options.previous else None
-    files = locate(source, lease.create_downloads())
+    files = locate_with_entities(source, options.entities, lease.create_downloads())
     dataset = _write_dataset(Ingestion(files, options, previous), lease)
     return IngestedSource(files, options, dataset, DATASET.read_manifest(dataset)["digest"])
 

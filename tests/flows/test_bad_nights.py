@@ -123,10 +123,10 @@ def test_an_experiment_starts_cold_unless_a_warm_start_is_asked_for(night):
     champion, _ = night(GRAPH)
     cold, _ = night(GRAPH, useless)
     assert (cold.warm_start, cold.held, cold.dataset_path) == (False, True, champion.dataset_path)
-    assert cold.metrics.mrr < champion.metrics.mrr / 10
+    assert cold.metrics.embeddings.mrr < champion.metrics.embeddings.mrr / 10
     warm, _ = night(GRAPH, useless | {"retrain.warm_start": True})
     assert warm.warm_start
-    assert warm.metrics.mrr == pytest.approx(champion.metrics.mrr, abs=0.01)
+    assert warm.metrics.embeddings.mrr == pytest.approx(champion.metrics.embeddings.mrr, abs=0.01)
 
 
 def test_a_first_version_that_has_learned_nothing_gets_a_warning(night):

@@ -14,7 +14,7 @@ from kgeflow.tasks.store.pruning import prune
 from in_process import cli_json
 from support import TINY, demo_triples, read_labels, read_split, write_triples
 
-GOOD = TINY | {"train.epochs": 15}
+GOOD = TINY | {"train.epochs": 15, "ranker.enabled": False}
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def write(folder: Path, model: StoredModel, flags: Mapping[str, object]) -> None
 
 def export_format(dataset: str) -> Format:
     """Return the format `dglke` of `kgeflow export`. Its files' names start with `dataset`."""
-    return Format(lambda model, folder, _: _export(model, folder, dataset), FILES)
+    return Format(lambda model, folder: _export(model, folder, dataset), FILES)
 
 
 def _export(model: StoredModel, folder: Path, dataset: str) -> None:

@@ -44,7 +44,7 @@ WEIGHTS = {
 NUMBER_LABELS = """
     CREATE TABLE entities AS
     SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
-    FROM (SELECT head AS label FROM labelled UNION SELECT tail FROM labelled);
+    FROM (SELECT head AS label FROM labelled UNION SELECT tail FROM labelled UNION FROM listed);
 
     CREATE TABLE relations AS
     SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
@@ -81,8 +81,14 @@ def load_rows(
     log.info("Numbering the labels of %s triples", f"{rows:,}")
 
 
-def number_triples(database: DuckDBPyConnection, duplicates: str, time_reading: str | None) -> None:
-    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS."""
+def number_triples(
+    database: DuckDBPyConnection, duplicates: str, time_reading: str | None, listed: pa.Array
+) -> None:
+    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS.
+
+    The `listed` labels become entities too, even if no triple has them.
+    """
+    query_arrow(database, "CREATE TABLE listed AS FROM arrived", pa.table({"label": listed}))
     is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
     weight = WEIGHTS[duplicates] if is_weighted else ""
     time = f", min({time_reading}) AS time" if time_reading else ""

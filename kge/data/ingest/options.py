@@ -33,6 +33,7 @@ READING_OPTIONS = (
     *("columns", "header", "format", "delimiter", "quotes", "encoding", "table", "query"),
     "skip_bad_rows",
 )
+ENTITY_OPTIONS = ("entities", "entity_columns", "entity_table")
 
 
 class IngestOptions(BaseModel):
@@ -71,6 +72,16 @@ class IngestOptions(BaseModel):
         "of their weights, or how many they are (default: max)",
     )
     skip_bad_rows: bool = Field(False, description="go on after a bad row, and list it")
+    entities: str | None = Field(
+        None,
+        description="a table with a header, which has each entity's label as its `id`, and any of "
+        "its `type`, its `name` and its `description`",
+    )
+    entity_columns: str | None = Field(
+        None,
+        description="the columns of --entities, if they have other names, as in id=sku,name=title",
+    )
+    entity_table: str | None = Field(None, description="as --table, for --entities")
     held_out: float | None = Field(
         None,
         ge=0,
@@ -102,7 +113,7 @@ class IngestOptions(BaseModel):
             name = str(problem["loc"][0])
             raise invalid_value(flag(name), options[name], problem) from error
 
-    @field_validator("columns", mode="before")
+    @field_validator("columns", "entity_columns", mode="before")
     @classmethod
     def _join_columns(cls, columns: object) -> object:
         """Accept a list or a dict in the place of comma-separated text."""
@@ -110,7 +121,7 @@ class IngestOptions(BaseModel):
             columns = [f"{role}={column}" for role, column in columns.items()]
         return ",".join(map(str, columns)) if isinstance(columns, list | tuple) else columns
 
-    @field_validator("previous", mode="before")
+    @field_validator("previous", "entities", mode="before")
     @classmethod
     def _path_to_text(cls, path: object) -> str | None:
         return None if path is None else str(path)

@@ -69,7 +69,7 @@ class SourceReader:
         self.row_counts = dict.fromkeys(SPLITS, 0)  # valid rows, duplicates included
         self.times = TimeReader(options.date_order) if options.time else None
         self._options = options
-        self._bad_rows = BadRows()
+        self.bad_rows = BadRows()
         self._splits = self._find_split_tables(layout) or layout.splits
         self._dictionary_files = {} if options.dictionaries == "ignore" else layout.dictionaries
         self._dictionaries: dict[str, Dictionary] | None = None  # until the first batch is seen
@@ -126,8 +126,8 @@ class SourceReader:
             "files": files,
             "unused_times": list(dict.fromkeys(unused_times)),
             "examples": self._examples,
-            "skipped_rows": self._bad_rows.count,
-            "skipped": sorted(self._bad_rows.listed, key=itemgetter("file", "line")),
+            "skipped_rows": self.bad_rows.count,
+            "skipped": sorted(self.bad_rows.listed, key=itemgetter("file", "line")),
             "literals": sum(context.literal_count for _, context in self._contexts),
         }
 
@@ -152,9 +152,7 @@ class SourceReader:
             yield table
 
     def _new_context(self, file: File) -> ReadContext:
-        return ReadContext(
-            file, self._options, self._bad_rows, len(self._contexts), self.has_splits
-        )
+        return ReadContext(file, self._options, self.bad_rows, len(self._contexts), self.has_splits)
 
     def _read_dictionaries(self, first_batch: Batch) -> dict[str, Dictionary]:
         """Read the dictionaries whose columns hold ids. Beside labels, they have nothing to add."""
@@ -205,8 +203,8 @@ class SourceReader:
         message = f"{files} is empty: it holds no triples to train on"
         if literals := self.summary()["literals"]:
             message += f"; {literals:,} statements about literals were left out"
-        if self._bad_rows.count:
-            message += f"; {self._bad_rows.count:,} bad rows were skipped"
+        if self.bad_rows.count:
+            message += f"; {self.bad_rows.count:,} bad rows were skipped"
         raise InputError(f"{message}.")
 
     def _first_triple_may_be_a_header(self, database: DuckDBPyConnection) -> bool:

@@ -1,16 +1,18 @@
 """The report of an ingestion: what the dataset's manifest stores, and its text for a person."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
 from kgeflow.data.dataset import DATASET
-from kgeflow.display import ShownAsFacts
+from kgeflow.display import ShownAsFacts, escape
 from kgeflow.errors import excerpt
 from kgeflow.io.folders import Json
 
-MAX_LISTED = 10  # files, bad rows or relations
+MAX_LISTED = 10  # files, bad rows or leaks
+MAX_RELATIONS_LISTED = 30
+MAX_TYPES_LISTED = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ class IngestReport(ShownAsFacts):
     trained_before: int = 0  # held-out triples that a predecessor trained on
     unused_times: list[str] = field(default_factory=list)  # columns that --time could have named
     adds_duplicates: bool = False  # whether repeats were summed or counted into the weights
+    entities_file: Json | None = None  # how it was read
+    entities_without_row: int = 0  # those of the triples that it lacks
+    entities_without_triple: int = 0  # those that only it has
+    types: dict[str, int] = field(default_factory=dict)  # how many entities each type has
+    schema: list[Json] = field(default_factory=list)  # each relation's head and tail types
+    exceptions: list[Json] = field(default_factory=list)  # the first triples that break it
 
     @classmethod
     def of(cls, dataset: Path) -> Self:
@@ -56,6 +64,7 @@ def describe(report: IngestReport) -> str:
     lines.append(f"{report.entities:,} entities, {report.relations:,} relations")
     for kind, change in report.changes.items():
         lines.append(f"  {kind}: {change['new']:,} are new, {change['inactive']:,} have left")
+    lines += _describe_attributes(report)
     for split, count in report.triples.items():
         dropped = report.duplicates[split]
         fate = "added to their triples' weights" if report.adds_duplicates else "dropped"
@@ -91,9 +100,37 @@ def list_warnings(report: IngestReport) -> Iterator[str]:
         yield f"Triples in both valid and test: {report.in_valid_and_test:,}"
     if report.unseen_entities:
         yield f"Held-out entities that are absent from train: {report.unseen_entities:,}"
+    if exceptions := sum(own["exceptions"] for own in report.schema):
+        yield f"Training triples with a type that is rare for their relation: {exceptions:,}"
+        yield from _list_first(list(map(_describe_exception, report.exceptions)))
     if report.inverse_leaks:
         yield "Relations whose held-out triples are in train the other way round, so are easy:"
         yield from _list_first([_describe_leak(leak) for leak in report.inverse_leaks])
+
+
+def describe_role(types: Sequence[str]) -> str:
+    """Name the types of a relation's heads, or of its tails."""
+    further = f" and {len(types) - MAX_TYPES_LISTED:,} more" * (len(types) > MAX_TYPES_LISTED)
+    return ", ".join(map(escape, types[:MAX_TYPES_LISTED])) + further or "any"
+
+
+def _describe_attributes(report: IngestReport) -> Iterator[str]:
+    if report.entities_file:
+        yield f"  entities without a row in the entities file: {report.entities_without_row:,}"
+        yield f"  entities that are in no triple: {report.entities_without_triple:,}"
+    if report.schema:
+        yield f"The relations link these of the {len(report.types):,} types:"
+        yield from _list_first(list(map(_describe_relation, report.schema)), MAX_RELATIONS_LISTED)
+
+
+def _describe_relation(entry: Json) -> str:
+    heads, tails = describe_role(entry["head"]), describe_role(entry["tail"])
+    return f"{escape(entry['relation'])}: {heads} → {tails}"
+
+
+def _describe_exception(exception: Json) -> str:
+    triple = excerpt(tuple(exception["triple"]))
+    return f"{triple}: its {exception['end']} has the type {describe_role(exception['types'])}"
 
 
 def _describe_leak(leak: Json) -> str:
@@ -104,17 +141,23 @@ def _describe_leak(leak: Json) -> str:
 
 def _describe_files(report: IngestReport) -> Iterator[str]:
     for file in report.files[:MAX_LISTED]:
-        details = [file["format"], *(f"{key} {value}" for key, value in file["details"].items())]
-        yield f"Read {file['file']}: {', '.join(details)}"
-        if file["columns"]:
-            columns = [f"{role} is {excerpt(name)}" for role, name in file["columns"].items()]
-            yield f"  {', '.join(columns)}"
+        yield from _describe_file(file)
     if len(report.files) > MAX_LISTED:
         yield f"and {len(report.files) - MAX_LISTED:,} more files"
     yield from (f"  {excerpt(tuple(triple))}" for triple in report.examples)
+    if report.entities_file:
+        yield from _describe_file(report.entities_file)
 
 
-def _list_first(lines: list[str]) -> Iterator[str]:
-    yield from (f"  {line}" for line in lines[:MAX_LISTED])
-    if len(lines) > MAX_LISTED:
+def _describe_file(file: Json) -> Iterator[str]:
+    details = [file["format"], *(f"{key} {value}" for key, value in file["details"].items())]
+    yield f"Read {file['file']}: {', '.join(details)}"
+    if file["columns"]:
+        columns = [f"{role} is {excerpt(name)}" for role, name in file["columns"].items()]
+        yield f"  {', '.join(columns)}"
+
+
+def _list_first(lines: list[str], most: int = MAX_LISTED) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:most])
+    if len(lines) > most:
         yield f"  and more, in {DATASET.manifest}"

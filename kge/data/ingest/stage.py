@@ -4,7 +4,8 @@
 2. read them as batches of labelled triples (`reading.py`, `readers/`);
 3. number the labels, in a temporary DuckDB database (`numbering.py`);
 4. split the triples into train, valid and test, unless the source has done so (`splitting.py`);
-5. write the dataset's Parquet files (`writing.py`).
+5. write the dataset's Parquet files (`writing.py`), with what an entities file says (`entities.py`,
+   `attributes.py`).
 """
 
 import time
@@ -18,6 +19,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from kgeflow.data.dataset import DATASET, SPLITS, Dataset
+from kgeflow.data.ingest.attributes import Attributes
+from kgeflow.data.ingest.entities import EntitiesFile, locate_entities
 from kgeflow.data.ingest.numbering import load_rows, number_triples, open_database
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.predecessor import Predecessor
@@ -42,17 +45,26 @@ def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
 
     `source` is a file, a folder, an archive, a pattern, a URL, a benchmark's name, "demo", "-" for
     standard input, or a pandas or Arrow table. The `options` are the flags of `kgeflow ingest`,
-    as in columns="drug,effect,gene" or skip_bad_rows=True. If `out` was made from the same files
-    in the same way, it is left as it is.
+    as in columns="drug,effect,gene" or skip_bad_rows=True. `entities` may be a table too. If `out`
+    was made from the same files in the same way, it is left as it is.
     """
+    entities = options.pop("entities", None)
     checked = IngestOptions.parse(**options)
     previous = Predecessor.open(checked.previous) if checked.previous else None
     with TemporaryDirectory(prefix="kgeflow-source-") as downloads:
-        layout = locate(source, Path(downloads))
+        layout = locate_with_entities(source, entities, Path(downloads))
         report = Ingestion(layout, checked, previous).write_to(absolute(out))
     for warning in list_warnings(report):
         log.warning("%s", warning)
     return report
+
+
+def locate_with_entities(source: Source, entities: Source | None, scratch: Path) -> Layout:
+    """Return a source's files, and those of its entities file if it has one."""
+    layout = locate(source, scratch)
+    if entities is None:
+        return layout
+    return layout.with_entities(locate_entities(entities, scratch))
 
 
 def list_triples(source: Source, **options: Any) -> list[Triple]:
@@ -81,10 +93,14 @@ class Ingestion:
         reader = SourceReader(Unpacker(scratch).expand(self.layout), options)
         times = reader.times
         keeps_splits = reader.has_splits and options.held_out is None and not times
+        listed = None
+        if self.layout.entities:
+            listed = EntitiesFile.read(self.layout.entities, options, reader.bad_rows)
+        attributes = Attributes(listed, self.previous and self.previous.graph.entities)
         with open_database(scratch) as database:
             load_rows(database, reader.read(), keeps_splits, times.columns if times else ())
             time_reading = times.choose_reading() if times else None
-            number_triples(database, options.duplicates or "max", time_reading)
+            number_triples(database, options.duplicates or "max", time_reading, attributes.listed)
             reader.check_assumptions(database)
             if self.previous:
                 self.previous.carry_over(database)
@@ -98,8 +114,10 @@ class Ingestion:
             manifest = write_triples(database, folder)
             if self.previous:
                 manifest |= self.previous.write_history(database, folder)
+            tables, facts = attributes.add_to(fetch_labels(database), folder)
+            manifest |= facts
             with ThreadPoolExecutor(1) as pool:  # either job alone would leave a core idle
-                labels = pool.submit(write_labels, fetch_labels(database), folder)
+                labels = pool.submit(write_labels, tables, folder)
                 manifest |= measure_leakage(database)
                 manifest |= labels.result()
         duplicates = {name: reader.row_counts[name] - manifest["triples"][name] for name in SPLITS}
@@ -113,14 +131,15 @@ class Ingestion:
     def fingerprint(self) -> str:
         """A hash that changes when the dataset would, and is known before any triple is read."""
         # Defaults are left out, so that adding an option changes no existing fingerprint.
-        options = self.options.model_dump(exclude_defaults=True, exclude={"previous"})
+        options = self.options.model_dump(exclude_defaults=True, exclude={"previous", "entities"})
         previous = self.previous.digests if self.previous else None
         return fingerprint_of([DATASET.version, READERS_VERSION, self.sources, options, previous])
 
     @cached_property
     def sources(self) -> list[Json]:
         """Each file's name and checksum."""
-        return [{"file": str(file.name), "sha256": _checksum(file)} for file in self.layout.files]
+        files = [*self.layout.files, *filter(None, [self.layout.entities])]
+        return [{"file": str(file.name), "sha256": _checksum(file)} for file in files]
 
 
 def ensure_dataset(

@@ -1,17 +1,18 @@
 """The last step of ingestion: writing the numbered graph as a dataset's Parquet files."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from kgeflow.arrays import HEAD, RELATION, TAIL, Bools, blocks
+from kgeflow.arrays import HEAD, RELATION, TAIL, blocks
 from kgeflow.data.dataset import SPLIT_FILES, WEIGHT, read_triples
 from kgeflow.data.ingest.numbering import query_count
 from kgeflow.io.folders import Json, fingerprint_of
-from kgeflow.models.labels import ENTITIES, RELATIONS, Labels
+from kgeflow.models.labels import COLUMNS, DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels
 
 LABELS_PER_HASH = 2**16  # changing it would change the digests of large graphs
 
@@ -20,7 +21,7 @@ COPY_SPLIT = """
     TO $file (FORMAT parquet)
 """
 
-LabelTables = dict[str, pa.Table]  # by file name, with id, label and perhaps active, ordered by id
+LabelTables = dict[str, pa.Table]  # by file name, ordered by id. Only `label` must be a column
 
 
 def write_triples(database: DuckDBPyConnection, folder: Path) -> Json:
@@ -50,6 +51,9 @@ def write_labels(labels: LabelTables, folder: Path) -> Json:
     for name, table in labels.items():
         digest.update(name.encode())
         digest.update("".join(hash_labels(table["label"])).encode())
+        for attribute in sorted({TYPE, NAME, DESCRIPTION} & set(table.column_names)):
+            digest.update("".join([attribute, *hash_labels(table[attribute])]).encode())
+    is_held_out = np.zeros(len(labels[ENTITIES]), bool)
     degrees = {name: np.zeros(len(table), np.int64) for name, table in labels.items()}
     for split, name in SPLIT_FILES.items():
         digest.update(split.encode())
@@ -62,14 +66,15 @@ def write_labels(labels: LabelTables, folder: Path) -> Json:
                 np.add.at(degrees[ENTITIES], triples[:, HEAD], 1)
                 np.add.at(degrees[RELATIONS], triples[:, RELATION], 1)
                 np.add.at(degrees[ENTITIES], triples[:, TAIL], 1)
+            else:
+                is_held_out[triples[:, [HEAD, TAIL]]] = True
 
-    active = {name: _are_active(table) for name, table in labels.items()}
     for name, table in labels.items():
-        Labels(table["label"], active[name], degrees[name]).write(folder / name)
+        replace(as_labels(table), train_degree=degrees[name]).write(folder / name)
     return {
         "entities": len(labels[ENTITIES]),
         "relations": len(labels[RELATIONS]),
-        "unseen_entities": int((active[ENTITIES] & (degrees[ENTITIES] == 0)).sum()),
+        "unseen_entities": int((is_held_out & (degrees[ENTITIES] == 0)).sum()),
         "digest": digest.hexdigest(),
     }
 
@@ -77,12 +82,21 @@ def write_labels(labels: LabelTables, folder: Path) -> Json:
 def hash_labels(labels: pa.Array) -> list[str]:
     """Hash labels a block at a time, so that they are never all Python strings at once."""
     return [
-        fingerprint_of(labels[block].to_numpy(zero_copy_only=False).tolist())
-        for block in blocks(len(labels), LABELS_PER_HASH)
+        fingerprint_of(_to_list(labels[block])) for block in blocks(len(labels), LABELS_PER_HASH)
     ]
 
 
-def _are_active(labels: pa.Table) -> Bools:
-    if "active" in labels.column_names:  # only a predecessor leaves labels that no triple has
-        return np.array(labels["active"])
-    return np.ones(len(labels), bool)
+def as_labels(table: pa.Table) -> Labels:
+    """Take one of the `LabelTables` as `Labels` whose degrees are still zero."""
+    active = np.ones(len(table), bool)
+    if "active" in table.column_names:  # only a predecessor leaves inactive labels
+        active = np.array(table["active"])
+    further = [name for name in table.column_names if name not in COLUMNS]
+    attributes = {name: table[name].combine_chunks() for name in further}
+    return Labels(table["label"], active, np.zeros(len(table), np.int64), attributes)
+
+
+def _to_list(values: pa.Array) -> list[object]:
+    if pa.types.is_list(values.type):
+        return list(values.to_pylist())
+    return list(values.to_numpy(zero_copy_only=False).tolist())  # which is several times quicker

@@ -1,7 +1,6 @@
-"""Proposing a query's candidates, and describing each by numbers for the trees.
+"""Describing each proposed candidate by numbers for the trees.
 
-Nothing here sees a held-out triple, or depends on which answers a caller will leave out. Stored
-trees find their features by name, so a name must keep its meaning.
+Stored trees find their features by name, so a name must keep its meaning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,21 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import RELATION, Bools, Floats, Ints, positions_in
+from ...arrays import Bools, Floats, Ints, positions_in
 from ...models.algebra import root
 from ...models.folder import StoredModel
 from ...models.scorer import Side
-from ..search import SPARE_ANSWERS, Pairs, Search, SearchOptions
-from . import peers
-from .graph import Graph
-from .paths import EDGES_PER_ENTITY, Rules, find_rules, walk
-from .roles import Roles
-from .votes import add_up, strongest
+from ..search import Pairs
+from ..words import Words
+from .paths import EDGES_PER_ENTITY
+from .stored import SecondStage
+from .texts import Texts
 
-BY_EMBEDDINGS = 45
-BY_EVIDENCE = 45
-CANDIDATES = BY_EMBEDDINGS + BY_EVIDENCE
-MIN_CONFIDENCE = 0.002  # of evidence that proposes a candidate
 KNOWN_ANSWERS_COMPARED = 16
 FILTER_SIZE = 2**12
 MAX_EDGES_SEARCHED = 1000
@@ -68,116 +62,63 @@ class Proposals:
         return columns.reshape(len(names), -1)
 
 
-class Proposer:
-    """Finds and describes candidates. Threads can share one."""
+def spread(is_real: Bools, values: NDArray[Any]) -> NDArray[Any]:
+    """Lay out a value for each real candidate as [Q, K]."""
+    dense = np.zeros(is_real.shape, values.dtype)
+    dense[is_real] = values
+    return dense
 
-    def __init__(
-        self, model: StoredModel, search: Search, graph: Graph, rules: Rules, roles: Roles
-    ) -> None:
+
+class Describer:
+    """Computes the features. Threads can share one."""
+
+    def __init__(self, model: StoredModel, stage: SecondStage) -> None:
         self._model = model
-        self._search = search
-        self._graph = graph
-        self._rules = rules
-        self._roles = roles
-        self._confidences = np.append(rules.confidences, np.float32(0))
+        self._graph = graph = stage.graph
+        self._roles = stage.roles
+        self._texts = stage.texts
+        self._words = Words(model.entities) if stage.texts else None
         self._directed = 2 * len(model.relations)
         # By directed relation: its edges, and the entities that they start from.
         self._edges = np.bincount(graph.group_relations, graph.fan_outs[:-1], self._directed)
         self._holders = np.bincount(graph.group_relations, minlength=self._directed)
 
-    @cached_property
-    def features(self) -> list[str]:
-        """The names of all the features."""
-        first = np.zeros(1, np.int64)
-        return list(self.propose(first, first, Side.TAIL).features)
-
-    def directed(self, relations: Ints, side: Side) -> Ints:
-        """The directed relations whose tails are this side of `relations`."""
-        return relations + len(self._model.relations) * (side is Side.HEAD)
-
-    def propose(
+    def describe(
         self,
+        proposals: Proposals,
         anchors: Ints,
         relations: Ints,
         side: Side,
-        with_evidence: bool = True,
-        forced: Ints | None = None,
-    ) -> Proposals:
-        """Without evidence, only the embeddings propose, and there are no features.
-
-        Each query also gets its entity of `forced` as a candidate, whatever speaks for it.
-        """
-        asked = self.directed(relations, side)
+        evidence: dict[str, Evidence],
+    ) -> None:
+        """Fill in the `features` of some queries' proposals."""
+        asked = relations + len(self._model.relations) * (side is Side.HEAD)
+        inverse = (asked + self._directed // 2) % self._directed
         known_groups = self._graph.find_groups(anchors, asked)
-        known = Pairs(*self._graph.targets_of(known_groups))
-
-        def score(pairs: Pairs) -> Floats:
-            model = self._model
-            return model.scorer.answer_scores(model.tables, anchors, relations, side, *pairs)
-
-        options = SearchOptions(BY_EMBEDDINGS + SPARE_ANSWERS, None, known)
-        found = self._search.answers(anchors, relations, side, options)
-        nearest, nearest_scores = found.best(score(found), BY_EMBEDDINGS)
-        evidence = self._gather_evidence(anchors, asked, known_groups) if with_evidence else {}
-        further = _best_supported(evidence, Pairs.join([nearest, known]), nearest, forced)
-
-        pairs = Pairs.join([nearest, further])
-        order = np.argsort(pairs.keys)
-        keys = pairs.keys[order]
-        slots = (keys >> 32) * CANDIDATES + pairs.take(order).places
-
-        def spread(values: NDArray[Any]) -> NDArray[Any]:
-            """Lay out a value for each of `keys` as [Q, K]."""
-            dense = np.zeros(len(anchors) * CANDIDATES, values.dtype)
-            dense[slots] = values
-            return dense.reshape(-1, CANDIDATES)
-
-        proposals = Proposals(
-            ids=spread(pairs.ids[order]),
-            is_real=spread(np.ones(len(keys), bool)),
-            by_embeddings=spread(order < len(nearest.ids)),
-            scores=spread(np.concatenate([nearest_scores, score(further)])[order]),
-            known_counts=self._graph.fan_outs[known_groups],
-            features={},
+        known = Pairs(*self._graph.targets_of(known_groups, KNOWN_ANSWERS_COMPARED))
+        ids, is_real, features = proposals.ids, proposals.is_real, proposals.features
+        features |= self._describe_scores(anchors, relations, side, proposals)
+        features |= _describe_likeness(
+            "likeness", self._model.tables["entity"], anchors, known, ids
         )
-        if with_evidence:
-            features = proposals.features
-            features |= self._describe_scores(anchors, relations, side, proposals)
-            features |= self._describe_likeness(anchors, known_groups, proposals.ids)
-            features |= self._describe_degrees(anchors, asked, proposals)
-            index = _CandidateIndex(keys, len(anchors))
-            for name, own in evidence.items():
-                features |= {f"{name}/{kind}": spread(sums) for kind, sums in _sum_up(own, index)}
-            links = spread(self._count_links(anchors, Pairs.from_keys(keys)))
-            features["paths/1/count"] = np.maximum(features["paths/1/count"], links)
-            features |= list(_compare_with_rivals(features))
-        return proposals
+        features |= self._describe_degrees(anchors, asked, inverse, proposals)
 
-    def describe_triples(self, triples: Ints, names: Sequence[str]) -> Floats:
-        """The named features of triples [n, 3], as a tail and then as a head: [2 × features, n]."""
-        columns = []
-        for side in Side:
-            anchors, relations, answers = triples[:, [side.anchor, RELATION, side.answer]].T
-            proposals = self.propose(anchors, relations, side, forced=answers)
-            is_asked = proposals.is_real & (proposals.ids == answers[:, None])
-            columns.append(proposals.columns(names)[:, is_asked.ravel()])
-        return np.concatenate(columns)
+        candidates = Pairs(np.nonzero(is_real)[0], ids[is_real])
+        index = _CandidateIndex(candidates.keys, len(anchors))
+        for name, own in evidence.items():
+            for kind, sums in _sum_up(own, index):
+                features[f"{name}/{kind}"] = spread(is_real, sums)
+        links = spread(is_real, self._count_links(anchors, candidates))
+        features["paths/1/count"] = np.maximum(features["paths/1/count"], links)
+        features |= list(_compare_with_rivals(features))
 
-    def _gather_evidence(self, anchors: Ints, asked: Ints, known: Ints) -> dict[str, Evidence]:
-        graph = self._graph
-        evidence = {}
-        for length, paths in enumerate(walk(graph, anchors, self._directed), 1):
-            rules = find_rules(self._rules, paths, asked, self._directed)
-            pairs = Pairs(paths.queries, paths.entities[-1])
-            evidence[f"paths/{length}"] = Evidence(pairs, self._confidences[rules], paths.weights)
-        for name, votes in {
-            "peers/of_anchor": peers.votes_of_peers(graph, anchors, asked),
-            "peers/of_answers": peers.votes_of_answers(graph, known),
-        }.items():
-            weights = 1 / np.sqrt(graph.fan_outs[votes.groups])
-            evidence[name] = Evidence(votes.pairs, votes.confidences, weights)
-        evidence["peers/closest"] = Evidence(*peers.votes_of_closest(graph, anchors, asked))
-        return evidence
+        if self._model.schema.types:
+            features |= self._describe_types(anchors, inverse, ids)
+        if self._texts:
+            features |= _describe_texts(self._texts, anchors, asked, inverse, proposals)
+            features |= _describe_likeness("text", self._texts.table, anchors, known, ids)
+        if self._words:
+            features |= {f"words/{name}": own for name, own in self._words.compare(anchors, ids)}
 
     def _count_links(self, anchors: Ints, candidates: Pairs) -> Ints:
         """The edges between each candidate and its anchor, if a walk from that misses some."""
@@ -191,47 +132,21 @@ class Proposer:
     def _describe_scores(
         self, anchors: Ints, relations: Ints, side: Side, proposals: Proposals
     ) -> Features:
-        gaps = proposals.gaps
-        total = np.log(np.exp(gaps).sum(axis=1, keepdims=True) + 1e-30)
-        yield "embeddings/score", proposals.scores
-        yield "embeddings/gap", gaps
-        yield "embeddings/log_share", gaps - total
-        yield "embeddings/spread", total
-        yield "embeddings/place", np.argsort(np.argsort(-gaps, kind="stable"))
-
-        # The same triples, as answers to the query from their other end.
         model = self._model
         is_real = proposals.is_real
         owners = np.nonzero(is_real)[0]
-        back = np.zeros_like(gaps)
+        back = np.zeros_like(proposals.scores)
         back[is_real] = model.scorer.scores(
             model.tables, proposals.ids[is_real], relations[owners], anchors[owners], Side(1 - side)
         )
-        yield "embeddings/back_score", back
-        yield "embeddings/back_gap", _below_best(back, is_real)
-        yield "embeddings/both_gap", _below_best(back + gaps, is_real)
+        yield from _describe_ranking("embeddings", proposals.scores, back, is_real)
 
-    def _describe_likeness(self, anchors: Ints, known_groups: Ints, ids: Ints) -> Features:
-        """Cosines with the anchor, and with a sample of the query's known answers."""
-        known = Pairs(*self._graph.targets_of(known_groups, KNOWN_ANSWERS_COMPARED))
-        table = self._model.tables["entity"]
-        others = np.zeros((len(anchors), 1 + KNOWN_ANSWERS_COMPARED, table.shape[1]), np.float32)
-        others[:, 0] = table[anchors]
-        others[known.queries, 1 + known.places] = table[known.ids]
-        rows = table[ids]
-        norms = _norms(rows)
-        cosines = others @ rows.mT / _norms(others)[:, :, None] / norms[:, None]
-        counts = np.bincount(known.queries, minlength=len(anchors))[:, None]
-        yield "likeness/anchor", cosines[:, 0]
-        yield "likeness/nearest_answer", cosines[:, 1:].max(axis=1)
-        yield "likeness/mean_answer", cosines[:, 1:].sum(axis=1) / np.maximum(counts, 1)
-        yield "likeness/norm", norms
-
-    def _describe_degrees(self, anchors: Ints, asked: Ints, proposals: Proposals) -> Features:
+    def _describe_degrees(
+        self, anchors: Ints, asked: Ints, inverse: Ints, proposals: Proposals
+    ) -> Features:
         graph = self._graph
         ids = proposals.ids
-        inverse = (asked + self._directed // 2) % self._directed
-        inverses = np.repeat(inverse, CANDIDATES)
+        inverses = np.repeat(inverse, ids.shape[1])
         as_answer = graph.fan_outs[graph.find_groups(ids.ravel(), inverses)].reshape(ids.shape)
         edges = self._edges[asked][:, None]
         yield "degrees/anchor", graph.degrees[anchors][:, None]
@@ -248,24 +163,67 @@ class Proposer:
         yield "degrees/best_role", best.reshape(ids.shape)
         yield "degrees/mean_role", mean.reshape(ids.shape)
 
+    def _describe_types(self, anchors: Ints, inverse: Ints, ids: Ints) -> Features:
+        """How often entities with the candidate's types are this relation's answers."""
+        kinds, _ = self._model.schema.types.kinds
+        keys, counts, sizes = self._answers_by_kind
+        own = counts[positions_in(keys, (inverse[:, None] << 32 | kinds[ids]).ravel())]
+        own = own.reshape(ids.shape)
+        yield "types/share_of_answers", own / (self._edges[inverse][:, None] + 1)
+        yield "types/answers_per_entity", own / sizes[kinds[ids]]
+        yield "types/same_as_anchor", kinds[ids] == kinds[anchors, None]
 
-def _best_supported(
-    evidence: dict[str, Evidence], banned: Pairs, taken: Pairs, forced: Ints | None
-) -> Pairs:
-    """Each query's further candidates: those with the most confident evidence, and any forced."""
-    pairs = Pairs.join([own.pairs for own in evidence.values()])
-    confidences = np.concatenate([np.empty(0), *(own.confidences for own in evidence.values())])
-    is_strong = confidences > MIN_CONFIDENCE
-    pairs, strengths = add_up(pairs.take(is_strong), confidences[is_strong] ** 2)
-    is_new = np.ones(len(strengths) + 1, bool)
-    is_new[positions_in(pairs.keys, banned.keys)] = False
-    pairs = pairs.take(is_new[:-1])
-    best = pairs.take(strongest(pairs, strengths[is_new[:-1]], BY_EVIDENCE - (forced is not None)))
-    if forced is None:
-        return best
-    return Pairs.from_keys(
-        np.union1d(best.keys, np.setdiff1d(Pairs.one_each(forced).keys, taken.keys))
-    )
+    @cached_property
+    def _answers_by_kind(self) -> tuple[Ints, Floats, Ints]:
+        """Sorted keys `relation << 32 | kind`, the edges of each and a 0, and each kind's size."""
+        graph = self._graph
+        kinds, _ = self._model.schema.types.kinds
+        owners = kinds.repeat(np.diff(graph.entity_starts))
+        keys = graph.group_relations.astype(np.int64) << 32 | owners
+        keys, slots = np.unique(keys, return_inverse=True)
+        return keys, np.bincount(slots, graph.fan_outs[:-1], len(keys) + 1), np.bincount(kinds)
+
+
+def _describe_likeness(
+    family: str, table: Floats, anchors: Ints, known: Pairs, ids: Ints
+) -> Features:
+    """Cosines with the anchor, and with a sample of the query's known answers."""
+    others = np.zeros((len(anchors), 1 + KNOWN_ANSWERS_COMPARED, table.shape[1]), np.float32)
+    others[:, 0] = table[anchors]
+    others[known.queries, 1 + known.places] = table[known.ids]
+    rows = table[ids]
+    norms = _norms(rows)
+    cosines = others @ rows.mT / _norms(others)[:, :, None] / norms[:, None]
+    counts = np.bincount(known.queries, minlength=len(anchors))[:, None]
+    yield f"{family}/anchor", cosines[:, 0]
+    yield f"{family}/nearest_answer", cosines[:, 1:].max(axis=1)
+    yield f"{family}/mean_answer", cosines[:, 1:].sum(axis=1) / np.maximum(counts, 1)
+    yield f"{family}/norm", norms
+
+
+def _describe_texts(
+    texts: Texts, anchors: Ints, asked: Ints, inverse: Ints, proposals: Proposals
+) -> Features:
+    """The text's score of each candidate, for the query and from the triple's other end."""
+    queries = [texts.queries(anchors, asked), texts.queries(anchors, inverse, is_transposed=True)]
+    both = np.stack(queries, axis=1, dtype=np.float32) @ texts.table[proposals.ids].mT
+    scores, back = both.swapaxes(0, 1)
+    back += np.vecdot(texts.offsets[inverse], texts.table[anchors])[:, None]
+    yield from _describe_ranking("text", scores, back, proposals.is_real)
+
+
+def _describe_ranking(family: str, scores: Floats, back: Floats, is_real: Bools) -> Features:
+    """Place each score among its query's. `back` scores the same triples from their other end."""
+    gaps = _below_best(scores, is_real)
+    total = np.log(np.exp(gaps).sum(axis=1, keepdims=True) + 1e-30)
+    yield f"{family}/score", scores
+    yield f"{family}/gap", gaps
+    yield f"{family}/log_share", gaps - total
+    yield f"{family}/spread", total
+    yield f"{family}/place", np.argsort(np.argsort(-gaps, kind="stable"))
+    yield f"{family}/back_score", back
+    yield f"{family}/back_gap", _below_best(back, is_real)
+    yield f"{family}/both_gap", _below_best(back + gaps, is_real)
 
 
 class _CandidateIndex:

@@ -1,6 +1,6 @@
 """Explaining an answer by the rules that support it, and writing rules in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ...models.folder import StoredModel
-from ...models.labels import Labels
 from ..search import Pairs
 from . import peers
 from .paths import body_count, body_relations, find_rules, walk
@@ -21,7 +20,7 @@ MIN_WITNESSES = 2
 MERIT_PER_CONDITION = 0.85
 VARIABLES = "abcdefg"
 ALREADY_KNOWN = "The graph has this triple"
-EMBEDDINGS_ONLY = "No rule supports it, only the embeddings"
+NO_RULE = "No rule supports it, only the embeddings"
 
 Triple = tuple[str, str, str]
 
@@ -62,15 +61,12 @@ class Rule:
 
 
 class Explainer:
-    """Puts a second stage's evidence into words. `names` replace labels in a rule's text."""
+    """Puts a second stage's evidence into words. A rule's text has names in place of labels."""
 
-    def __init__(
-        self, model: StoredModel, stage: SecondStage, names: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, model: StoredModel, stage: SecondStage) -> None:
         self._model = model
         self._graph = stage.graph
         self._rules = stage.rules
-        self._names = names or {}
         self._count = len(model.relations)
 
     def best_rules(self, relation: int, top: int) -> list[Rule]:
@@ -138,8 +134,8 @@ class Explainer:
             )
             step = self._inverse(int(self._graph.group_relations[votes.groups[vote]]))
             labels = self._model.entities
-            conclusion = self._atom("x", relation, self._name(labels, answer))
-            rule = f"{conclusion}, if {self._atom('x', step, self._name(labels, shared))}"
+            conclusion = self._atom("x", relation, labels.readable(answer))
+            rule = f"{conclusion}, if {self._atom('x', step, labels.readable(shared))}"
             yield answer, Reason(rule, float(own[vote]), [self._triple(anchor, step, shared)])
 
     def _similar_case(self, anchor: int, asked: int, answer: int) -> Reason:
@@ -159,9 +155,10 @@ class Explainer:
                 cases.append(
                     (cosines.max(), self._triple(kept, relation, int(ids[cosines.argmax()])))
                 )
+        support = f"{NO_RULE} and the text" if self._model.has_text else NO_RULE
         if not cases:
-            return Reason(EMBEDDINGS_ONLY, None, [])
-        return Reason(f"{EMBEDDINGS_ONLY}. The most similar known case", None, [max(cases)[1]])
+            return Reason(support, None, [])
+        return Reason(f"{support}. The most similar known case", None, [max(cases)[1]])
 
     def _path_rule(self, asked: int, body: int) -> str:
         steps = body_relations(body, 2 * self._count)
@@ -173,16 +170,13 @@ class Explainer:
     def _atom(self, start: str, relation: int, end: str) -> str:
         if relation >= self._count:
             start, end = end, start
-        return f"{start} {self._name(self._model.relations, relation % self._count)} {end}"
+        return f"{start} {self._model.relations.readable(relation % self._count)} {end}"
 
     def _triple(self, start: int, relation: int, end: int) -> Triple:
         if relation >= self._count:
             start, end = end, start
         entities = self._model.entities
         return entities[start], self._model.relations[relation % self._count], entities[end]
-
-    def _name(self, labels: Labels, index: int) -> str:
-        return self._names.get(labels[index], labels[index])
 
     def _inverse(self, relation: int) -> int:
         return (relation + self._count) % (2 * self._count)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints, blocks, positions_in
-from ...models.folder import StoredModel
 from ...models.scorer import Side
+from ..from_text import with_rows_from_text
 from ..search import Pairs, Search
-from .features import Proposals, Proposer
+from .features import Proposals
+from .proposer import Proposer
 from .stored import SecondStage
 
 QUERIES_PER_BLOCK = 64  # `votes` allows 256
@@ -41,11 +42,18 @@ class Reranked(NamedTuple):
 
 
 class Reranker:
-    """Applies a second stage to a model's queries. Threads can share one."""
+    """Applies a second stage to the queries of a `Search`'s model. Threads can share one.
 
-    def __init__(self, model: StoredModel, stage: SecondStage, search: Search) -> None:
+    Its own `search` is of the model with the stage's rows for entities that have only a text.
+    """
+
+    def __init__(self, stage: SecondStage, search: Search) -> None:
+        if stage.texts and len(stage.texts.stand_in_ids):
+            stand_ins = stage.texts.stand_in_ids, stage.texts.stand_in_rows
+            search = Search(with_rows_from_text(search.model, *stand_ins), search.device)
         self.stage = stage
-        self.proposer = Proposer(model, search, stage.graph, stage.rules, stage.roles)
+        self.search = search
+        self.proposer = Proposer(stage, search)
 
     def known_answers(self, anchors: Ints, relations: Ints, side: Side) -> Pairs:
         """The answers that train has."""

@@ -1,6 +1,6 @@
 """The second stage as a model folder stores it: arrays in one file, and the rest in model.json."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -10,9 +10,11 @@ import numpy as np
 from ...arrays import Floats
 from ...io.folders import Json
 from ...models.folder import MODEL, SECOND_STAGE, STAGE_ARRAYS, StoredModel
+from ...models.known import stream_known
 from .graph import Graph
 from .paths import Rules
 from .roles import Roles
+from .texts import Texts
 from .trees import Trees
 
 PARTS: dict[str, Any] = {
@@ -21,6 +23,7 @@ PARTS: dict[str, Any] = {
     "roles": Roles,
     "ranker": Trees,
     "classifier": Trees,
+    "texts": Texts,
 }
 
 
@@ -36,16 +39,13 @@ class SecondStage:
     ranker: Trees | None  # unless it failed to beat the embeddings
     calibration: Floats  # the weights of `reranker.calibration_inputs`
     classifier: Trees | None = None  # of true and false triples, if false ones were given
+    texts: Texts | None = None  # if there is an encoder
 
     @classmethod
     def read(cls, model: StoredModel) -> "SecondStage":
         path = model.path / STAGE_ARRAYS
         with MODEL.reading(path):
-            try:
-                with np.load(path, allow_pickle=False) as file:
-                    arrays = dict(file)
-            except BadZipFile as error:
-                raise ValueError(str(error)) from error
+            arrays = (model.unsaved and model.unsaved.stage_arrays) or _load(path)
             parts: dict[str, Any] = dict.fromkeys(("ranker", "classifier"))
             for name in {key.partition(".")[0] for key in arrays} & PARTS.keys():
                 own = [arrays[f"{name}.{field.name}"] for field in fields(PARTS[name])]
@@ -61,18 +61,35 @@ class SecondStage:
                 raise ValueError("it is of another model")
         return stage
 
-    def write(self, folder: Path) -> Json:
-        """Write the arrays, and return the rest, for model.json."""
-        arrays: dict[str, Any] = {
+    def applied_to(self, model: StoredModel) -> "SecondStage":
+        """The same rules and trees, on the graph and the rows of a model that has learned more."""
+        triples = np.unique(np.concatenate(list(stream_known(model, "train"))), axis=0)
+        graph = Graph.of(triples, len(model.entities), len(model.relations))
+        return replace(self, graph=graph, texts=self.texts and self.texts.with_stand_ins(model))
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {
             f"{name}.{field.name}": getattr(part, field.name)
             for name in PARTS
             if (part := getattr(self, name)) is not None
             for field in fields(part)
         }
-        np.savez(folder / STAGE_ARRAYS, **arrays)
+
+    def write(self, folder: Path) -> Json:
+        """Write the arrays, and return the rest, for model.json."""
+        np.savez(folder / STAGE_ARRAYS, **self.arrays)
         return {
             "features": self.features,
             "temperature": self.temperature,
             "calibration": self.calibration.tolist(),
             "has_plausibility": self.classifier is not None,
         }
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return dict(file)
+    except BadZipFile as error:
+        raise ValueError(str(error)) from error

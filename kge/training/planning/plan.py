@@ -9,8 +9,10 @@ from typing import Self
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import Partition, partition
 from kgeflow.devices.discovery import gpu_memory
+from kgeflow.errors import InputError
 from kgeflow.io.folders import Json, PathLike, fingerprint_of
 from kgeflow.models.folder import MODEL
+from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.progress import log
 from kgeflow.settings.derived import GraphSize, resolve, wider_dim
@@ -28,6 +30,12 @@ WARM_SHARE_PER_NEW_SHARE = 2  # so a graph that is half new is trained in full
 
 SHAPE = ("model.name", DIM, "model.gamma", "model.reciprocal")
 WEIGHT_DEPENDS_ON = ("loss.name", "regularizer.name", "regularizer.over", "regularizer.power")
+
+NEEDED_ATTRIBUTES = {
+    "negatives.typed": [TYPE],
+    "evaluation.typed": [TYPE],
+    "text.encoder": [DESCRIPTION, NAME],
+}
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,7 @@ def plan_training(dataset: Dataset, *layers: Overrides) -> TrainingPlan:
     settings = resolve(overrides, size)
     if overrides.get("train.tables", "auto") == "auto" and _overfills_the_gpu(settings, dataset):
         settings = resolve(overrides | {"train.tables": "host"}, size)
+    _check_attributes(settings, dataset)
     # What trials may change depends on which settings were given, and not only on their values.
     fixed = sorted(overrides.keys() & {DIM, WEIGHT, *LENGTHS}) if settings.train.trials else []
     fingerprint = fingerprint_of([MODEL.version, dataset.digest, hashed_settings(settings), *fixed])
@@ -199,3 +208,14 @@ def _warm_length(source: WarmStartSource, cold: TrainingPlan) -> Overrides:
         # It is too short to overfit, so it is validated only at its end.
         return {"train.steps": steps, "train.validate_every": steps}
     return {"train.steps": steps}
+
+
+def _check_attributes(settings: Settings, dataset: Dataset) -> None:
+    """Refuse now, and not after the training, a setting that needs what the entities lack."""
+    values = settings.flat()
+    for key, columns in NEEDED_ATTRIBUTES.items():
+        if values[key] and dataset.entities.attributes.keys().isdisjoint(columns):
+            raise InputError(
+                f"Setting {key} needs a {' or a '.join(columns)} for the entities, and the dataset "
+                "has none. Ingest the graph with --entities FILE."
+            )

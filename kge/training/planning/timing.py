@@ -47,12 +47,13 @@ class _RandomGraph(Dataset):
             triples[split][:, RELATION] = generator.choice(len(frequencies), size, p=frequencies)
         degrees = np.bincount(triples["train"][:, RELATION], minlength=len(frequencies))
         ones = np.ones(entities, np.int64)
+        some = Labels.of(real.entities.to_table()[:entities])
         return cls(
             path=real.path,
             manifest={},
             digest="",
             sizes=sizes | {"test": 0},
-            entities=Labels(real.entities.texts[:entities], ones > 0, ones),
+            entities=replace(some, active=ones > 0, train_degree=ones),
             relations=replace(real.relations, train_degree=degrees),
             triples=triples,
         )

@@ -29,6 +29,8 @@ class TrainData(NamedTuple):
     weights: Floats | None = None  # [triples]
     spans: Ints | None = None  # [triples, side, 2]: where in `known` a query's answers lie
     known: Ints | None = None  # the answers in the whole training split
+    by_kind: Ints | None = None  # the active entities, with those of the same types side by side
+    kind_spans: Ints | None = None  # [entities, 2]: where in `by_kind` each one's kind lies
 
     def subset(self, rows: slice) -> "TrainData":
         return self._replace(
@@ -39,10 +41,13 @@ class TrainData(NamedTuple):
 
     def dummy(self) -> "TrainData":
         """Arrays of the same kinds, for one triple of entity 0 and relation 0."""
-        return TrainData._make(
+        dummy = TrainData._make(
             None if array is None else np.zeros((1, *array.shape[1:]), array.dtype)
             for array in self
         )
+        if dummy.kind_spans is not None:
+            dummy.kind_spans[:, 1] = 1
+        return dummy
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,8 @@ class Sampler:
 
     def batch(self, step: int) -> Batch:
         side, chosen = self._choose(step)
+        if self.data.kind_spans is not None:
+            chosen = self._sort_by_kind(chosen, side, self.data.kind_spans)
         triples = self.data.triples.take(chosen, axis=0)
         negatives, corrections = self._negatives(step, triples[:, side.answer])
         group_starts = []
@@ -157,6 +164,14 @@ class Sampler:
         key = key_for(self.settings.train.seed, "pass", self.worker, epoch, side.name)
         return side, permute(positions, total, key)
 
+    def _sort_by_kind(self, chosen: Ints, side: Side, kind_spans: Ints) -> Ints:
+        """Bring answers of the same types together, so that a chunk's negatives suit most of it."""
+        if self.scorer.groups_by_relation:  # which must decide the order, and implies the types
+            keys = self.data.triples[chosen, RELATION]
+        else:
+            keys = kind_spans[self.data.triples[chosen, side.answer], 0]
+        return chosen[np.argsort(keys, kind="stable")]
+
     def _negatives(self, step: int, answers: Ints) -> tuple[Matrix, Matrix]:
         """The negatives and their corrections, each [draws, n]."""
         wanted = self.settings.negatives
@@ -170,14 +185,49 @@ class Sampler:
         wanted = self.settings.negatives
         entities = self.data.entities
         drawn = draw(draws.stop - draws.start, wanted.count, len(entities), key + draws.start)
+        if self.data.by_kind is not None:
+            starts, sizes = self._kinds_to_draw(answers, draws)
+            typed = slice(wanted.typed_count)
+            negatives = entities.take(drawn)
+            negatives[:, typed] = self.data.by_kind[starts + drawn[:, typed] % sizes]
+            return negatives
         if not wanted.from_batch:
             return entities.take(drawn)
         positions = wanted.chunk * np.r_[draws][:, None] + np.arange(wanted.from_batch)
         return np.hstack([entities.take(drawn), answers.take(positions, mode="wrap")])
 
+    def _kinds_to_draw(self, answers: Ints, draws: slice) -> tuple[Ints, Ints]:
+        """The start and the size in `by_kind` of each typed negative's kind: two of [draws, n].
+
+        A chunk's answers take turns to lend their kinds.
+        """
+        assert self.data.kind_spans is not None
+        wanted = self.settings.negatives
+        firsts = wanted.chunk * np.r_[draws][:, None]
+        lengths = np.minimum(wanted.chunk, len(answers) - firsts)
+        positions = firsts + np.arange(wanted.typed_count) * lengths // wanted.typed_count
+        spans = self.data.kind_spans.take(answers[positions], axis=0)
+        return spans[..., 0], spans[..., 1] - spans[..., 0]
+
+    def _typed_corrections(self, drawn: Ints, answers: Ints, draws: slice) -> Floats:
+        assert self.data.kind_spans is not None
+        wanted = self.settings.negatives
+        entities = len(self.data.entities)
+        offsets = entities * np.arange(len(drawn))[:, None]
+        lent = np.sort(offsets + self._kinds_to_draw(answers, draws)[0], axis=None)
+        spans = self.data.kind_spans.take(drawn, axis=0)
+        own = offsets + spans[..., 0]
+        turns = lent.searchsorted(own, "right") - lent.searchsorted(own)
+        uniform = (wanted.count - wanted.typed_count) / entities
+        expected = uniform + turns / (spans[..., 1] - spans[..., 0])
+        corrections: Floats = -np.log(expected, dtype=np.float32)
+        return corrections
+
     def _corrections(self, negatives: Matrix, answers: Ints, draws: slice) -> Floats:
         """The log-Q correction of a sampled softmax (Bengio and Senécal 2008)."""
         wanted = self.settings.negatives
+        if self.data.by_kind is not None:
+            return self._typed_corrections(negatives[draws], answers, draws)
         uniform = wanted.count / len(self.data.entities)
         if not wanted.from_batch:
             return np.full((draws.stop - draws.start, wanted.count), -math.log(uniform), np.float32)

@@ -63,7 +63,7 @@ def test_evaluate_ranks_in_the_order_of_predict(refined, demo, tmp_path, filtere
     report = kgeflow.evaluate(model, dataset, filtered=filtered, candidates=seen, shards=3)
 
     loaded = load_model(model)
-    known = {*splits["train"], *rest} if filtered else set()
+    known = {*splits["train"], *rest, *asked} if filtered else set()
     ranks = []
     for head, relation, tail in asked:
         for query, answer in (((head, relation, None), tail), ((None, relation, tail), head)):

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import TRIPLES_PER_READ
-from kgeflow.data.ingest.readers.columns import looks_like_header, map_columns
 from kgeflow.data.ingest.readers.context import BATCH_ROWS, SAMPLE_ROWS, Batch, ReadContext, Row
+from kgeflow.data.ingest.readers.entity_columns import ID
+from kgeflow.models.labels import TYPE
+from kgeflow.models.types import TYPE_LIST
 
 PANDAS_INDEX_PREFIX = "__index_level_"
 SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
@@ -43,7 +46,7 @@ def read_database(context: ReadContext) -> Iterator[Batch]:
 
         def has_header(table: str) -> bool:
             header, _ = run(tables[table])
-            return looks_like_header(header, [], context)
+            return context.roles.looks_like_header(header, [], context)
 
         query = context.options.query or tables[context.choose_table(list(tables), has_header)]
         header, record_batches = run(query)
@@ -62,7 +65,7 @@ def _to_batches(
     first_row = 1
     for records in filter(len, record_batches):
         if indices is None:
-            indices = map_columns(header, len(header), _sample(records), context)
+            indices = context.roles.map_columns(header, len(header), _sample(records), context)
         columns = {
             role: _cast_to_text(records.column(index), role, context)
             for role, index in indices.items()
@@ -80,10 +83,13 @@ def _sample(records: pa.RecordBatch) -> list[Row]:
 def _cast_to_text(column: pa.Array, role: str, context: ReadContext) -> pa.Array:
     """Accept integers as labels, but not floats: 1.10 would have become 1.1."""
     dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_nested(dtype) or (pa.types.is_floating(dtype) and role in TRIPLE_COLUMNS):
+    if role == TYPE and (pa.types.is_list(dtype) or pa.types.is_large_list(dtype)):
+        return pc.binary_join(column.cast(TYPE_LIST), "|")
+    is_label = role in (*TRIPLE_COLUMNS, ID)
+    if pa.types.is_nested(dtype) or (pa.types.is_floating(dtype) and is_label):
         raise context.error(
             f"has values of type {dtype} in its {role} column, {context.column_names[role]!r}. "
-            "Store labels as text or integers, or choose other --columns."
+            "Store labels as text or integers, or choose other columns."
         )
     return column.cast(pa.string())
 

@@ -14,11 +14,10 @@ from urllib.parse import unquote
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
-from kgeflow.data.ingest.readers.context import ReadContext, Row, list_names
+from kgeflow.data.ingest.readers.context import ColumnMap, ReadContext, Row, list_names
 from kgeflow.data.ingest.readers.times import TIME, looks_like_times
 from kgeflow.errors import InputError, excerpt
 
-ColumnMap = dict[str, int]  # each role's column, from 0
 ROLES = (*TRIPLE_COLUMNS, WEIGHT)
 ROLES_BY_WIDTH = {2: ("head", "tail"), 3: TRIPLE_COLUMNS, 4: ROLES}
 
@@ -75,58 +74,64 @@ class ColumnName(NamedTuple):
         return cls(SYNONYMS.get(word, word), suffix)
 
 
-def map_columns(
-    header: Row | None, width: int, sample: Sequence[Row], context: ReadContext
-) -> ColumnMap:
-    """Find each role's column, and record it in `context`. `sample` has rows of that `width`."""
-    options = context.options
-    time = _find_column(options.time, "--time", header, width, context) if options.time else None
-    if options.columns:
-        columns = _map_by_option(options.columns, header, width, context)
-    else:
-        columns = _infer_columns(header, [i for i in range(width) if i != time], sample, context)
-    names = header or [f"column {number + 1}" for number in range(width)]
-    if time is None:
-        context.unused_times = [
-            header[i] if header else str(i + 1)
-            for i in range(width)
-            if i not in columns.values()
-            and looks_like_times(names[i], [row[i] for row in sample], context)
-        ]
-    elif time in columns.values():
-        raise context.error(f"has {excerpt(names[time])} in --columns and as --time. Correct one.")
-    else:
-        columns[TIME] = time
-    context.column_names = {
-        role: names[columns[role]] for role in (*ROLES, TIME) if role in columns
-    }
-    triple_roles = [role for role in TRIPLE_COLUMNS if role in columns]
-    context.column_order = sorted(triple_roles, key=columns.__getitem__)
-    return columns
+class TripleColumns:
+    """Finds the columns of a table of triples."""
 
+    table_flag = "--table"
 
-def looks_like_header(row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
-    """Tell whether a row names columns. The other rows of `sample` settle a doubtful case."""
-    cells = set(map(_plain, row))
-    if names := _names_in_option(context):
-        return names <= cells
-    time = _plain(context.options.time or "")
-    if time and not time.isdecimal() and time in cells and len(row) > 2:
-        return True
-    words = {_role_word(cell) for cell in row} - {""}
-    has_strong_pair = any({head, tail} <= words for head, tail in STRONG_PAIRS.items())
-    if has_strong_pair and (words & RELATION_WORDS or len(row) != 3):
-        return True
-    long_words = {word for word in words if len(word) > 1}
-    has_some_role_names = len(long_words) > 1 and not long_words <= RELATION_WORDS
-    if context.is_split_file and len(row) == 3 and WEIGHT not in words:
-        has_some_role_names = False  # a split may start with the triple "head, antonym, tail"
-    if not (has_some_role_names or has_only_role_names(row) or _has_default_names(row)):
-        return False
-    # A triple can look like a header, as "node1, edge, node2" does. But then others look like it.
-    stems = _stems([cell for cell in row if _role_word(cell) not in RELATION_WORDS])
-    others = (other for other in sample if other != row and len(other) == len(row))
-    return not any(stems & _stems(other) for other in others)
+    def map_columns(
+        self, header: Row | None, width: int, sample: Sequence[Row], context: ReadContext
+    ) -> ColumnMap:
+        options = context.options
+        time = None
+        if options.time:
+            time = _find_column(options.time, "--time", header, width, context)
+        if options.columns:
+            columns = _map_by_option(options.columns, header, width, context)
+        else:
+            others = [i for i in range(width) if i != time]
+            columns = _infer_columns(header, others, sample, context)
+        names = header or [f"column {number + 1}" for number in range(width)]
+        if time is None:
+            context.unused_times = [
+                header[i] if header else str(i + 1)
+                for i in range(width)
+                if i not in columns.values()
+                and looks_like_times(names[i], [row[i] for row in sample], context)
+            ]
+        elif time in columns.values():
+            named = excerpt(names[time])
+            raise context.error(f"has {named} in --columns and as --time. Correct one.")
+        else:
+            columns[TIME] = time
+        context.column_names = {
+            role: names[columns[role]] for role in (*ROLES, TIME) if role in columns
+        }
+        triple_roles = [role for role in TRIPLE_COLUMNS if role in columns]
+        context.column_order = sorted(triple_roles, key=columns.__getitem__)
+        return columns
+
+    def looks_like_header(self, row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
+        cells = set(map(_plain, row))
+        if names := _names_in_option(context):
+            return names <= cells
+        time = _plain(context.options.time or "")
+        if time and not time.isdecimal() and time in cells and len(row) > 2:
+            return True
+        words = {_role_word(cell) for cell in row} - {""}
+        has_strong_pair = any({head, tail} <= words for head, tail in STRONG_PAIRS.items())
+        if has_strong_pair and (words & RELATION_WORDS or len(row) != 3):
+            return True
+        long_words = {word for word in words if len(word) > 1}
+        has_some_role_names = len(long_words) > 1 and not long_words <= RELATION_WORDS
+        if context.is_split_file and len(row) == 3 and WEIGHT not in words:
+            has_some_role_names = False  # a split may start with the triple "head, antonym, tail"
+        if not (has_some_role_names or has_only_role_names(row) or _has_default_names(row)):
+            return False
+        # A triple can look like a header, as "node1, edge, node2" does. But then others do too.
+        stems = _stems([cell for cell in row if _role_word(cell) not in RELATION_WORDS])
+        others = (other for other in sample if other != row and len(other) == len(row))
+        return not any(stems & _stems(other) for other in others)
 
 
 def has_only_role_names(row: Row) -> bool:
@@ -183,7 +188,8 @@ def _map_by_name(header: Row, sample: Sequence[Row], context: ReadContext) -> Co
     filled = [i for i in range(len(header)) if not sample or any(row[i].strip() for row in sample)]
     pairs = _find_head_and_tail(names, filled)
     if not pairs:
-        if any(name.word for name in names) and looks_like_header(header, sample, context):
+        has_role_names = any(name.word for name in names)
+        if has_role_names and context.roles.looks_like_header(header, sample, context):
             raise _ambiguous(header, "no pair of them is clearly a head and a tail", context)
         return None
     if len(pairs) > 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,13 +20,34 @@ DECIMAL_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 Row = Sequence[str]
 NumberedRow = tuple[int, Row]  # with its line number, from 1
+ColumnMap = dict[str, int]  # each role's column, from 0
 
 
 class Batch(NamedTuple):
     """Holds rows as text columns, before they are checked: any value may be empty or null."""
 
-    columns: dict[str, pa.Array]  # head and tail, and perhaps relation, weight and time
+    columns: dict[str, pa.Array]  # by role, such as head, relation and tail
     lines: Sequence[int]  # each row's line, from 1, or its number in a format without lines
+
+
+class Roles(Protocol):
+    """Knows the columns of one kind of table: that of triples, or that of entities."""
+
+    table_flag: str  # which chooses among a file's sheets or tables
+
+    def looks_like_header(self, row: Row, sample: Sequence[Row], context: "ReadContext") -> bool:
+        """Tell whether a row names columns. The other rows of `sample` settle a doubtful case."""
+
+    def map_columns(
+        self, header: Row | None, width: int, sample: Sequence[Row], context: "ReadContext"
+    ) -> ColumnMap:
+        """Find each role's column, and record it in `context`. `sample` has rows of `width`."""
+
+
+def _triple_roles() -> Roles:
+    from kgeflow.data.ingest.readers.columns import TripleColumns  # which imports this module
+
+    return TripleColumns()
 
 
 @dataclass
@@ -46,6 +67,7 @@ class ReadContext:
     bad_rows: BadRows = field(default_factory=BadRows)  # shared by a source's files
     file_index: int = 0  # among the source's files
     is_split_file: bool = False  # programs write such files, so odd first rows are seldom headers
+    roles: Roles = field(default_factory=_triple_roles)
 
     # The reader fills in the rest, for the report and for the checks across files.
     format: str = ""
@@ -75,18 +97,19 @@ class ReadContext:
     def choose_table(self, names: Sequence[str], has_header: Callable[[str], bool]) -> str:
         """Pick the sheet or table that was asked for, or else the only one with a header."""
         listed = list_names(names) or "none"
+        flag = self.roles.table_flag
         wanted = self.file.table or self.options.table
         if wanted is not None:
             found = [name for name in names if name == wanted]
             found = found or [name for name in names if name.lower() == wanted.lower()]
             if not found:
-                raise self.error(f"has no table {wanted!r}: it has {listed}. Correct --table.")
+                raise self.error(f"has no table {wanted!r}: it has {listed}. Correct {flag}.")
         elif not names:
             raise self.error("is empty: it holds no table.")
         else:
             found = list(names) if len(names) == 1 else list(filter(has_header, names))
             if len(found) != 1:
-                raise self.error(f"has the tables {listed}. Choose one with --table.")
+                raise self.error(f"has the tables {listed}. Choose one with {flag}.")
         self.details["table"] = found[0]
         return found[0]
 

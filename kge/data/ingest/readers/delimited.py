@@ -153,10 +153,10 @@ def _parse_with_arrow(
     except (ValueError, pa.ArrowException):  # a UnicodeError too
         return None
     columns = {role: table[name].combine_chunks() for role, name in names.items()}
-    heads = columns["head"]
-    if len(table) != line_count or are_blank(heads).true_count:
+    role, index = next(iter(schema.columns.items()))  # any will do to find the odd rows
+    if len(table) != line_count or are_blank(columns[role]).true_count:
         return None
-    if schema.header and pc.equal(heads, schema.header[schema.columns["head"]]).true_count:
+    if schema.header and pc.equal(columns[role], schema.header[index]).true_count:
         return None  # the header may come again
     return columns
 

@@ -10,10 +10,10 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from kgeflow.data.ingest.readers import tabular, text
-from kgeflow.data.ingest.readers.columns import map_columns
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.errors import excerpt
+from kgeflow.models.labels import TYPE
 
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 ARRAY_OF_RECORDS = re.compile(r"\s*\[\s*[\[{]")
@@ -81,7 +81,9 @@ def _infer_schema(
             [(line, row) for line, row in rows if any(row)] or rows, context
         )
     width = len(keys)
-    columns = map_columns(keys, width, [row for _, row in rows if len(row) == width], context)
+    columns = context.roles.map_columns(
+        keys, width, [row for _, row in rows if len(row) == width], context
+    )
     return TableSchema(first_line=1, width=width, used_width=width, columns=columns, header=None)
 
 
@@ -93,6 +95,9 @@ def _to_rows(
 ) -> Iterator[NumberedRow]:
     for line, record in records:
         fields = _fields(record, keys)
+        types = schema.columns.get(TYPE, len(fields))
+        if types < len(fields) and isinstance(fields[types], list):
+            fields[types] = "|".join(map(_to_text, fields[types]))
         labels = [fields[index] for index in schema.columns.values() if index < len(fields)]
         joined = "".join(map(_to_text, labels))
         if not joined or any(isinstance(label, dict | list) for label in labels):

@@ -14,12 +14,16 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from kgeflow.data.ingest.readers.columns import (
-    ColumnMap,
     has_only_role_names,
-    looks_like_header,
-    map_columns,
 )
-from kgeflow.data.ingest.readers.context import BATCH_ROWS, Batch, NumberedRow, ReadContext, Row
+from kgeflow.data.ingest.readers.context import (
+    BATCH_ROWS,
+    Batch,
+    ColumnMap,
+    NumberedRow,
+    ReadContext,
+    Row,
+)
 from kgeflow.errors import excerpt
 
 HEADER_SEARCH_ROWS = 50
@@ -88,7 +92,7 @@ def find_header(sample: Sequence[NumberedRow], context: ReadContext) -> int | No
     candidates = [
         index
         for index, row in enumerate(rows[:HEADER_SEARCH_ROWS])
-        if looks_like_header(row, rows, context)
+        if context.roles.looks_like_header(row, rows, context)
     ]
     body_width = commonest_width(rows[-max(1, len(rows) // 2) :])
     as_wide_as_the_body = [index for index in candidates if len(rows[index]) == body_width]
@@ -151,7 +155,7 @@ def _schema_with_header(sample: Sequence[NumberedRow], context: ReadContext) -> 
         width = max(width, commonest_width(rows))
     used = used_width(header)
     complete_rows = [row for row in rows if used <= len(row) <= width]
-    columns = map_columns(header[:used], used, complete_rows, context)
+    columns = context.roles.map_columns(header[:used], used, complete_rows, context)
     return TableSchema(line + 1, width, used, columns, header)
 
 
@@ -165,7 +169,7 @@ def _schema_without_header(sample: Sequence[NumberedRow], context: ReadContext) 
         used = 3
     if len(rows) == 1:  # a lone row with an empty tail is a bad triple, not an edge list
         used = max(used, min(width, 3))
-    columns = map_columns(None, used, rows, context)
+    columns = context.roles.map_columns(None, used, rows, context)
     context.assumes_no_header = context.options.header is None
     if context.assumes_no_header and not context.is_split_file:
         _check_first_row(body, context)

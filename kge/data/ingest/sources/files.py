@@ -75,6 +75,7 @@ class Layout:
 
     splits: SplitFiles  # a source without splits has only train
     dictionaries: dict[str, File] = field(default_factory=dict)  # by "entity" and "relation"
+    entities: File | None = None  # of --entities, which is unpacked only when it is read
 
     @classmethod
     def single(cls, file: File) -> "Layout":
@@ -88,10 +89,17 @@ class Layout:
     def files(self) -> list[File]:
         return [*self.triple_files, *self.dictionaries.values()]
 
+    def with_entities(self, file: File) -> "Layout":
+        """An entities.csv beside the triples has been taken for a dictionary, and is none."""
+        dictionaries = {
+            kind: own for kind, own in self.dictionaries.items() if own.path != file.path
+        }
+        return Layout(self.splits, dictionaries, file)
+
     def map_files(self, change: Callable[[File], File]) -> "Layout":
         splits = {split: list(map(change, files)) for split, files in self.splits.items()}
         dictionaries = {kind: change(file) for kind, file in self.dictionaries.items()}
-        return Layout(splits, dictionaries)
+        return Layout(splits, dictionaries, self.entities)
 
 
 def infer_layout(files: Sequence[File], source: str, from_pattern: bool = False) -> Layout:

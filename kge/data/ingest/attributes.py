@@ -1,0 +1,94 @@
+"""Giving a dataset's entities their types, names and descriptions, and its relations a schema."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kgeflow.arrays import HEAD, TAIL, Bools, Ints
+from kgeflow.data.dataset import SPLIT_FILES, read_triples
+from kgeflow.data.ingest.entities import EntitiesFile
+from kgeflow.data.ingest.schema import learn_schema
+from kgeflow.data.ingest.writing import LabelTables, as_labels
+from kgeflow.errors import excerpt
+from kgeflow.io.folders import Json
+from kgeflow.models.labels import DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels
+from kgeflow.models.types import EntityTypes
+
+
+class Attributes:
+    """What is known of the entities, from an entities file and from a predecessor.
+
+    The file speaks for every active entity. Without one, the predecessor does.
+    """
+
+    def __init__(self, file: EntitiesFile | None, earlier: Labels | None) -> None:
+        self._file = file
+        self._earlier = None
+        # The labels that are entities even if no triple has them.
+        self.listed = file.table["label"] if file else pa.array([], pa.string())
+        if earlier and (names := [n for n in (NAME, TYPE, DESCRIPTION) if n in earlier.attributes]):
+            columns = {"label": earlier.texts.cast(pa.string())}
+            self._earlier = pa.table(columns | {name: earlier.attributes[name] for name in names})
+            if not file:
+                is_known = np.any([earlier.attributes[name].is_valid() for name in names], axis=0)
+                is_unlinked = earlier.active & (earlier.train_degree == 0)
+                self.listed = columns["label"].filter(is_known & is_unlinked)
+
+    def add_to(self, tables: LabelTables, folder: Path) -> tuple[LabelTables, Json]:
+        """Return the tables with the further columns, and the manifest's entries on those.
+
+        The splits must be in `folder` already.
+        """
+        entities = as_labels(tables[ENTITIES])
+        relations = as_labels(tables[RELATIONS])
+        known = self._join(entities)
+        if known is None:
+            return tables, {}
+        rows = known.take(pc.index_in(entities.texts, known["label"]))
+        entities = entities.with_attributes(
+            {name: rows[name].combine_chunks() for name in rows.column_names if name != "label"}
+        )
+        facts = self._compare_with_triples(entities, folder)
+        if EntityTypes(entities):
+            columns, schema = learn_schema(entities, relations, lambda: _stream(folder, "train"))
+            relations = relations.with_attributes(columns)
+            facts |= schema
+        return {ENTITIES: entities.to_table(), RELATIONS: relations.to_table()}, facts
+
+    def _join(self, entities: Labels) -> pa.Table | None:
+        """The file's rows, and the predecessor's for the entities that have left the graph."""
+        if not self._file:
+            return self._earlier
+        if self._earlier is None:
+            return self._file.table
+        gone = self._earlier.filter(~entities.active[: len(self._earlier)])
+        tables = [self._file.table, gone] if len(gone) else [self._file.table]
+        return pa.concat_tables(tables, promote_options="default")
+
+    def _compare_with_triples(self, entities: Labels, folder: Path) -> Json:
+        if not self._file:
+            return {}
+        is_linked = np.zeros(len(entities), bool)
+        for split in SPLIT_FILES:
+            for triples in _stream(folder, split):
+                is_linked[triples[:, [HEAD, TAIL]]] = True
+        has_row: Bools = np.asarray(pc.is_in(entities.texts, self.listed))
+        if not (has_row & is_linked).any():
+            listed, linked = self.listed[0].as_py(), entities[int(is_linked.argmax())]
+            raise self._file.context.error(
+                f"has no id that is in a triple: its ids are like {excerpt(listed)}, and the "
+                f"triples' like {excerpt(linked)}. Name the right column, as in --entity-columns "
+                "id=sku."
+            )
+        return {
+            "entities_file": self._file.summary,
+            "entities_without_row": int((is_linked & ~has_row).sum()),
+            "entities_without_triple": int((has_row & ~is_linked).sum()),
+        }
+
+
+def _stream(folder: Path, split: str) -> Iterator[Ints]:
+    return (triples for triples, _ in read_triples(folder / SPLIT_FILES[split]))

@@ -1,0 +1,140 @@
+"""Reading an entities file, which gives entities their types, names and descriptions."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kgeflow.data.ingest.options import IngestOptions
+from kgeflow.data.ingest.readers import formats
+from kgeflow.data.ingest.readers.context import BadRows, ReadContext, are_blank
+from kgeflow.data.ingest.readers.entity_columns import ID, EntityColumns
+from kgeflow.data.ingest.sources.files import File, Layout
+from kgeflow.data.ingest.sources.locating import Source, locate
+from kgeflow.data.ingest.sources.unpacking import Unpacker
+from kgeflow.errors import InputError, excerpt
+from kgeflow.io.folders import Json
+from kgeflow.models.labels import TYPE
+from kgeflow.models.types import TYPE_LIST, split_types
+
+LINE = "line"
+
+
+@dataclass(frozen=True)
+class EntitiesFile:
+    """What an entities file says, and how it was read."""
+
+    table: pa.Table  # `label`, each once, and the attributes that the file has. Empty ones are null
+    context: ReadContext
+
+    @classmethod
+    def read(cls, file: File, options: IngestOptions, bad_rows: BadRows) -> Self:
+        own = IngestOptions(
+            encoding=options.encoding,
+            table=options.entity_table,
+            skip_bad_rows=options.skip_bad_rows,
+        )
+        roles = EntityColumns(options.entity_columns)
+        with TemporaryDirectory() as scratch:
+            unpacked = _only_file(Unpacker(Path(scratch)).expand(Layout.single(file)), file)
+            context = ReadContext(unpacked, own, bad_rows, roles=roles)
+            tables = list(_read_rows(context))
+        if not sum(map(len, tables)):
+            raise context.error("holds no entities. Give a header, and a row for each.")
+        table = pa.concat_tables(tables).combine_chunks()
+        if TYPE in table.column_names:
+            index = table.column_names.index(TYPE)
+            table = table.set_column(index, TYPE, _parse_types(table[TYPE]))
+        table = _merge_repeats(table, context)
+        return cls(table.drop_columns(LINE).rename_columns({ID: "label"}), context)
+
+    @property
+    def summary(self) -> Json:
+        context = self.context
+        return {
+            "file": str(context.file),
+            "format": context.format,
+            "details": context.details,
+            "columns": context.column_names,
+        }
+
+
+def locate_entities(source: Source, scratch: Path) -> File:
+    """Find or fetch an entities file, as `locate` does a source."""
+    folder = scratch / "entities"
+    folder.mkdir(exist_ok=True)
+    return _only_file(locate(source, folder), source)
+
+
+def read_entities(source: Source, options: IngestOptions) -> pa.Table:
+    """Read an entities file by itself, into the table of an `EntitiesFile`."""
+    with TemporaryDirectory() as downloads:
+        file = locate_entities(source, Path(downloads))
+        return EntitiesFile.read(file, options, BadRows()).table
+
+
+def _only_file(layout: Layout, source: object) -> File:
+    first, *others = layout.files
+    if others:
+        raise InputError(f"{source} holds several files. Give one of them as --entities.")
+    return first
+
+
+def _read_rows(context: ReadContext) -> Iterator[pa.Table]:
+    for batch in formats.read(context):
+        if ID not in batch.columns:
+            raise context.error(f"is {context.format}, and --entities needs a table, such as CSV.")
+        columns = {
+            role: pc.if_else(are_blank(own), None, pc.utf8_trim_whitespace(own))
+            for role, own in batch.columns.items()
+        }
+        has_id = np.asarray(columns[ID].is_valid())
+        is_filled = np.any([np.asarray(own.is_valid()) for own in columns.values()], axis=0)
+        for row in np.flatnonzero(is_filled & ~has_id):
+            context.reject(batch.lines[row], "the id is empty")
+        columns[ID] = batch.columns[ID]  # a label is kept exactly as typed
+        yield pa.table(columns | {LINE: np.array(batch.lines)}).filter(has_id)
+
+
+def _parse_types(cells: pa.ChunkedArray) -> pa.Array:
+    """Cut each cell into sorted types. Of spellings that differ in case, the commonest stays."""
+    encoded = cells.combine_chunks().dictionary_encode()
+    lists = list(map(split_types, encoded.dictionary.to_pylist()))
+    sizes = np.bincount(encoded.indices.drop_null(), minlength=len(lists)).tolist()
+    uses: Counter[str] = Counter()
+    for types, size in zip(lists, sizes, strict=True):
+        uses.update(dict.fromkeys(types, size))
+    spelling = {name.casefold(): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+    distinct = [sorted({spelling[name.casefold()] for name in types}) or None for types in lists]
+    return pa.array(distinct, TYPE_LIST).take(encoded.indices)
+
+
+def _merge_repeats(table: pa.Table, context: ReadContext) -> pa.Table:
+    """Give each id one row. Its rows may fill each other's gaps, and must otherwise agree."""
+    counts = table[ID].value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    is_repeated = pc.is_in(table[ID], repeated)
+    merged: dict[str, Json] = {}
+    lines: dict[tuple[str, str], int] = {}  # where each id's attribute was first given
+    for row in table.filter(is_repeated).to_pylist():
+        first = merged.setdefault(row[ID], row)
+        for role, value in row.items():
+            if role in (ID, LINE) or value is None:
+                continue
+            line = lines.setdefault((row[ID], role), row[LINE])
+            if first[role] not in (None, value):
+                several = " To give it several types, write them as a|b." * (role == TYPE)
+                raise InputError(
+                    f"{context.file}: the id {excerpt(row[ID])} has the {role} "
+                    f"{excerpt(first[role])} on line {line}, and {excerpt(value)} on line "
+                    f"{row[LINE]}. Keep one of them.{several}"
+                )
+            first[role] = value
+    others = table.filter(pc.invert(is_repeated))
+    return pa.concat_tables([others, pa.Table.from_pylist(list(merged.values()), table.schema)])
