@@ -4,7 +4,8 @@
 
 Each graph's model is trained with no settings, unless `--keep` has it from an earlier run. With
 `--ablate`, the trees are fitted again without each family of features, and judged on validation
-triples. The exit status is 1 if a figure misses its target.
+triples. With `--false`, it measures the first graph's plausibility. The exit
+status is 1 if a figure misses its target.
 """
 
 import shutil
@@ -15,6 +16,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 
@@ -24,6 +26,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.models.folder import StoredModel
 from kgeflow.refining.calibration import calibration_error, reliability
 from kgeflow.refining.fitting import StageFitter
+from kgeflow.tasks.registry.packaging import package
 
 from harness import graph, kgeflow, note, print_table, timed
 
@@ -34,6 +37,7 @@ MAX_MILLISECONDS = 50
 LEAST_QUERIES_PER_SECOND = 500
 SAMPLED_QUERIES = 2000
 FAMILIES = ("paths/", "paths/1/", "peers/", "degrees/", "likeness/")
+LEAST_ACCURACY = 0.85
 
 
 def labelled(dataset: Dataset, split: str) -> pd.DataFrame:
@@ -60,10 +64,13 @@ def measure_calibration(model: Path, dataset: Dataset) -> float:
 
 
 def measure_speed(model: Path, dataset: Dataset, scratch: Path) -> tuple[float, float]:
-    """The milliseconds of one query, and the queries a second of `kgeflow recommend`."""
-    loaded = load_model(model)
-    queries = labelled(dataset, "test").sample(30, random_state=0).itertuples(index=False)
-    seconds = [timed(partial(loaded.predict, head, relation)) for head, relation, _ in queries]
+    """The milliseconds of a registered model's query, and `recommend`'s queries a second."""
+    with TemporaryDirectory(dir=scratch) as folder:
+        package(model, Path(folder, "registered"), known_triples=True)
+        registered = mlflow.pyfunc.load_model(f"{folder}/registered")
+        queries = labelled(dataset, "test").sample(30, random_state=0)[["head", "relation"]]
+        ask = partial(registered.predict, params={"task": "complete"})
+        seconds = [timed(partial(ask, queries[row : row + 1])) for row in range(len(queries))]
     commonest = dataset.relations[int(dataset.relations.train_degree.argmax())]
     report = kgeflow("recommend", model, "--relation", commonest, "--out", scratch / "t.parquet")
     return 1000 * median(seconds), report["queries"] / report["seconds"]
@@ -88,6 +95,16 @@ def measure(name: str, plain: Path, dataset: Path) -> tuple[list[str], bool]:
     return [name, *row], passed
 
 
+def classify(plain: Path, dataset: Path, false: list[Path]) -> float:
+    """The share of the test triples, and of as many false ones, that `plausibility` gets right."""
+    model = plain.with_name("classifier")
+    kgeflow("refine", plain, dataset, "--out", model, "--false", false[0])
+    true = labelled(Dataset.open(dataset), "test")
+    are_right = [*load_model(model).score(true)["plausibility"] > 0.5]
+    are_right += [row["plausibility"] <= 0.5 for row in kgeflow("score", model, false[1])]
+    return float(np.mean(are_right))
+
+
 def ablate(name: str, plain: Path, dataset: Path) -> list[str]:
     """The trees' gain in validation MRR with all the features, and then without each family."""
     fitter = StageFitter(StoredModel.open(plain), Dataset.open(dataset), seed=0)
@@ -100,6 +117,7 @@ def main() -> int:
     parser.add_argument("graphs", nargs="*", default=list(LEAST_MRRS))
     parser.add_argument("--keep", type=Path, help="a folder for the datasets and the models")
     parser.add_argument("--ablate", action="store_true")
+    parser.add_argument("--false", nargs=2, type=Path, help="files of false triples: valid, test")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
@@ -107,6 +125,10 @@ def main() -> int:
         for name, plain, dataset in inputs:
             kgeflow("ingest", graph(name), "--out", dataset)
             kgeflow("train", dataset, "--out", plain)
+        if arguments.false:
+            accuracy = classify(*inputs[0][1:], arguments.false)
+            print(f"accuracy: {accuracy:.3f}")
+            return 0 if accuracy >= LEAST_ACCURACY else 1
         if arguments.ablate:
             header = ["graph", "all features", *(f"without {family}" for family in FAMILIES)]
             print_table(header, [ablate(*each) for each in inputs])

@@ -24,12 +24,16 @@ from ..search import SearchDevice
 # These were chosen on the validation splits of CoDEx-S, KG20C and FB15k-237.
 STEPS = 30
 LR = 0.5  # of Adam, in units of the root mean square of the trained rows' floats
+LR_OF_PHASES = 0.15  # which fill the circle already
 DECAYS = (0.7, 0.95)
 TRIPLES_PER_ENTITY = 12  # that one step samples
 OTHER_TRIPLES = 2048  # likewise, for the new entities to be negatives of
 NEGATIVES = 256
 NEGATIVES_OF_DISTANCES = 64  # which cost more
 QUERIES_PER_BLOCK = 1024
+# The frozen rows cannot move away from a new entity that they wrongly score highly, so it must move
+# further itself. At 1, it outranks too many right answers, and at 4 its own rank too low.
+CAUTION = 2
 
 
 class Background(NamedTuple):
@@ -75,7 +79,8 @@ class RowFitter:
     ) -> None:
         """Each of `triples` [n, 3] has one of the entities, and no untrained label."""
         sample = self._table[self._generator.choice(self._pool, 1000)]
-        lr = LR * float(np.sqrt(np.mean(sample**2)))
+        has_phases = self._scorer.definition.entities is Numbers.PHASE
+        lr = (LR_OF_PHASES if has_phases else LR) * float(np.sqrt(np.mean(sample**2)))
         slots = self._slots[triples[:, [HEAD, TAIL]]]
         degrees = np.bincount(slots[slots >= 0], minlength=len(self._ids))
         rarest = np.append(degrees, len(triples))[slots].min(axis=1)
@@ -117,7 +122,7 @@ class RowFitter:
         for _, own in self._ask(triples):
             new = self._lift(self._table[self._ids], own.transform_row)
             odds = np.exp(np.minimum(self._scores(new, own.vectors) - own.log_totals, 30))
-            pushes = background.total / size * share * odds / (odds + share)
+            pushes = CAUTION * background.total / size * share * odds / (odds + share)
             self._add(self._ids, self._weighted_slopes(new, own.vectors, pushes), own.transform_row)
 
     def _ask(self, triples: Ints) -> Iterator[tuple[Ints, _Queries]]:
