@@ -100,7 +100,7 @@ def classify(plain: Path, dataset: Path, false: list[Path]) -> float:
     model = plain.with_name("classifier")
     kgeflow("refine", plain, dataset, "--out", model, "--false", false[0])
     true = labelled(Dataset.open(dataset), "test")
-    are_right = [*load_model(model).score(true)["plausibility"] > 0.5]
+    are_right = list(load_model(model).score(true)["plausibility"] > 0.5)
     are_right += [row["plausibility"] <= 0.5 for row in kgeflow("score", model, false[1])]
     return float(np.mean(are_right))
 

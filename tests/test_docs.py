@@ -92,6 +92,9 @@ def test_the_manuals_examples_run(tmp_path):
         ["sh", "-ec", example("guides/training.md", "The stages alone")], **options
     )
     assert "person/0042\tlives_in\ttown/" in shell
+    [extending, *_] = CODE_BLOCK.findall((REPOSITORY / "docs/guides/extending.md").read_text())
+    shell = subprocess.check_output(["sh", "-ec", extending[1]], **options)
+    assert "newcomer\tcitizen_of\tcountry/" in shell
     script = example("guides/python.md", "The stages alone")
     assert "tail='town/" in subprocess.check_output([sys.executable, "-c", script], **options)
 

@@ -188,8 +188,9 @@ class Sampler:
         if self.data.by_kind is not None:
             starts, sizes = self._kinds_to_draw(answers, draws)
             typed = slice(wanted.typed_count)
+            uniforms = draw(len(drawn), wanted.typed_count, 2**40, key + draws.start)
             negatives = entities.take(drawn)
-            negatives[:, typed] = self.data.by_kind[starts + drawn[:, typed] % sizes]
+            negatives[:, typed] = self.data.by_kind[starts + uniforms % sizes]
             return negatives
         if not wanted.from_batch:
             return entities.take(drawn)

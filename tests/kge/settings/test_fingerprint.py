@@ -25,7 +25,12 @@ STORED = REPOSITORY / "tests/released/v1"
 GRAPH = GraphSize(entities=100, train_triples=1000, valid_triples=100)
 
 # Add each new training setting here, with the value that trains as kgeflow did without it.
-LATER_SETTINGS = {"train.staleness": 0, "target.relations": None}
+LATER_SETTINGS = {
+    "train.staleness": 0,
+    "target.relations": None,
+    "negatives.typed": 0,
+    "text.encoder": None,
+}
 
 
 def test_the_released_settings_give_the_released_fingerprint():

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -118,3 +119,28 @@ def test_the_rate_holds_and_then_falls_to_zero():
     assert rates(0) == [2, 2, 2, 2]
     assert rates(0.5) == [2, 2, 1, 0]
     assert rates(1) == [2, 1, 0.5, 0]
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_typed_negatives_have_the_answers_types_and_exact_corrections(share):
+    sizes = [5, 20, 75]
+    kinds = np.repeat(range(3), sizes)
+    spans = np.searchsorted(kinds, kinds[:, None] + [0, 1])
+    triples = np.stack([np.full(24, 99), np.zeros(24, int), np.arange(24) % 12], axis=1)
+    data = TrainData(
+        triples, np.arange(100), np.arange(1), by_kind=np.arange(100), kind_spans=spans
+    )
+    overrides = {"negatives": {"count": 8, "chunk": 8, "typed": share}, "train.batch_size": 24}
+    settings = resolve(overrides, GraphSize(100, 24, 0))
+    source = Sampler(data, scorer_for(settings, 1), settings, 0)
+
+    batches = [source.batch(2 * step) for step in range(1500)]
+    assert kinds[batches[0].answers].tolist() == [0] * 10 + [1] * 14
+    drawn = np.stack([batch.negatives for batch in batches])
+    assert (kinds[drawn[:, 0, : round(8 * share)]] == 0).all()
+    assert (kinds[drawn] == 2).any() == (share < 1)
+    expected = np.exp(-np.stack([batch.corrections for batch in batches]))
+    for chunk in range(3):
+        counts = np.bincount(drawn[:, chunk].ravel()) / len(batches)
+        assert counts[drawn[:, chunk]].mean() == pytest.approx(expected[:, chunk].mean(), rel=0.03)
+        np.testing.assert_allclose(counts[drawn[:, chunk]], expected[:, chunk], rtol=0.5)
