@@ -17,7 +17,7 @@ from harness import graph, kgeflow, print_table
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TYPED_SHARES = (0, 0.5, 0.9)
-ROUNDS = 3
+ROUNDS = 5
 
 
 def negatives(name: str, entities: Path, scratch: Path) -> None:

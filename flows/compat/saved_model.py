@@ -215,7 +215,9 @@ class SavedModel:
         # Every label is active and was trained on. Its true degree is unknown, so 1 stands for it.
         labels = [Labels(t, np.ones(len(t), bool), np.ones(len(t), np.int64)) for t in names]
         scorer = self.spec.scorer(len(self.tables["relation"]))
-        return StoredModel(self.folder, {}, scorer, self._padded_tables(scorer.dim), *labels)
+        return StoredModel(
+            self.folder, {}, scorer, self._padded_tables(scorer.dim), labels[0], labels[1]
+        )
 
     def _padded_tables(self, dim: int) -> dict[str, Floats]:
         """Pad TransR's two spaces to one width with zeros, which change no score."""

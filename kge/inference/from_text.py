@@ -67,7 +67,7 @@ class TextNeighbours(NamedTuple):
 
 def has_only_text(labels: Labels) -> Bools:
     """Which active entities have a text, and no trained row."""
-    return labels.active & ~labels.is_trained & np.asarray(labels.descriptions.is_valid())
+    return labels.active & ~labels.is_trained & np.asarray(labels.descriptions.is_valid(), np.bool_)
 
 
 def with_rows_from_text(model: StoredModel, ids: Ints, rows: Floats) -> StoredModel:

@@ -298,7 +298,7 @@ class Model:
         [ranking] = self._predictor.completions([query], options)
         self._warn_of_untrained([_by_role(query)], [ranking])
         predictions = _Rows[Prediction]()
-        for label, _, score, probability, reasons in _unwrap(ranking):
+        for label, score, probability, reasons, _ in _unwrap(ranking):
             head, relation, tail = (label if part is None else part for part in query)
             names = self._predictor.resolver.names_of({"head": head, "tail": tail})
             predictions.append(

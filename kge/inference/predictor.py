@@ -23,13 +23,13 @@ Answer = TypeVar("Answer")
 
 
 class Ranked(NamedTuple):
-    """One answer to a query. Only a refined model gives the last two."""
+    """One answer to a query. Only a refined model gives a probability and reasons."""
 
     label: str
-    name: str | None
     score: float
     probability: float | None = None
     reasons: list[Reason] | None = None
+    name: str | None = None
 
     @property
     def figures(self) -> dict[str, object]:
@@ -293,7 +293,7 @@ def _rankings(
     absent: list[Any] = [None] * len(scores)
     chances = absent if probabilities is None else probabilities.tolist()
     names = labels.attributes[NAME].take(pairs.ids).to_pylist() if labels.has_names else absent
-    found = map(Ranked, labels.at(pairs.ids), names, scores.tolist(), chances, reasons or absent)
+    found = map(Ranked, labels.at(pairs.ids), scores.tolist(), chances, reasons or absent, names)
     rankings: list[Ranking] = [[] for _ in range(queries)]
     for query, answer in zip(pairs.queries.tolist(), found, strict=True):
         rankings[query].append(answer)

@@ -43,7 +43,8 @@ class Words:
         starts, owners = self._index
         queries, places = np.nonzero(self.texts[entities])
         words = self.texts[entities[queries], places]
-        spans = starts[words[:, None] + [0, 1]] * (self._holders[words, None] <= MAX_HOLDERS)
+        spans = np.stack([starts[words], starts[words + 1]], axis=1)
+        spans *= self._holders[words, None] <= MAX_HOLDERS
         rows, positions = expand_spans(spans)
         keys, slots = np.unique(Pairs(queries[rows], owners[positions]).keys, return_inverse=True)
         pairs = Pairs.from_keys(keys)

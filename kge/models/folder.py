@@ -109,6 +109,11 @@ class StoredModel:
         return "origin" in self.manifest
 
     @property
+    def is_extended(self) -> bool:
+        """Whether `extend` has added entities to it."""
+        return "extended_from" in self.manifest
+
+    @property
     def is_refit(self) -> bool:
         """Whether it went on to learn its dataset's held-out triples too."""
         return "refit" in self.manifest

@@ -88,7 +88,8 @@ class EntityTypes:
     def _fitting(self, types: Types) -> Bools:
         """Which entities may fill a role that takes these types. One of unknown type always may."""
         is_unknown = np.bincount(self._owners, minlength=len(self._lists)) == 0
-        return self.having(types) | is_unknown | (not types)
+        fits: Bools = self.having(types) | is_unknown | (not types)
+        return fits
 
 
 class Schema:

@@ -26,7 +26,7 @@ def fit_texts(model: StoredModel, vectors: Floats, train: Ints, seed: int) -> Te
     """Fit the maps on the training triples whose entities both have a text."""
     table = vectors.astype(np.float32)
     width = table.shape[1]
-    has_text = table.any(axis=1)
+    has_text = np.asarray(table.any(axis=1))
     heads, relations, tails = train[has_text[train[:, ::2]].all(axis=1)].T
     anchors, answers = np.append(heads, tails), np.append(tails, heads)
     relations = np.append(relations, relations + len(model.relations))

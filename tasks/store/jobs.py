@@ -110,8 +110,8 @@ def new_job(
         differs = any(trained_with.get(key, value) != value for key, value in overrides.items())
         has_other_settings = differs or not Dataset.open(source.dataset).is_weighted
     has_same_triples = changes is not None and changes.is_unchanged
-    # An imported champion is there to be built on.
-    is_experiment = has_same_triples and has_other_settings and not model.is_imported
+    is_built_on = model.is_imported or model.is_extended  # whatever settings it came from
+    is_experiment = has_same_triples and has_other_settings and not is_built_on
     return replace(job, champion=champion.folder, is_experiment=is_experiment)
 
 

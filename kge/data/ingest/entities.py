@@ -96,7 +96,7 @@ def _read_rows(context: ReadContext) -> Iterator[pa.Table]:
         }
         has_id = np.asarray(columns[ID].is_valid())
         is_filled = np.any([np.asarray(own.is_valid()) for own in columns.values()], axis=0)
-        for row in np.flatnonzero(is_filled & ~has_id):
+        for row in np.flatnonzero(is_filled & ~has_id).tolist():
             context.reject(batch.lines[row], "the id is empty")
         columns[ID] = batch.columns[ID]  # a label is kept exactly as typed
         yield pa.table(columns | {LINE: np.array(batch.lines)}).filter(has_id)

@@ -96,7 +96,7 @@ class Ingestion:
         listed = None
         if self.layout.entities:
             listed = EntitiesFile.read(self.layout.entities, options, reader.bad_rows)
-        attributes = Attributes(listed, self.previous and self.previous.graph.entities)
+        attributes = Attributes(listed, self.previous.graph.entities if self.previous else None)
         with open_database(scratch) as database:
             load_rows(database, reader.read(), keeps_splits, times.columns if times else ())
             time_reading = times.choose_reading() if times else None

@@ -126,11 +126,11 @@ def extend_model(
 
     stage = SecondStage.read(model) if model.is_refined else None
     vectors = _text_vectors(labels, stage, is_free, encode)
-    described = np.flatnonzero(is_free & has_only_text(labels))
+    wanted = np.flatnonzero(is_free & has_only_text(labels))
     if vectors is None:
-        neighbours = TextNeighbours.by_words(labels, described)
+        neighbours = TextNeighbours.by_words(labels, wanted)
     else:
-        neighbours = TextNeighbours.by_vectors(labels, described, vectors)
+        neighbours = TextNeighbours.by_vectors(labels, wanted, vectors)
     described, rows_from_text = neighbours.average(table)
     table[described] = rows_from_text
 
@@ -236,7 +236,7 @@ def _find_fittable(triples: Ints, is_free: Bools, is_grounded: Bools) -> Bools:
     is_useful = is_free[ends].any(axis=1) & (is_free | is_grounded)[ends].all(axis=1)
     is_reached = is_grounded.copy()
     while True:
-        is_fittable: Bools = is_useful & is_reached[ends].any(axis=1)
+        is_fittable = np.asarray(is_useful & is_reached[ends].any(axis=1))
         if is_reached[ends[is_fittable]].all():
             return is_fittable
         is_reached[ends[is_fittable]] = True

@@ -72,7 +72,7 @@ class RowFitter:
         self._pool = np.flatnonzero(model.entities.is_trained & (self._slots < 0))
         wanted = NEGATIVES if self._scorer.comparator.is_matrix_product else NEGATIVES_OF_DISTANCES
         self._negatives = min(wanted, len(self._pool))
-        self._gradient = np.zeros((len(ids), self._table.shape[1]), np.float32)
+        self._gradient: Floats = np.zeros((len(ids), self._table.shape[1]), np.float32)
 
     def fit(
         self, triples: Ints, background: Background, on_step: Callable[[], None] = lambda: None
@@ -86,9 +86,10 @@ class RowFitter:
         rarest = np.append(degrees, len(triples))[slots].min(axis=1)
         shares = np.minimum(1, TRIPLES_PER_ENTITY / rarest)
 
+        uses = len(Side) * degrees[:, None].astype(np.float32)
         means, squares = np.zeros((2, *self._gradient.shape), np.float32)
         for step in range(1, STEPS + 1):
-            self._gradient = len(Side) * degrees[:, None] * self._penalty_slopes()
+            self._gradient = uses * self._penalty_slopes()
             is_drawn = self._generator.random(len(triples)) < shares
             self._learn_own(triples[is_drawn], 1 / shares[is_drawn].astype(np.float32))
             self._learn_as_negatives(background)

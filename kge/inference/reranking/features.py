@@ -174,14 +174,15 @@ class Describer:
         yield "types/same_as_anchor", kinds[ids] == kinds[anchors, None]
 
     @cached_property
-    def _answers_by_kind(self) -> tuple[Ints, Floats, Ints]:
+    def _answers_by_kind(self) -> tuple[Ints, Ints, Ints]:
         """Sorted keys `relation << 32 | kind`, the edges of each and a 0, and each kind's size."""
         graph = self._graph
         kinds, _ = self._model.schema.types.kinds
         owners = kinds.repeat(np.diff(graph.entity_starts))
         keys = graph.group_relations.astype(np.int64) << 32 | owners
         keys, slots = np.unique(keys, return_inverse=True)
-        return keys, np.bincount(slots, graph.fan_outs[:-1], len(keys) + 1), np.bincount(kinds)
+        edges = np.bincount(slots, graph.fan_outs[:-1], len(keys) + 1)
+        return keys, edges.astype(np.int64), np.bincount(kinds)
 
 
 def _describe_likeness(

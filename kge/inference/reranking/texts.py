@@ -39,8 +39,7 @@ class Texts:
 
     @cached_property
     def has_text(self) -> Bools:
-        has_text: Bools = self.table.any(axis=1)
-        return has_text
+        return np.asarray(self.table.any(axis=1))
 
     def queries(self, anchors: Ints, relations: Ints, is_transposed: bool = False) -> Floats:
         """The queries' vectors [Q, W], in float64 so that no batch changes them.

@@ -131,7 +131,7 @@ def test_typed_negatives_have_the_answers_types_and_exact_corrections(share):
         triples, np.arange(100), np.arange(1), by_kind=np.arange(100), kind_spans=spans
     )
     overrides = {"negatives": {"count": 8, "chunk": 8, "typed": share}, "train.batch_size": 24}
-    settings = resolve(overrides, GraphSize(100, 24, 0))
+    settings = resolve(merge_overrides(overrides), GraphSize(100, 24, 0))
     source = Sampler(data, scorer_for(settings, 1), settings, 0)
 
     batches = [source.batch(2 * step) for step in range(1500)]
