@@ -63,7 +63,7 @@ class RankingOptions(NamedTuple):
 
     def evaluation(self, model: StoredModel, dataset: Dataset, split: str) -> Evaluation:
         """Set up the evaluation of a model on a split."""
-        values = {key: getattr(self, key) for key in EvaluationSettings.model_fields}
+        values = {k: v for k, v in self._asdict().items() if k in EvaluationSettings.model_fields}
         overrides = merge_overrides({"evaluation": values})
         settings = section(overrides, "evaluation", EvaluationSettings)
         return Evaluation(model, dataset.path, split, self.shards, settings, self.device)

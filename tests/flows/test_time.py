@@ -63,9 +63,8 @@ def test_the_served_version_learns_tomorrow_and_no_gate_ranks_what_was_learned(n
     prune(7, models=True, dry_run=False)
     served_tables = tables(second.model_path)
     assert not first.model_path.exists()
-    assert (
-        len(list(home.glob("models/graph/*/model.json"))) == 2
-    )  # the champion's, and its training's
+    # The champion as trained, refit and refined, and the download that this process still holds.
+    assert len(list(home.glob("models/graph/*/model.json"))) == 4
     for folder in ("models", "datasets"):  # as on another machine
         shutil.rmtree(home / folder)
     again = night(GRAPH[:6200])
@@ -88,7 +87,7 @@ def test_a_refit_champion_is_not_replaced_on_junk_or_by_luck(night):
     junk = [(draw.choice(GRAPH)[0], "parent_of", draw.choice(GRAPH)[0]) for _ in range(1000)]
     assert "the new triples may be wrong" in night(GRAPH[:6000] + junk).summary
     useless = night(GRAPH[:6006], {"model.dim": 8, "train.epochs": 1, "train.lr": 1e-6})
-    assert (useless.gate.triples, useless.held, useless.champion) == (3, True, 1)
+    assert (useless.gate.triples, useless.held, useless.champion) == (2, True, 1)
 
 
 def test_a_refit_can_be_turned_off(night):
