@@ -32,8 +32,8 @@ from processes import eventually, json_of
 from services import Prefect, create_registry, program, with_a_small_file_system
 from support import TINY, demo_triples, step_of, tables, write_triples
 
-BRIEF = TINY | {"train.steps": 300}
-CHECKPOINTED = TINY | {"train.steps": 2500, "train.checkpoint_seconds": 0.05}
+BRIEF = TINY | {"train.steps": 300, "ranker.enabled": False}
+CHECKPOINTED = BRIEF | {"train.steps": 2500, "train.checkpoint_seconds": 0.05}
 
 
 @pytest.fixture(scope="module")
