@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from kgeflow.data.ingest.options import IngestOptions
-from kgeflow.data.ingest.sources.locating import Source, check_exists, write_table
+from kgeflow.data.ingest.sources.locating import Source, check_exists
+from kgeflow.data.ingest.sources.objects import write_object
 from kgeflow.errors import InputError
 from kgeflow.flows.serve.embedding import prefect_for_one_run
 from kgeflow.settings.derived import check_consistent
@@ -63,7 +64,7 @@ def run(
         for key in settings_called(option):
             raise InputError(f"{option} is no option for reading. Give settings={{{key!r}: …}}.")
     if name is None and not isinstance(source, str | os.PathLike):
-        raise InputError('A table has no name to register its model by. Give one, as name="…".')
+        raise InputError('A table or a graph has no name to register. Give one, as name="…".')
     listed = options.get("entities")
     with _as_text(source) as text, _as_text("" if listed is None else listed) as entities:
         ingestion = IngestOptions.parse(**options | {"entities": entities or None})
@@ -83,13 +84,13 @@ def run(
 
 @contextmanager
 def _as_text(source: Source) -> Iterator[str]:
-    """Prefect stores a flow's parameters, so a table is passed as a file that holds it."""
+    """Prefect stores a flow's parameters, so a table or a graph is passed as a file."""
     if isinstance(source, str | os.PathLike):
         yield os.fspath(source)
         return
     with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
-        file = Path(scratch, "table.parquet")
-        write_table(source, file)
+        file = Path(scratch, "table")
+        write_object(source, file)
         yield str(file)
 
 

@@ -101,7 +101,7 @@ def extend(
     checked = IngestOptions.parse(**options)
     described = NO_ENTITIES if entities is None else read_entities(entities, checked)
     reading = {name: value for name, value in options.items() if name not in ENTITY_OPTIONS}
-    labelled = [] if triples is None else list_triples(triples, **reading)
+    labelled = [] if triples is None else list_triples(triples, keeps_negated=False, **reading)
     encode = encoder_for(stored, merge_overrides(settings).get("text.encoder"))
     with Progress("extend", STEPS, "steps") as progress:
         extension = extend_model(

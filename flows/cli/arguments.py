@@ -31,7 +31,12 @@ MODEL = "a model folder, or a registered version such as models:/NAME/3 or model
 ENCODER_EXAMPLE = "text.encoder=sentence-transformers/all-MiniLM-L6-v2"
 PATH_METAVARS = {"SOURCE", "DATASET", "MODEL", "FOLDER", "FILE", "K|FILE", "PATH", "CHECKPOINT"}
 # Abbreviations of the ingestion options that a later flag would have made ambiguous.
-RELEASED_PREFIXES = {"encoding": ["--e", "--en"], "format": ["--f"], "table": ["--t", "--ta"]}
+RELEASED_PREFIXES = {
+    "encoding": ["--e", "--en"],
+    "format": ["--f"],
+    "previous": ["--p", "--pr", "--pre", "--prev", "--previ"],
+    "table": ["--t", "--ta"],
+}
 
 
 def build_parser() -> ArgumentParser:
@@ -110,7 +115,13 @@ def _add_stages(add: AddCommand) -> None:
     _add_ingest_options(run)
 
     ingest = add(commands.ingest, source=SOURCE)
-    _add_out(ingest, "DATASET")
+    outcome = ingest.add_mutually_exclusive_group(required=True)
+    outcome.add_argument("--out", metavar="DATASET", help="the folder to write")
+    outcome.add_argument(
+        "--preview",
+        action="store_true",
+        help="only show how the first rows are read, and write nothing",
+    )
     _add_ingest_options(ingest)
 
     plan = add(commands.plan, dataset=DATASET)
@@ -358,6 +369,7 @@ def _add_compat(add: AddCommand) -> None:
 
 def _add_ingest_options(parser: ArgumentParser, names: Iterable[str] = ()) -> None:
     """Add the options with these names, or by default all."""
+    parser.add_argument("--j", dest="json", action="store_true", help=SUPPRESS)
     group = parser.add_argument_group(
         "reading the triples", "What you leave unset is worked out from the content."
     )

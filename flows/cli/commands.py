@@ -42,8 +42,14 @@ def ingest(arguments: Namespace) -> Outcome:
 
     The dataset is a folder in which every entity and relation has an integer id.
     """
-    from kgeflow.data.ingest.report import describe
+    from kgeflow.data.ingest.report import describe, list_warnings
 
+    if arguments.preview:
+        from kgeflow.data.ingest.preview import ROWS, preview
+
+        report = preview(arguments.source, **ingest_options(arguments))
+        ending = f"This is a preview of up to {ROWS:,} rows of each file. Nothing was written."
+        return report, describe(report, "\n".join([*list_warnings(report), ending]))
     report = kgeflow.ingest(arguments.source, arguments.out, **ingest_options(arguments))
     return report, describe(report)
 

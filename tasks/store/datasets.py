@@ -36,7 +36,7 @@ class IngestedSource:
 def ingest_source(source: str, options: IngestOptions, lease: Lease) -> IngestedSource:
     """Read the source for the first time. The lease keeps what has to be downloaded."""
     previous = Predecessor.open(options.previous) if options.previous else None
-    files = locate_with_entities(source, options.entities, lease.create_downloads())
+    files = locate_with_entities(source, options.entities, lease.create_downloads(), options)
     dataset = _write_dataset(Ingestion(files, options, previous), lease)
     return IngestedSource(files, options, dataset, DATASET.read_manifest(dataset)["digest"])
 

@@ -1,6 +1,7 @@
 """Giving a dataset's entities their types, names and descriptions, and its relations a schema."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,13 @@ class Attributes:
     The file speaks for every active entity. Without one, the predecessor does.
     """
 
-    def __init__(self, file: EntitiesFile | None, earlier: Labels | None) -> None:
+    def __init__(self, file: EntitiesFile | None, earlier: Labels | None, is_whole: bool) -> None:
+        """Unless the graph `is_whole`, it means nothing that a row is in none of its triples."""
         self._file = file
+        self._is_whole = is_whole
         self._earlier = None
         # The labels that are entities even if no triple has them.
-        self.listed = file.table["label"] if file else pa.array([], pa.string())
+        self.listed = file.table["label"] if file and is_whole else pa.array([], pa.string())
         if earlier and (names := [n for n in (NAME, TYPE, DESCRIPTION) if n in earlier.attributes]):
             columns = {"label": earlier.texts.cast(pa.string())}
             self._earlier = pa.table(columns | {name: earlier.attributes[name] for name in names})
@@ -36,6 +39,14 @@ class Attributes:
                 is_known = np.any([earlier.attributes[name].is_valid() for name in names], axis=0)
                 is_unlinked = earlier.active & (earlier.train_degree == 0)
                 self.listed = columns["label"].filter(is_known & is_unlinked)
+
+    def respell(self, spellings: pa.Table) -> None:
+        """Give the file's ids the spelling that --join-labels has `joined` each `label` to."""
+        if self._file:
+            table = self._file.table
+            joined = spellings["joined"].take(pc.index_in(table["label"], spellings["label"]))
+            labels = pc.coalesce(joined.cast(pa.string()), table["label"])
+            self._file = replace(self._file, table=table.set_column(0, "label", labels))
 
     def add_to(self, tables: LabelTables, folder: Path) -> tuple[LabelTables, Json]:
         """Return the tables with the further columns, and the manifest's entries on those.
@@ -75,9 +86,10 @@ class Attributes:
         for split in SPLIT_FILES:
             for triples in _stream(folder, split):
                 is_linked[triples[:, [HEAD, TAIL]]] = True
-        has_row: Bools = np.asarray(pc.is_in(entities.texts, self.listed))
-        if not (has_row & is_linked).any():
-            listed, linked = self.listed[0].as_py(), entities[int(is_linked.argmax())]
+        ids = self._file.table["label"]
+        has_row: Bools = np.asarray(pc.is_in(entities.texts, ids))
+        if self._is_whole and not (has_row & is_linked).any():
+            listed, linked = ids[0].as_py(), entities[int(is_linked.argmax())]
             raise self._file.context.error(
                 f"has no id that is in a triple: its ids are like {excerpt(listed)}, and the "
                 f"triples' like {excerpt(linked)}. Name the right column, as in --entity-columns "

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.data.ingest.options import IngestOptions
-from kgeflow.data.ingest.readers import formats
+from kgeflow.data.ingest.readers import detection, neo4j
 from kgeflow.data.ingest.readers.context import BadRows, ReadContext, are_blank
 from kgeflow.data.ingest.readers.entity_columns import ID, EntityColumns
+from kgeflow.data.ingest.readers.nodes import ATTRIBUTES
 from kgeflow.data.ingest.sources.files import File, Layout
-from kgeflow.data.ingest.sources.locating import Source, locate
+from kgeflow.data.ingest.sources.locating import Selection, Source, locate
 from kgeflow.data.ingest.sources.unpacking import Unpacker
 from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
@@ -34,7 +35,10 @@ class EntitiesFile:
     context: ReadContext
 
     @classmethod
-    def read(cls, file: File, options: IngestOptions, bad_rows: BadRows) -> Self:
+    def read(
+        cls, file: File, options: IngestOptions, bad_rows: BadRows, id_spaces: set[str]
+    ) -> Self:
+        """Read the file of --entities, which may also be a graph whose nodes are described."""
         own = IngestOptions(
             encoding=options.encoding,
             table=options.entity_table,
@@ -43,16 +47,38 @@ class EntitiesFile:
         roles = EntityColumns(options.entity_columns)
         with TemporaryDirectory() as scratch:
             unpacked = _only_file(Unpacker(Path(scratch)).expand(Layout.single(file)), file)
-            context = ReadContext(unpacked, own, bad_rows, roles=roles)
+            context = ReadContext(
+                unpacked, own, bad_rows, roles=roles, wants_only_nodes=True, id_spaces=id_spaces
+            )
             tables = list(_read_rows(context))
         if not sum(map(len, tables)):
-            raise context.error("holds no entities. Give a header, and a row for each.")
-        table = pa.concat_tables(tables).combine_chunks()
-        if TYPE in table.column_names:
-            index = table.column_names.index(TYPE)
-            table = table.set_column(index, TYPE, _parse_types(table[TYPE]))
-        table = _merge_repeats(table, context)
+            return cls.of_nodes(context)
+        table = _merge_repeats(_with_types(pa.concat_tables(tables)), context)
         return cls(table.drop_columns(LINE).rename_columns({ID: "label"}), context)
+
+    @classmethod
+    def of_nodes(cls, context: ReadContext) -> Self:
+        """Take the nodes that reading a graph has found."""
+        if not context.nodes.by_label:
+            raise context.error(
+                "holds no entities. Give a table with a header and a row for each, or a graph "
+                "whose nodes have types, names or descriptions."
+            )
+        return cls(_with_types(context.nodes.to_table()), context)
+
+    def over(self, other: "EntitiesFile | None") -> "EntitiesFile":
+        """Add what another file says, where this one says nothing."""
+        if other is None:
+            return self
+        both = (self.table, other.table)
+        labels = pc.unique(pa.concat_arrays([own["label"].combine_chunks() for own in both]))
+        rows = [own.take(pc.index_in(labels, own["label"])) for own in both]
+        columns = {
+            name: pc.coalesce(*(own[name] for own in rows if name in own.column_names))
+            for name in ATTRIBUTES
+            if any(name in own.column_names for own in both)
+        }
+        return replace(self, table=pa.table({"label": labels} | columns))
 
     @property
     def summary(self) -> Json:
@@ -65,18 +91,28 @@ class EntitiesFile:
         }
 
 
-def locate_entities(source: Source, scratch: Path) -> File:
+def read_node_file(context: ReadContext) -> ReadContext:
+    """Add a property graph's file of nodes to the context's `nodes`. Return how it was read."""
+    shared = context.options.model_dump(include={"encoding", "delimiter", "skip_bad_rows"})
+    roles = EntityColumns(None, needs_attributes=False)
+    own = replace(context, options=IngestOptions(**shared), roles=roles, wants_only_nodes=True)
+    for table in _read_rows(own):
+        own.nodes.add_table(table.drop_columns(LINE).rename_columns({ID: "label"}))
+    return own
+
+
+def locate_entities(source: Source, scratch: Path, options: IngestOptions) -> File:
     """Find or fetch an entities file, as `locate` does a source."""
     folder = scratch / "entities"
     folder.mkdir(exist_ok=True)
-    return _only_file(locate(source, folder), source)
+    return _only_file(locate(source, folder, Selection(table=options.entity_table)), source)
 
 
 def read_entities(source: Source, options: IngestOptions) -> pa.Table:
     """Read an entities file by itself, into the table of an `EntitiesFile`."""
     with TemporaryDirectory() as downloads:
-        file = locate_entities(source, Path(downloads))
-        return EntitiesFile.read(file, options, BadRows()).table
+        file = locate_entities(source, Path(downloads), options)
+        return EntitiesFile.read(file, options, BadRows(), set()).table
 
 
 def _only_file(layout: Layout, source: object) -> File:
@@ -87,9 +123,7 @@ def _only_file(layout: Layout, source: object) -> File:
 
 
 def _read_rows(context: ReadContext) -> Iterator[pa.Table]:
-    for batch in formats.read(context):
-        if ID not in batch.columns:
-            raise context.error(f"is {context.format}, and --entities needs a table, such as CSV.")
+    for batch in detection.read(context):
         columns = {
             role: pc.if_else(are_blank(own), None, pc.utf8_trim_whitespace(own))
             for role, own in batch.columns.items()
@@ -99,7 +133,14 @@ def _read_rows(context: ReadContext) -> Iterator[pa.Table]:
         for row in np.flatnonzero(is_filled & ~has_id).tolist():
             context.reject(batch.lines[row], "the id is empty")
         columns[ID] = batch.columns[ID]  # a label is kept exactly as typed
-        yield pa.table(columns | {LINE: np.array(batch.lines)}).filter(has_id)
+        table = pa.table(columns | {LINE: np.array(batch.lines)}).filter(has_id)
+        yield table.set_column(0, ID, neo4j.with_id_space(table[ID], ID, context))
+
+
+def _with_types(table: pa.Table) -> pa.Table:
+    if TYPE not in table.column_names:
+        return table
+    return table.set_column(table.column_names.index(TYPE), TYPE, _parse_types(table[TYPE]))
 
 
 def _parse_types(cells: pa.ChunkedArray) -> pa.Array:

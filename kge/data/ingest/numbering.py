@@ -81,14 +81,13 @@ def load_rows(
     log.info("Numbering the labels of %s triples", f"{rows:,}")
 
 
-def number_triples(
-    database: DuckDBPyConnection, duplicates: str, time_reading: str | None, listed: pa.Array
-) -> None:
-    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS.
+def load_listed(database: DuckDBPyConnection, labels: pa.Array) -> None:
+    """Load the labels that become entities even if no triple has them, for `number_triples`."""
+    query_arrow(database, "CREATE TABLE listed AS FROM arrived", pa.table({"label": labels}))
 
-    The `listed` labels become entities too, even if no triple has them.
-    """
-    query_arrow(database, "CREATE TABLE listed AS FROM arrived", pa.table({"label": listed}))
+
+def number_triples(database: DuckDBPyConnection, duplicates: str, time_reading: str | None) -> None:
+    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS."""
     is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
     weight = WEIGHTS[duplicates] if is_weighted else ""
     time = f", min({time_reading}) AS time" if time_reading else ""

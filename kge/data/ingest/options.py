@@ -5,26 +5,19 @@ module, so it must import nothing heavy.
 """
 
 import codecs
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from kgeflow.data.ingest.readers.formats import FORMATS
 from kgeflow.errors import check_known, invalid_value
 from kgeflow.settings.lists import LabelList
 
-Format = Literal[
-    "text",
-    "jsonl",
-    "parquet",
-    "xlsx",
-    "xls",
-    "sqlite",
-    "duckdb",
-    "ntriples",
-    "nquads",
-    "turtle",
-    "rdfxml",
-]
+if TYPE_CHECKING:
+    Format = str
+else:
+    Format = Literal[*FORMATS]
+
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "spaces": " "}
 DELIMITER_ALIASES = {"\\t": "\t", "space": " "}
 
@@ -54,7 +47,9 @@ class IngestOptions(BaseModel):
     )
     encoding: str | None = Field(None, description="of text, as in cp1251 or shift_jis")
     table: str | None = Field(None, description="the table of a database, or a workbook's sheet")
-    query: str | None = Field(None, description="a SELECT to run on a DuckDB or SQLite file")
+    query: str | None = Field(
+        None, description="a SELECT to run on a PostgreSQL, DuckDB or SQLite database"
+    )
     dictionaries: Literal["id-first", "label-first", "ignore"] | None = Field(
         None, description="how to read the dictionaries beside integer triples"
     )
@@ -72,10 +67,15 @@ class IngestOptions(BaseModel):
         "of their weights, or how many they are (default: max)",
     )
     skip_bad_rows: bool = Field(False, description="go on after a bad row, and list it")
+    join_labels: bool = Field(
+        False,
+        description="make one label of those that differ only in letter case, surrounding spaces "
+        "or Unicode form",
+    )
     entities: str | None = Field(
         None,
         description="a table with a header, which has each entity's label as its `id`, and any of "
-        "its `type`, its `name` and its `description`",
+        "its `type`, its `name` and its `description`; or a graph whose nodes have those",
     )
     entity_columns: str | None = Field(
         None,
@@ -112,6 +112,18 @@ class IngestOptions(BaseModel):
             problem = error.errors()[0]
             name = str(problem["loc"][0])
             raise invalid_value(flag(name), options[name], problem) from error
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_time_from_columns(cls, options: Any) -> Any:
+        """Take time=DATE among --columns for --time DATE."""
+        columns = cls._join_columns(options.get("columns")) if isinstance(options, dict) else None
+        words = columns.split(",") if isinstance(columns, str) else []
+        times = [word for word in words if word.partition("=")[0].strip() == "time" and "=" in word]
+        if not times:
+            return options
+        others = ",".join(word for word in words if word not in times)
+        return options | {"columns": others or None, "time": times[0].partition("=")[2].strip()}
 
     @field_validator("columns", "entity_columns", mode="before")
     @classmethod

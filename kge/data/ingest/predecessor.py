@@ -73,6 +73,11 @@ class Predecessor:
         triples = [self.graph.digest] if isinstance(self.graph, Dataset) else []
         return triples + [file_digest(file) for file in files if file.exists()]
 
+    @property
+    def texts(self) -> dict[str, pa.Array]:
+        """Its active labels, under "entities" and "relations"."""
+        return {kind: own.texts.filter(own.active) for kind, own in self._labels.items()}
+
     def carry_over(self, database: DuckDBPyConnection) -> None:
         """Give the earlier labels their earlier ids, and fill the table `trained`."""
         for kind, labels in self._labels.items():

@@ -10,21 +10,26 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from kgeflow.arrays import TRIPLE_COLUMNS
-from kgeflow.data.dataset import SPLITS
+from kgeflow.data.dataset import SPLITS, WEIGHT
+from kgeflow.data.ingest.entities import EntitiesFile, read_node_file
 from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
-from kgeflow.data.ingest.readers import formats
+from kgeflow.data.ingest.readers import detection, neo4j
 from kgeflow.data.ingest.readers.checks import check_rows
+from kgeflow.data.ingest.readers.columns import NEGATED
 from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext
 from kgeflow.data.ingest.readers.dictionaries import Dictionary, are_ids, read_dictionary
-from kgeflow.data.ingest.readers.times import TimeReader
+from kgeflow.data.ingest.readers.nodes import Nodes
+from kgeflow.data.ingest.readers.times import TIME, TimeReader
+from kgeflow.data.ingest.sources.bundles import first_line
 from kgeflow.data.ingest.sources.files import File, Layout, SplitFiles, split_of
 from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import Progress
 
 EXAMPLE_COUNT = 3
-MIN_EVIDENCE = 10  # with fewer triples, or relations, no assumption is questioned
+MIN_EVIDENCE = 10  # with fewer triples, a first row is not questioned
+MIN_SECOND_LABELS = 3  # with fewer, nor is the order of the columns
 PLAUSIBLE_COLUMN_NAME = re.compile(r"[^\W\d][^\d:/]{1,40}[12]?")
 
 RELATIONS_USED_ONCE = """
@@ -45,18 +50,33 @@ COUNT_HEADS_AND_TAILS = """
         count(DISTINCT tail) FILTER (tail IN (SELECT head FROM triples))
     FROM triples
 """
+COUNT_NUMERIC_TAILS = r"""
+    SELECT count(*) FILTER (TRY_CAST(replace(label, ',', '.') AS DOUBLE) NOTNULL),
+        count(*) FILTER (regexp_matches(label, '^-?\d*[.,]\d+(e-?\d+)?$'))
+    FROM entities WHERE id IN (SELECT tail FROM triples)
+"""
+COUNT_NUMERIC_RELATIONS = "SELECT count(TRY_CAST(label AS DOUBLE)) FROM relations"
+RELATION_LAST = "head, tail, relation (--columns 1,3,2)"
+WEIGHTED_EDGE = "a weighted edge (--columns head,tail,weight)"
+READINGS = (RELATION_LAST, WEIGHTED_EDGE, "head, relation, tail (--columns 1,2,3)")
 
 Triple = tuple[str, ...]
 
 
-def read_in_order(layout: Layout, options: IngestOptions) -> Iterator[Triple]:
-    """Yield the labels of each row of a source, with any repeats. Other columns are passed over."""
+def read_in_order(layout: Layout, options: IngestOptions, keeps_negated: bool) -> Iterator[Triple]:
+    """Yield the labels of each row of a source, with any repeats, and without weights or times."""
+    unused = {WEIGHT, TIME, *[NEGATED] * keeps_negated}
+    id_spaces = find_id_spaces(layout)
     for file in layout.triple_files:
-        context = ReadContext(file, options)
-        for batch in formats.read(context):
-            labels = {role: own for role, own in batch.columns.items() if role in TRIPLE_COLUMNS}
+        context = ReadContext(file, options, id_spaces=id_spaces)
+        for batch in detection.read(context):
+            labels = {role: own for role, own in batch.columns.items() if role not in unused}
             table = check_rows(batch._replace(columns=labels), {}, context)
             yield from zip(*(table[role].to_pylist() for role in TRIPLE_COLUMNS), strict=True)
+
+
+def find_id_spaces(layout: Layout) -> set[str]:
+    return neo4j.id_spaces(map(first_line, layout.files))
 
 
 class SourceReader:
@@ -65,7 +85,12 @@ class SourceReader:
     Call `read` first and exhaust it. Only then are `row_counts`, `times` and `summary` complete.
     """
 
-    def __init__(self, layout: Layout, options: IngestOptions) -> None:
+    def __init__(self, layout: Layout, options: IngestOptions, limit: int | None = None) -> None:
+        """With a `limit`, only so many rows of each file are read."""
+        self._limit = limit
+        self._nodes = Nodes()  # as the files describe them
+        self._node_files = layout.nodes
+        self._id_spaces = find_id_spaces(layout)
         self.row_counts = dict.fromkeys(SPLITS, 0)  # valid rows, duplicates included
         self.times = TimeReader(options.date_order) if options.time else None
         self._options = options
@@ -90,8 +115,18 @@ class SourceReader:
                         self.row_counts[split] += len(table)
                         progress.advance(len(table))
                         yield split, table
+        for file in self._node_files[: 0 if self._limit else None]:
+            self._contexts.append(("nodes", read_node_file(self._new_context(file))))
         self._check_files_agree()
         self._check_not_empty()
+
+    def read_entities(self, file: File | None) -> EntitiesFile | None:
+        """Join what any entities file says with what the source has said of its own nodes."""
+        _, last = self._contexts[-1]
+        own = EntitiesFile.of_nodes(last) if self._nodes.by_label else None
+        if file is None:
+            return own
+        return EntitiesFile.read(file, self._options, self.bad_rows, self._id_spaces).over(own)
 
     def check_assumptions(self, database: DuckDBPyConnection) -> None:
         """Refuse the source if the numbered graph contradicts a guess at its header or columns."""
@@ -102,11 +137,11 @@ class SourceReader:
                 f"can be read in two ways. Its first row, {row}, shares no label with the others. "
                 "It is a header (--header 1, or its line), or a triple (--header 0)."
             )
-        if first.assumes_column_order and _relations_look_like_entities(database):
+        if first.assumes_column_order and (reading := _find_other_reading(database)):
+            others = [own for own in READINGS if own != reading]
             raise first.error(
                 "can be read in more than one way, since its second column looks like entities: "
-                f"{row} is head, relation, tail (--columns 1,2,3); or head, tail, relation "
-                "(--columns 1,3,2); or a weighted edge (--columns head,tail,weight)."
+                f"{row} is most likely {reading}. It may also be {' or '.join(others)}."
             )
 
     def summary(self) -> Json:
@@ -128,6 +163,7 @@ class SourceReader:
             "examples": self._examples,
             "skipped_rows": self.bad_rows.count,
             "skipped": sorted(self.bad_rows.listed, key=itemgetter("file", "line")),
+            "negated": sum(context.negated_count for _, context in self._contexts),
             "literals": sum(context.literal_count for _, context in self._contexts),
         }
 
@@ -136,7 +172,7 @@ class SourceReader:
         file, *others = layout.triple_files
         if others or self._options.table or self._options.query:
             return None
-        names = formats.list_tables(ReadContext(file, self._options))
+        names = detection.list_tables(ReadContext(file, self._options))
         tables = {split_of(name): replace(file, table=name) for name in names}
         splits = {split: [tables[split]] for split in SPLITS if split in tables}
         return splits if "train" in splits and len(splits) > 1 else None
@@ -144,15 +180,26 @@ class SourceReader:
     def _read_file(self, split: str, file: File) -> Iterator[pa.Table]:
         context = self._new_context(file)
         self._contexts.append((split, context))
-        for batch in formats.read(context):
+        for batch in detection.read(context):
             if self._dictionaries is None:
                 self._dictionaries = self._read_dictionaries(batch)
+            batch = batch.first(self._limit)
             table = check_rows(batch, self._dictionaries, context, self.times)
             self._keep_examples(file, table)
             yield table
+            if self._limit and len(table):
+                break
 
     def _new_context(self, file: File) -> ReadContext:
-        return ReadContext(file, self._options, self.bad_rows, len(self._contexts), self.has_splits)
+        return ReadContext(
+            file,
+            self._options,
+            self.bad_rows,
+            len(self._contexts),
+            self.has_splits,
+            nodes=self._nodes,
+            id_spaces=self._id_spaces,
+        )
 
     def _read_dictionaries(self, first_batch: Batch) -> dict[str, Dictionary]:
         """Read the dictionaries whose columns hold ids. Beside labels, they have nothing to add."""
@@ -221,14 +268,23 @@ class SourceReader:
         return query_count(database, COUNT_RELATIONS_OF_ENTITIES, head=head, tail=tail) == 1
 
 
-def _relations_look_like_entities(database: DuckDBPyConnection) -> bool:
-    """Tell whether the second column is about as varied as the first, and the third is not."""
+def _find_other_reading(database: DuckDBPyConnection) -> str | None:
+    """If the second column is about as varied as the first, and the third is not, say which."""
     relations = query_count(database, "SELECT count(*) FROM relations")
     # A sample of the heads clears most graphs without a pass over every triple.
-    if relations < max(MIN_EVIDENCE, query_count(database, COUNT_HEADS_IN_A_SAMPLE) / 2):
-        return False
+    if relations < max(MIN_SECOND_LABELS, query_count(database, COUNT_HEADS_IN_A_SAMPLE) / 2):
+        return None
     [(heads, tails, tails_that_are_heads)] = database.execute(COUNT_HEADS_AND_TAILS).fetchall()
+    [(numbers, fractions)] = database.execute(COUNT_NUMERIC_TAILS).fetchall()
+    if relations < heads / 2:
+        return None
+    if numbers == tails and fractions:
+        return WEIGHTED_EDGE
     second_is_like_first = query_count(database, COUNT_SHARED_LABELS) >= relations / 2
-    third_is_unlike_first = tails_that_are_heads < tails / 10 or tails < relations / 2
-    look_swapped = (second_is_like_first and third_is_unlike_first) or tails < relations / 10
-    return bool(relations >= heads / 2 and look_swapped)
+    third_is_apart = tails_that_are_heads < tails / 10
+    third_is_unlike_first = third_is_apart or tails < relations / 2
+    has_few_thirds = tails < relations / 10 or (third_is_apart and 2 <= tails <= relations / 3)
+    if not ((second_is_like_first and third_is_unlike_first) or has_few_thirds):
+        return None
+    has_words = query_count(database, COUNT_NUMERIC_RELATIONS) < relations
+    return WEIGHTED_EDGE if numbers == tails and has_words else RELATION_LAST

@@ -1,5 +1,6 @@
 """The report of an ingestion: what the dataset's manifest stores, and its text for a person."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -49,6 +50,8 @@ class IngestReport(ShownAsFacts):
     types: dict[str, int] = field(default_factory=dict)  # how many entities each type has
     schema: list[Json] = field(default_factory=list)  # each relation's head and tail types
     exceptions: list[Json] = field(default_factory=list)  # the first triples that break it
+    negated: int = 0  # rows that say that their edge does not hold, which were left out
+    label_variants: dict[str, Json] = field(default_factory=dict)  # that --join-labels would join
 
     @classmethod
     def of(cls, dataset: Path) -> Self:
@@ -58,7 +61,7 @@ class IngestReport(ShownAsFacts):
         return cls(**{name: manifest[name] for name in names if name in manifest})
 
 
-def describe(report: IngestReport) -> str:
+def describe(report: IngestReport, ending: str | None = None) -> str:
     """Format the report as `kgeflow ingest` prints it."""
     lines = list(_describe_files(report))
     lines.append(f"{report.entities:,} entities, {report.relations:,} relations")
@@ -74,6 +77,10 @@ def describe(report: IngestReport) -> str:
         lines.append("The training triples have weights")
     if report.literals:
         lines.append(f"Statements about literals, left out: {report.literals:,}")
+        if not report.entities_file and any(own["format"] != "sparql" for own in report.files):
+            lines.append("Give the same file as --entities to keep names, types and descriptions.")
+    if report.negated:
+        lines.append(f"Rows marked as negated, left out: {report.negated:,}")
     if report.split:
         lines.append(report.split)
     for name in report.unused_times:
@@ -81,7 +88,7 @@ def describe(report: IngestReport) -> str:
             f"The column {excerpt(name)} looks like a time, and was not used. With --time, the "
             "newest triples are held out, so that the metrics measure the future."
         )
-    lines.append(f"Dataset: {report.path}")
+    lines.append(ending or f"Dataset: {report.path}")
     return "\n".join(lines)
 
 
@@ -100,6 +107,12 @@ def list_warnings(report: IngestReport) -> Iterator[str]:
         yield f"Triples in both valid and test: {report.in_valid_and_test:,}"
     if report.unseen_entities:
         yield f"Held-out entities that are absent from train: {report.unseen_entities:,}"
+    for kind, variants in report.label_variants.items():
+        yield (
+            f"{variants['labels']:,} {kind} differ from another only in letter case, surrounding "
+            f"spaces or Unicode form, as {_tell_apart(variants['example'])} do. They stay "
+            "distinct, unless you give --join-labels."
+        )
     if exceptions := sum(own["exceptions"] for own in report.schema):
         yield f"Training triples with a type that is rare for their relation: {exceptions:,}"
         yield from _list_first(list(map(_describe_exception, report.exceptions)))
@@ -116,7 +129,7 @@ def describe_role(types: Sequence[str]) -> str:
 
 def _describe_attributes(report: IngestReport) -> Iterator[str]:
     if report.entities_file:
-        yield f"  entities without a row in the entities file: {report.entities_without_row:,}"
+        yield f"  entities without a row of their own: {report.entities_without_row:,}"
         yield f"  entities that are in no triple: {report.entities_without_triple:,}"
     if report.schema:
         yield f"The relations link these of the {len(report.types):,} types:"
@@ -126,6 +139,12 @@ def _describe_attributes(report: IngestReport) -> Iterator[str]:
 def _describe_relation(entry: Json) -> str:
     heads, tails = describe_role(entry["head"]), describe_role(entry["tail"])
     return f"{escape(entry['relation'])}: {heads} → {tails}"
+
+
+def _tell_apart(labels: Sequence[str]) -> str:
+    """Quote labels, with their characters' codes if some would look the same."""
+    look_alike = len({unicodedata.normalize("NFC", label) for label in labels}) < len(labels)
+    return " and ".join(ascii(own[:100]) if look_alike else excerpt(own) for own in labels)
 
 
 def _describe_exception(exception: Json) -> str:
@@ -145,7 +164,9 @@ def _describe_files(report: IngestReport) -> Iterator[str]:
     if len(report.files) > MAX_LISTED:
         yield f"and {len(report.files) - MAX_LISTED:,} more files"
     yield from (f"  {excerpt(tuple(triple))}" for triple in report.examples)
-    if report.entities_file:
+    if report.entities_file and not any(
+        report.entities_file.items() <= own.items() for own in report.files
+    ):
         yield from _describe_file(report.entities_file)
 
 

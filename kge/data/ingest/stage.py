@@ -18,17 +18,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from duckdb import DuckDBPyConnection
+
 from kgeflow.data.dataset import DATASET, SPLITS, Dataset
 from kgeflow.data.ingest.attributes import Attributes
-from kgeflow.data.ingest.entities import EntitiesFile, locate_entities
-from kgeflow.data.ingest.numbering import load_rows, number_triples, open_database
+from kgeflow.data.ingest.entities import locate_entities
+from kgeflow.data.ingest.numbering import load_listed, load_rows, number_triples, open_database
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.predecessor import Predecessor
 from kgeflow.data.ingest.reading import SourceReader, Triple, read_in_order
 from kgeflow.data.ingest.report import IngestReport, list_warnings
 from kgeflow.data.ingest.sources.files import File, Layout
-from kgeflow.data.ingest.sources.locating import Source, locate
+from kgeflow.data.ingest.sources.locating import Selection, Source, locate
 from kgeflow.data.ingest.sources.unpacking import Unpacker
+from kgeflow.data.ingest.spellings import count_variants, join_variants
 from kgeflow.data.ingest.splitting import measure_leakage, split_triples
 from kgeflow.data.ingest.writing import fetch_labels, write_labels, write_triples
 from kgeflow.errors import InputError, InUseError
@@ -36,43 +39,51 @@ from kgeflow.io.atomic import atomic_dir, output_lock
 from kgeflow.io.folders import Json, PathLike, absolute, file_digest, fingerprint_of
 from kgeflow.runtime.progress import log
 
-READERS_VERSION = 2  # raise it with any change that makes the same files give another dataset
+READERS_VERSION = 3  # raise it with any change that makes the same files give another dataset
 WAL_SUFFIXES = ("-wal", ".wal")  # of the write-ahead logs of SQLite and DuckDB
 
 
 def ingest(source: Source, out: PathLike, **options: Any) -> IngestReport:
     """Turn `source` into a dataset in the folder `out`.
 
-    `source` is a file, a folder, an archive, a pattern, a URL, a benchmark's name, "demo", "-" for
-    standard input, or a pandas or Arrow table. The `options` are the flags of `kgeflow ingest`,
-    as in columns="drug,effect,gene" or skip_bad_rows=True. `entities` may be a table too. If `out`
-    was made from the same files in the same way, it is left as it is.
+    `source` is a file, a folder, an archive, a pattern, a URL, a benchmark's name, "demo", or "-"
+    for standard input. Or it is a pandas, Polars or Arrow table, or a networkx or rdflib graph.
+
+    The `options` are the flags of `kgeflow ingest`, as in columns="drug,effect,gene" or
+    skip_bad_rows=True. `entities` may be a table too. If `out` was made from the same files in the
+    same way, it is left as it is.
     """
     entities = options.pop("entities", None)
     checked = IngestOptions.parse(**options)
     previous = Predecessor.open(checked.previous) if checked.previous else None
     with TemporaryDirectory(prefix="kgeflow-source-") as downloads:
-        layout = locate_with_entities(source, entities, Path(downloads))
+        layout = locate_with_entities(source, entities, Path(downloads), checked)
         report = Ingestion(layout, checked, previous).write_to(absolute(out))
     for warning in list_warnings(report):
         log.warning("%s", warning)
     return report
 
 
-def locate_with_entities(source: Source, entities: Source | None, scratch: Path) -> Layout:
-    """Return a source's files, and those of its entities file if it has one."""
-    layout = locate(source, scratch)
+def locate_with_entities(
+    source: Source,
+    entities: Source | None,
+    scratch: Path,
+    options: IngestOptions,
+    limit: int | None = None,
+) -> Layout:
+    """Return a source's files, with any entities file. A server is asked for `limit` rows."""
+    layout = locate(source, scratch, Selection(options.query, options.table, limit))
     if entities is None:
         return layout
-    return layout.with_entities(locate_entities(entities, scratch))
+    return layout.with_entities(locate_entities(entities, scratch, options))
 
 
-def list_triples(source: Source, **options: Any) -> list[Triple]:
+def list_triples(source: Source, keeps_negated: bool = True, **options: Any) -> list[Triple]:
     """Read a source as `ingest` does, but into a list of labelled triples, in its order."""
     checked = IngestOptions.parse(**options)
     with TemporaryDirectory() as downloads, TemporaryDirectory() as scratch:
-        layout = Unpacker(Path(scratch)).expand(locate(source, Path(downloads)))
-        return list(read_in_order(layout, checked))
+        layout = locate_with_entities(source, None, Path(downloads), checked)
+        return list(read_in_order(Unpacker(Path(scratch)).expand(layout), checked, keeps_negated))
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,7 @@ class Ingestion:
     layout: Layout
     options: IngestOptions
     previous: Predecessor | None
+    limit: int | None = None  # of each file's rows, for a preview
 
     def write_to(self, target: Path, timeout: float = 0) -> IngestReport:
         """Write the dataset unless `target` has it. Wait `timeout` seconds for another writer."""
@@ -90,17 +102,14 @@ class Ingestion:
     def _build(self, folder: Path, scratch: Path) -> Json:
         """Read, number, split and write the triples, and return the dataset's manifest."""
         options = self.options
-        reader = SourceReader(Unpacker(scratch).expand(self.layout), options)
+        reader = SourceReader(Unpacker(scratch).expand(self.layout), options, self.limit)
         times = reader.times
         keeps_splits = reader.has_splits and options.held_out is None and not times
-        listed = None
-        if self.layout.entities:
-            listed = EntitiesFile.read(self.layout.entities, options, reader.bad_rows)
-        attributes = Attributes(listed, self.previous.graph.entities if self.previous else None)
         with open_database(scratch) as database:
             load_rows(database, reader.read(), keeps_splits, times.columns if times else ())
             time_reading = times.choose_reading() if times else None
-            number_triples(database, options.duplicates or "max", time_reading, attributes.listed)
+            attributes = self._settle_labels(database, reader)
+            number_triples(database, options.duplicates or "max", time_reading)
             reader.check_assumptions(database)
             if self.previous:
                 self.previous.carry_over(database)
@@ -119,6 +128,7 @@ class Ingestion:
             with ThreadPoolExecutor(1) as pool:  # either job alone would leave a core idle
                 labels = pool.submit(write_labels, tables, folder)
                 manifest |= measure_leakage(database)
+                manifest["label_variants"] = count_variants(database)
                 manifest |= labels.result()
         duplicates = {name: reader.row_counts[name] - manifest["triples"][name] for name in SPLITS}
         if not keeps_splits:  # repeats were dropped before the split, and count as train's
@@ -126,6 +136,18 @@ class Ingestion:
         manifest |= {"duplicates": duplicates, "split": note, "sources": self.sources}
         manifest["adds_duplicates"] = options.duplicates in ("sum", "count")
         return manifest | reader.summary()
+
+    def _settle_labels(self, database: DuckDBPyConnection, reader: SourceReader) -> Attributes:
+        """Add the entities that no triple has, and apply --join-labels."""
+        previous = self.previous
+        described = reader.read_entities(self.layout.entities)
+        attributes = Attributes(
+            described, previous.graph.entities if previous else None, not self.limit
+        )
+        load_listed(database, attributes.listed)
+        if self.options.join_labels:
+            attributes.respell(join_variants(database, previous.texts if previous else {}))
+        return attributes
 
     @property
     def fingerprint(self) -> str:
@@ -138,7 +160,8 @@ class Ingestion:
     @cached_property
     def sources(self) -> list[Json]:
         """Each file's name and checksum."""
-        files = [*self.layout.files, *filter(None, [self.layout.entities])]
+        others = [*(file.header for file in self.layout.files), self.layout.entities]
+        files = [*self.layout.files, *filter(None, others)]
         return [{"file": str(file.name), "sha256": _checksum(file)} for file in files]
 
 

@@ -6,7 +6,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from string import digits
 from typing import NamedTuple
@@ -14,7 +14,18 @@ from urllib.parse import unquote
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
+from kgeflow.data.ingest.readers import neo4j
 from kgeflow.data.ingest.readers.context import ColumnMap, ReadContext, Row, list_names
+from kgeflow.data.ingest.readers.entity_columns import usual_columns
+from kgeflow.data.ingest.readers.guessing import (
+    IDENTIFIER,
+    NUMBER,
+    find_twins,
+    guess_ends,
+    guess_relation,
+    may_be_names,
+    may_be_relations,
+)
 from kgeflow.data.ingest.readers.times import TIME, looks_like_times
 from kgeflow.errors import InputError, excerpt
 
@@ -45,12 +56,19 @@ WEAK_RELATIONS = {"type", "kind", "edge", "interaction", "property", "label", "r
 RELATION_WORDS = STRONG_RELATIONS | WEAK_RELATIONS
 GEPHI_DIRECTIONS = {"Directed", "Undirected"}  # in a column that Gephi calls Type
 
+COLUMNS_ADVICE = "(the head, any relation, and the tail)."
+PADDED = re.compile(r" *-?\d+ *")
 ROLE_WORDS = {*PAIRS, *PAIRS.values(), *SYNONYMS, *RELATION_WORDS, WEIGHT}
 SUFFIXES = "id|name|label|type|node|nodeid|entity|entityid|uri|iri|curie|index"
 ROLE_NAME = re.compile(f"({'|'.join(sorted(ROLE_WORDS, key=len, reverse=True))})({SUFFIXES})?")
 DEFAULT_NAME_STEMS = ("", "v", "x", "_c", "col", "column", "field")
-NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
-DATE = re.compile(r"\d{4}-\d\d")
+NEO4J_NAMES = {"START_ID": "start_id", "END_ID": "end_id", "TYPE": "relation"}
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+CONCEPTNET_COLUMNS = {"relation": 1, "head": 2, "tail": 3}  # after the edge's own /a/[…]
+
+# Further roles, which tell the rows that are no triples.
+NEGATED = "negated"  # KGX's: the edge does not hold
+NODE = "node"  # APOC's CSV has nodes among its edges. Their columns are node/id, node/type, …
 
 
 class ColumnName(NamedTuple):
@@ -61,8 +79,10 @@ class ColumnName(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "ColumnName":
-        """Ignore case, punctuation, and parentheses such as those of Neo4j's :START_ID(Person)."""
-        name = name.removeprefix("?")
+        """Ignore case, punctuation, parentheses, and a declared type, as in head_id:token."""
+        if field := neo4j.field_of(name):
+            name = NEO4J_NAMES.get(field, "")
+        name = RECBOLE_TYPE.sub("", name.removeprefix("?"))
         match = ROLE_NAME.fullmatch(re.sub(r"\(.*\)|[\W_]", "", name.lower()))
         if not match:
             return cls()
@@ -84,7 +104,7 @@ class TripleColumns:
     ) -> ColumnMap:
         options = context.options
         time = None
-        if options.time:
+        if options.time and not time_from_path(context):
             time = _find_column(options.time, "--time", header, width, context)
         if options.columns:
             columns = _map_by_option(options.columns, header, width, context)
@@ -109,7 +129,9 @@ class TripleColumns:
         }
         triple_roles = [role for role in TRIPLE_COLUMNS if role in columns]
         context.column_order = sorted(triple_roles, key=columns.__getitem__)
-        return columns
+        ends = [row[columns[role]] for row in sample for role in ("head", "tail")]
+        context.has_padded_numbers = context.format == "text" and all(map(PADDED.fullmatch, ends))
+        return columns | _further_columns(header or ())
 
     def looks_like_header(self, row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
         cells = set(map(_plain, row))
@@ -117,6 +139,8 @@ class TripleColumns:
             return names <= cells
         time = _plain(context.options.time or "")
         if time and not time.isdecimal() and time in cells and len(row) > 2:
+            return True
+        if _declares_types(row) or _has_twin_names(row, sample):
             return True
         words = {_role_word(cell) for cell in row} - {""}
         has_strong_pair = any({head, tail} <= words for head, tail in STRONG_PAIRS.items())
@@ -142,11 +166,47 @@ def has_only_role_names(row: Row) -> bool:
 
 def relation_from_path(name: PurePosixPath) -> str | None:
     """Return the relation of a file in a partitioned export, as in relation=likes/part-0.csv."""
+    return value_in_path(name, lambda key: _role_word(key) in RELATION_WORDS)
+
+
+def value_in_path(name: PurePosixPath, is_wanted: Callable[[str], bool]) -> str | None:
+    """Return the value of a wanted key in a partition's folder, as in day=2024-05-01/."""
     for folder in name.parent.parts:
         key, _, value = folder.partition("=")
-        if value and _role_word(key) in RELATION_WORDS:
+        if value and is_wanted(_plain(key)):
             return unquote(value)
     return None
+
+
+def time_from_path(context: ReadContext) -> str | None:
+    """Return the value of --time, if that names a key of a partitioned export's folders."""
+    wanted = _plain(context.options.time or "")
+    return value_in_path(context.file.name, lambda key: key == wanted)
+
+
+def _further_columns(header: Row) -> ColumnMap:
+    names = list(map(_plain, header))
+    columns = {NEGATED: names.index(NEGATED)} if NEGATED in names else {}
+    if {"_id", "_start"} <= set(names):
+        of_nodes = tuple(header[: names.index("_start")])
+        found = usual_columns(of_nodes) | {"id": header[names.index("_id")]}
+        columns |= {f"{NODE}/{role}": header.index(name) for role, name in found.items()}
+    return columns
+
+
+def _declares_types(row: Row) -> bool:
+    """Tell Neo4j's and RecBole's headers, whose names have types."""
+    fields = set(map(neo4j.field_of, row))
+    return {"START_ID", "END_ID"} <= fields or all(map(RECBOLE_TYPE.search, row))
+
+
+def _has_twin_names(row: Row, sample: Sequence[Row]) -> bool:
+    """Tell a header such as protein1, protein2, score: it has twins, and a word above numbers."""
+    if len(row) < 3 or not (find_twins(row) and all(map(IDENTIFIER.fullmatch, row))):
+        return False
+    others = [other for other in sample if other != row and len(other) == len(row)]
+    columns = zip(*others, strict=True)
+    return any(all(map(NUMBER.fullmatch, own)) for own in columns) and may_be_names(row, others)
 
 
 def _plain(name: str) -> str:
@@ -186,24 +246,42 @@ def _map_by_name(header: Row, sample: Sequence[Row], context: ReadContext) -> Co
     """Map the columns by their names. Return None if the names say nothing of roles."""
     names = [ColumnName.parse(cell) for cell in header]
     filled = [i for i in range(len(header)) if not sample or any(row[i].strip() for row in sample)]
+    declared = _declared_columns(header)
+    if {"head", "tail"} <= declared.keys():
+        context.is_property_graph = True
+        if "relation" in declared:
+            weights = [i for i in filled if names[i] == ColumnName(WEIGHT)]
+            return declared | dict(zip([WEIGHT], weights, strict=False))
     pairs = _find_head_and_tail(names, filled)
     if not pairs:
         has_role_names = any(name.word for name in names)
         if has_role_names and context.roles.looks_like_header(header, sample, context):
-            raise _ambiguous(header, "no pair of them is clearly a head and a tail", context)
+            raise _ambiguous(
+                header, "no pair of them is clearly a head and a tail", sample, context
+            )
         return None
     if len(pairs) > 1:
         choices = [f"{excerpt(header[head])} and {excerpt(header[tail])}" for head, tail in pairs]
-        raise _ambiguous(header, f"the head and the tail could be {' or '.join(choices)}", context)
+        why = f"the head and the tail could be {' or '.join(choices)}"
+        raise _ambiguous(header, why, sample, context, pairs[0])
     [(head, tail)] = pairs
     columns = {"head": head, "tail": tail}
     if weights := [i for i in filled if names[i] == ColumnName(WEIGHT)]:
         columns[WEIGHT] = weights[0]
     unused = [i for i in filled if i not in columns.values() and header[i].strip()]
-    relation = _find_relation(header, names, head, unused, sample, context)
+    unused = [i for i in unused if _plain(header[i]) != NEGATED]
+    relation = _find_relation(header, names, pairs[0], unused, sample, context)
     if relation is not None:
         columns["relation"] = relation
     return columns
+
+
+def _declared_columns(header: Row) -> ColumnMap:
+    """The columns that neo4j-admin's or APOC's header declares. Any other is a property."""
+    roles = {"START_ID": "head", "TYPE": "relation", "END_ID": "tail"}
+    roles |= {"_start": "head", "_type": "relation", "_end": "tail"}
+    fields = [neo4j.field_of(name) or name for name in header]
+    return {role: fields.index(field) for field, role in roles.items() if field in fields}
 
 
 def _find_head_and_tail(names: list[ColumnName], filled: list[int]) -> list[tuple[int, int]]:
@@ -233,7 +311,7 @@ def _find_head_and_tail(names: list[ColumnName], filled: list[int]) -> list[tupl
 def _find_relation(
     header: Row,
     names: list[ColumnName],
-    head: int,
+    ends: tuple[int, int],
     unused: list[int],
     sample: Sequence[Row],
     context: ReadContext,
@@ -248,7 +326,7 @@ def _find_relation(
         # A relation column with nothing in it makes bad rows, not an edge list.
         named = [i for i, name in enumerate(names) if name.word in RELATION_WORDS]
         return next((i for i in named if not holds_directions(i)), None)
-    expected = RELATION_FOR_HEAD.get(names[head].word)
+    expected = RELATION_FOR_HEAD.get(names[ends[0]].word)
     best = (
         [i for i in candidates if names[i].word == expected and not names[i].suffix]
         or [i for i in candidates if names[i].word in STRONG_RELATIONS and not names[i].suffix]
@@ -257,17 +335,17 @@ def _find_relation(
     )
     if len(best) == 1:
         return best[0]
-    if len(candidates) == 1 and _may_be_relations([row[candidates[0]] for row in sample]):
+    if context.is_property_graph and not best:
+        candidates = [i for i in candidates if may_be_relations([row[i] for row in sample])]
+        candidates = [i for i in candidates if header[i] == "key" or context.format != "text"]
+        if not candidates:
+            return None
+    values = [row[candidates[0]] for row in sample]
+    if len(candidates) == 1 and may_be_relations(values):
         return candidates[0]
     choices = " or ".join(excerpt(header[i]) for i in best or candidates)
-    raise _ambiguous(header, f"the relation could be {choices}, or there is none", context)
-
-
-def _may_be_relations(values: list[str]) -> bool:
-    """Rule out a column of scores, of dates, or of the rows' own ids."""
-    are_numbers = all(NUMBER.fullmatch(value) or DATE.match(value) for value in values)
-    are_unique = len(values) > 20 and len(set(values)) == len(values)
-    return not values or not (are_numbers or are_unique)
+    why = f"the relation could be {choices}, or there is none"
+    raise _ambiguous(header, why, sample, context, ends)
 
 
 def _map_by_position(
@@ -275,25 +353,73 @@ def _map_by_position(
 ) -> ColumnMap:
     first = 1 if header and not header[0].strip() else 0  # after a data frame's index
     width -= first
+    if not header and width == 5 and all(row[0].startswith("/a/[") for row in sample):
+        return CONCEPTNET_COLUMNS
+    if header and (width not in (2, 3) or (width == 3 and _may_be_an_edge_list(header))):
+        raise _ambiguous(header, "they do not say which hold the triple", sample, context)
     if width not in (2, 3):
-        if header:
-            raise _ambiguous(header, "they do not say which hold the triple", context)
-        raise context.error(
-            f"has {width} columns and no header that names them, as in {excerpt(list(sample[0]))}. "
-            "Give the numbers of the head, the relation and the tail, and of a weight if there is "
-            "one: --columns 1,2,3 or --columns 1,2,3,4. If the fourth is a time, pass --time 4."
-        )
+        raise _too_wide(width, sample, context)
     if width == 3 and context.file.name.stem.lower().endswith("2id"):  # OpenKE's order
         return {"head": 0, "tail": 1, "relation": 2}
     context.assumes_column_order = width == 3
     return {role: index for index, role in enumerate(ROLES_BY_WIDTH[width], first)}
 
 
-def _ambiguous(header: Row, why: str, context: ReadContext) -> InputError:
+def _may_be_an_edge_list(header: Row) -> bool:
+    """Tell three columns of which the first two may be the ends, as in user:token, item:token."""
+    has_twins = (0, 1) in find_twins(header) and len(_stems(header)) > 1  # unlike V1, V2, V3
+    return has_twins or all(map(RECBOLE_TYPE.search, header))
+
+
+def _suggest_columns(
+    header: Row | None, width: int, sample: Sequence[Row], ends: tuple[int, int] | None = None
+) -> str:
+    """The likeliest value of --columns: by name where that can be typed, and else by number."""
+    if width < 2:
+        return "--columns HEAD,RELATION,TAIL"
+    ends = ends or guess_ends(header, width, sample)
+    paired = {index for pair in find_twins(header or ()) for index in pair}
+    others = [i for i in range(width) if i not in paired and i not in ends]
+    words = [_role_word(name) for name in header or [""] * width]
+    named = [i for i in others if words[i] in RELATION_WORDS]
+    named.sort(key=lambda i: words[i] not in STRONG_RELATIONS)
+    relation = named[0] if named else guess_relation(others, ends, sample)
+    chosen = ends if relation is None else (ends[0], relation, ends[1])
+    if header and all(re.fullmatch(r"[^\W\d][\w:.-]*", header[i]) for i in chosen):
+        return f"--columns {','.join(header[i] for i in chosen)}"
+    return f"--columns {','.join(str(i + 1) for i in chosen)}"
+
+
+def _ambiguous(
+    header: Row,
+    why: str,
+    sample: Sequence[Row],
+    context: ReadContext,
+    ends: tuple[int, int] | None = None,
+) -> InputError:
     return context.error(
-        f"has the columns {list_names(header)}, and {why}. Name them with --columns "
-        "HEAD,RELATION,TAIL, or with --columns HEAD,TAIL for an edge list. Name a column of dates "
-        "with --time."
+        f"has the columns {list_names(header)}, and {why}. The likeliest reading is "
+        f"{_suggest_columns(header, len(header), sample, ends)} {COLUMNS_ADVICE}"
+    )
+
+
+def _too_wide(width: int, sample: Sequence[Row], context: ReadContext) -> InputError:
+    first, *others = sample
+    if others and context.options.header is None and may_be_names(first, others):
+        suggestion = _suggest_columns(first, width, others)
+        if not suggestion[-1].isdecimal() or find_twins(first):
+            return context.error(
+                f"has {width} columns, and its first row, {list_names(first)}, is no header that "
+                f"kgeflow knows. If it is one, the likeliest reading is {suggestion} "
+                f"{COLUMNS_ADVICE}"
+            )
+    is_padded = any(cell != cell.strip() and PADDED.fullmatch(cell) for cell in first)
+    padding = " The spaces that pad its numbers will be trimmed." * is_padded
+    fourth = " If the fourth is a weight, pass --columns 1,2,3,4, and if a time, pass --time 4."
+    return context.error(
+        f"has {width} columns and no header that names them, as in {excerpt(list(first))}. The "
+        f"likeliest reading is {_suggest_columns(None, width, sample)} {COLUMNS_ADVICE}{padding}"
+        f"{fourth * (width == 4)}"
     )
 
 

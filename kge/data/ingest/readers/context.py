@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgeflow.data.ingest.options import IngestOptions
+from kgeflow.data.ingest.readers.nodes import Nodes
 from kgeflow.data.ingest.sources.files import File
 from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
@@ -28,6 +29,9 @@ class Batch(NamedTuple):
 
     columns: dict[str, pa.Array]  # by role, such as head, relation and tail
     lines: Sequence[int]  # each row's line, from 1, or its number in a format without lines
+
+    def first(self, count: int | None) -> "Batch":
+        return Batch({role: own[:count] for role, own in self.columns.items()}, self.lines[:count])
 
 
 class Roles(Protocol):
@@ -68,6 +72,9 @@ class ReadContext:
     file_index: int = 0  # among the source's files
     is_split_file: bool = False  # programs write such files, so odd first rows are seldom headers
     roles: Roles = field(default_factory=_triple_roles)
+    wants_only_nodes: bool = False  # as for an entities file
+    nodes: Nodes = field(default_factory=Nodes)  # shared by a source's files
+    id_spaces: set[str] = field(default_factory=set)  # Neo4j's, in the headers of all those files
 
     # The reader fills in the rest, for the report and for the checks across files.
     format: str = ""
@@ -76,11 +83,15 @@ class ReadContext:
     column_order: list[str] = field(default_factory=list)  # the triple's roles, from left to right
     unused_times: list[str] = field(default_factory=list)  # columns that --time could name
     literal_count: int = 0  # RDF statements that were left out
+    negated_count: int = 0  # rows that say that their edge does not hold
+    has_padded_numbers: bool = False  # its labels are numbers, whose spaces mean nothing
+    is_property_graph: bool = False  # so a column with another name is just a property
     assumes_column_order: bool = False  # nothing said which column is which
     assumes_no_header: bool = False  # the first row was taken for a triple, and nothing said so
 
     def reject(self, line: int, cause: str) -> None:
         """Report a bad row: raise an InputError, or under --skip-bad-rows record it and return."""
+        line -= self.file.header is not None  # which was put before the file's own lines
         if not self.options.skip_bad_rows:
             raise InputError(
                 f"{self.file}:{line}: {cause}. Correct it, or pass --skip-bad-rows to leave out "

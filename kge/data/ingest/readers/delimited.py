@@ -18,7 +18,6 @@ from pyarrow import csv as arrow_csv
 
 from kgeflow.data.ingest.options import DELIMITERS
 from kgeflow.data.ingest.readers import tabular, text
-from kgeflow.data.ingest.readers.columns import NUMBER
 from kgeflow.data.ingest.readers.context import (
     SAMPLE_ROWS,
     Batch,
@@ -27,6 +26,8 @@ from kgeflow.data.ingest.readers.context import (
     Row,
     are_blank,
 )
+from kgeflow.data.ingest.readers.detection import FileStart
+from kgeflow.data.ingest.readers.guessing import NUMBER
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.data.ingest.readers.text import MAX_LINE_CHARACTERS, Lines
 from kgeflow.errors import excerpt
@@ -91,6 +92,10 @@ class Dialect:
             strict=True,
         )
         return next(reader)
+
+
+def detect(start: FileStart, _: str) -> bool:
+    return not (start.is_xml or start.is_binary)
 
 
 def read(context: ReadContext) -> Iterator[Batch]:
@@ -184,6 +189,8 @@ def _parse_rows(
             problem = text.encoding_problem("".join(row))
             if end > start + 1 and _look_like_rows(lines[start:end], len(row), dialect):
                 raise csv.Error("they take in lines that look like rows")
+            if end > start + 1:
+                row = _with_endings(row, map(later.ending, count(first_line + start)))
         except csv.Error as error:
             end = start + 1  # an unclosed quote must not take the next rows with it
             problem = f"its quotes are unbalanced ({error}; see --quotes)"
@@ -192,6 +199,11 @@ def _parse_rows(
         else:
             yield first_line + start, row
         start = end
+
+
+def _with_endings(row: Row, endings: Iterator[str]) -> Row:
+    """Give the line breaks in a row's quoted fields the form that they have in the file."""
+    return [re.sub("\n", lambda _: next(endings), cell) for cell in row]
 
 
 def _look_like_rows(lines: list[str], width: int, dialect: Dialect) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
+from kgeflow.data.ingest.readers import neo4j
 from kgeflow.data.ingest.readers.context import ColumnMap, ReadContext, Row, list_names
 from kgeflow.errors import InputError, excerpt
 from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
@@ -13,14 +15,13 @@ EXAMPLE = f"{FLAG} id=sku,type=kind,name=title,description=text"
 # The usual names for each role, the likeliest first. The roles choose in this order.
 USUAL_NAMES = {
     ID: "id entityid nodeid entity node identifier uri iri curie qid key label name",
-    NAME: "name displayname entityname nodename title preflabel label",
-    TYPE: "type types entitytype nodetype category categories kind class labels label",
+    NAME: "name displayname entityname nodename title preflabel lbl label",
+    TYPE: "labels type types entitytype nodetype category categories kind class label",
     DESCRIPTION: "description desc definition abstract summary text comment",
 }
 ALL_NAMES = {name for names in USUAL_NAMES.values() for name in names.split()}
 EDGE_NAMES = ({"head", "tail"}, {"source", "target"}, {"subject", "object"}, {"src", "dst"})
 # Neo4j's and Gremlin's headers, such as personId:ID(Person), :LABEL, ~label and name:string.
-TYPED_ID = re.compile(r".*:ID(\(.*\))?")
 VALUE_TYPE = re.compile(r"(?i):(string|token|int|long)(_seq|\[\])?$")
 
 
@@ -29,7 +30,8 @@ class EntityColumns:
 
     table_flag = "--entity-table"
 
-    def __init__(self, option: str | None) -> None:
+    def __init__(self, option: str | None, needs_attributes: bool = True) -> None:
+        self._least = 1 + needs_attributes  # columns
         assignments = [word.partition("=") for word in option.split(",")] if option else []
         self._given = {role.strip().lower(): name.strip() for role, _, name in assignments}
         if not self._given.keys() <= USUAL_NAMES.keys():
@@ -37,7 +39,7 @@ class EntityColumns:
 
     def looks_like_header(self, row: Row, sample: Sequence[Row], context: ReadContext) -> bool:
         names = set(map(_plain, row))
-        if any(pair <= names for pair in EDGE_NAMES) or sum(map(bool, row)) < 2:
+        if any(pair <= names for pair in EDGE_NAMES) or sum(map(bool, row)) < self._least:
             return False
         return bool(names & (ALL_NAMES | set(map(_plain, self._given.values())) - {""}))
 
@@ -53,14 +55,16 @@ class EntityColumns:
             role: self._find(name, header, context) for role, name in self._given.items() if name
         }
         names = list(map(_plain, header))
+        declared = [i for i, name in enumerate(header) if neo4j.field_of(name) == "ID"]
+        columns = dict(zip([ID], declared, strict=False)) | columns
         for role, usual in USUAL_NAMES.items():
             found = [names.index(name) for name in usual.split() if name in names]
             found = [index for index in found if index not in columns.values()]
             # A name stands in for the id only in the first column. Elsewhere, that one is the id.
             found = [i for i in found if role != ID or names[i] != "name" or not any(names[:i])]
-            if found and role not in self._given:
+            if found and role not in self._given and role not in columns:
                 columns[role] = found[0]
-        if ID not in columns or len(columns) < 2:
+        if ID not in columns or len(columns) < self._least:
             missing = "a type, a name or a description" if ID in columns else "the id"
             raise context.error(
                 f"has the columns {list_names(header)}, and none is clearly {missing}. Name them, "
@@ -83,11 +87,23 @@ class EntityColumns:
         return names.index(_plain(name))
 
 
+@cache
+def usual_columns(names: tuple[str, ...]) -> dict[str, str]:
+    """Which of a node's properties are its name, its type and its description."""
+    by_plain_name = {_plain(name): name for name in reversed(names)}
+    found: dict[str, str] = {}
+    for role in (NAME, TYPE, DESCRIPTION):
+        usual = [name for name in USUAL_NAMES[role].split() if name in by_plain_name]
+        if usual:
+            found[role] = by_plain_name.pop(usual[0])
+    return found
+
+
 def _plain(name: str) -> str:
     """A column's name without its case, its punctuation and any declared type."""
     name = name.strip()
-    if TYPED_ID.fullmatch(name):
-        return ID
-    if name in (":LABEL", "~label"):
+    if field := neo4j.field_of(name):
+        return {"ID": ID, "LABEL": "labels"}.get(field, "")
+    if name == "~label":
         return TYPE
     return re.sub(r"[\W_]", "", VALUE_TYPE.sub("", name).casefold())

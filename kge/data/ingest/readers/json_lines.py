@@ -11,6 +11,8 @@ from typing import Any, TextIO
 
 from kgeflow.data.ingest.readers import tabular, text
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
+from kgeflow.data.ingest.readers.detection import FileStart
+from kgeflow.data.ingest.readers.records import KINDS, add_node, edges_to_batches, header_of
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.errors import excerpt
 from kgeflow.models.labels import TYPE
@@ -23,6 +25,23 @@ TOO_DEEP = "nested deeper than the limit of about 1,000 levels"
 Record = dict[str, Any] | list[Any]
 
 
+def detect(start: FileStart, _: str) -> bool:
+    if not start.lines or start.is_plain_tsv or start.is_binary:
+        return False
+    first = start.lines[0]
+    starts_records = re.match(r'\[?\s*\{\s*"|\[\s*\[\s*["\[]', first)
+    return bool(first in ("[", "{") or starts_records or is_record(first))
+
+
+def is_record(line: str) -> bool:
+    """Whether a line is one whole JSON array, or an object that is not empty."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, list) or (isinstance(value, dict) and bool(value))
+
+
 def read(context: ReadContext) -> Iterator[Batch]:
     with text.open_text(context.file, text.find_encoding(context)) as file:
         is_one_array = ARRAY_OF_RECORDS.match(file.read(4096))
@@ -33,10 +52,33 @@ def read(context: ReadContext) -> Iterator[Batch]:
         if not sample:
             return
         objects = [record for _, record in sample if isinstance(record, dict)]
-        keys = list(dict.fromkeys(chain.from_iterable(objects)))
+        if all(_is_apocs(record) for _, record in sample):
+            edges = _note_nodes(chain(sample, records), context)
+            yield from edges_to_batches(edges, context)
+            return
+        keys = header_of(objects)
         schema = _infer_schema(sample, keys, context)
         rows = _to_rows(chain(sample, records), keys, schema, context)
         yield from tabular.to_batches(rows, schema, context)
+
+
+def _is_apocs(record: Record) -> bool:
+    """Whether it is a node or an edge as APOC writes them."""
+    is_typed = isinstance(record, dict) and record.get("type") in KINDS
+    return is_typed and not {"labels", "properties", "start"}.isdisjoint(record)
+
+
+def _note_nodes(
+    records: Iterable[tuple[int, Record]], context: ReadContext
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the edges among APOC's records."""
+    for line, record in records:
+        if not (isinstance(record, dict) and record.get("type") in KINDS):
+            context.reject(line, f"{excerpt(record)} is neither a node nor a relationship")
+        elif record["type"] == "node":
+            add_node(record, line, context)
+        else:
+            yield line, record
 
 
 def _parse_array(file: TextIO, context: ReadContext) -> Iterator[tuple[int, object]]:

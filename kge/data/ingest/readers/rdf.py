@@ -1,28 +1,32 @@
-"""Reading RDF: N-Triples, N-Quads, Turtle and RDF/XML, parsed by Oxigraph.
+"""Reading RDF: N-Triples, N-Quads, Turtle, RDF/XML and JSON-LD, parsed by Oxigraph.
 
-An IRI is a label without its brackets. Statements about literals are left out, and counted.
+An IRI is a label without its brackets. Statements about literals are left out, and counted. As
+an entities file, RDF gives its subjects' types, labels and descriptions.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import IO, TextIO, cast
-from xml.parsers import expat
+from typing import IO, cast
 
 import pyarrow as pa
-from pyoxigraph import BlankNode, NamedNode, Quad, RdfFormat, parse
+from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 
 from kgeflow.arrays import TRIPLE_COLUMNS
-from kgeflow.data.ingest.readers import text
+from kgeflow.data.ingest.readers import nesting, text
 from kgeflow.data.ingest.readers.context import BATCH_ROWS, Batch, ReadContext
+from kgeflow.data.ingest.readers.detection import FileStart
+from kgeflow.data.ingest.readers.json_lines import is_record
 from kgeflow.data.ingest.sources.files import File
 from kgeflow.errors import InputError
+from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
 
 SYNTAXES = {
     "ntriples": RdfFormat.N_TRIPLES,
     "nquads": RdfFormat.N_QUADS,
     "turtle": RdfFormat.TURTLE,
     "rdfxml": RdfFormat.RDF_XML,
+    "jsonld": RdfFormat.JSON_LD,
 }
 SYNTAX_BY_SUFFIX = {
     "nt": "ntriples",
@@ -45,13 +49,31 @@ ABSOLUTE_START = re.compile(r"(<[A-Za-z][\w+.-]*:[^<>]*>|_:\S+)\s*[<_]|<<|\[\s*<
 
 BASE_IRI = "kgeflow:/"  # for relative IRIs, whose labels lose it again
 GENERATED_NAME = re.compile(r"[0-9a-f]{24,32}")  # the parser's random names for anonymous nodes
-MAX_DEPTH = 1000  # far deeper triple terms overflow the parser's stack
-MAX_XML_ENTITY_CHARACTERS = 1000
-STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|(<<)|(>>)')
 ERROR_POSITION = re.compile(r"Parser error (at|between) line.*?: ")
+JSON_LD_START = re.compile(r'(?s)[\[{]\s*[{"].*?"?@(context|graph|id)"\s*:')
+
+RDF_TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+# What a literal says of its subject, by the last part of its predicate's IRI.
+ATTRIBUTES = {
+    **dict.fromkeys(["label", "prefLabel", "name", "title"], NAME),
+    **dict.fromkeys(
+        ["description", "comment", "definition", "abstract", "IAO_0000115"], DESCRIPTION
+    ),
+}
 
 
-def detect_syntax(lines: list[str], file: File) -> str | None:
+def detect(start: FileStart, syntax: str) -> bool:
+    if start.is_plain_tsv:
+        return False
+    if start.is_xml:
+        is_rdf = "22-rdf-syntax-ns" in start.text and "<html" not in start.text[:1000].lower()
+        return is_rdf and syntax == "rdfxml"
+    if JSON_LD_START.match(start.text) and not all(map(is_record, [*start.lines, ""][:2])):
+        return syntax == "jsonld"
+    return syntax == _detect_syntax(start.lines, start.file)
+
+
+def _detect_syntax(lines: list[str], file: File) -> str | None:
     """Return the RDF syntax of a file's first lines, without comments, or None if it is not RDF."""
     by_suffix = SYNTAX_BY_SUFFIX.get(file.plain_name.name.rpartition(".")[2])
     has_statements = any(
@@ -69,9 +91,8 @@ def detect_syntax(lines: list[str], file: File) -> str | None:
 
 
 def read(context: ReadContext) -> Iterator[Batch]:
-    encoding = context.options.encoding or text.sniff_encoding(context.file)
     is_line_based = context.format in ("ntriples", "nquads")
-    quads = _parse_lines(context, encoding) if is_line_based else _parse_document(context, encoding)
+    quads = _parse_lines(context) if is_line_based else _parse_document(context)
     anonymous: dict[str, str] = {}
 
     def label(term: NamedNode | BlankNode) -> str:
@@ -83,6 +104,8 @@ def read(context: ReadContext) -> Iterator[Batch]:
         numbered = f"_:anonymous/{context.file_index}/{len(anonymous)}"
         return anonymous.setdefault(term.value, numbered)
 
+    if context.wants_only_nodes:
+        _collect_nodes(quads, label, context)
     while block := list(islice(quads, BATCH_ROWS)):
         rows = []
         for quad in block:
@@ -97,15 +120,41 @@ def read(context: ReadContext) -> Iterator[Batch]:
             yield Batch(columns, lines=[0] * len(rows))  # the parser tells no line numbers
 
 
-def _parse_lines(context: ReadContext, encoding: str) -> Iterator[Quad]:
+def _collect_nodes(
+    quads: Iterable[Quad], label: Callable[[NamedNode | BlankNode], str], context: ReadContext
+) -> None:
+    """Of several names or descriptions, take one in English or in no language, and then the least.
+
+    So the order of the statements, which means nothing, changes nothing.
+    """
+    best: dict[tuple[str, str], tuple[bool, str]] = {}
+    for subject, predicate, value, _ in quads:
+        if not isinstance(subject, NamedNode | BlankNode):
+            continue
+        if predicate.value == RDF_TYPE and isinstance(value, NamedNode):
+            context.nodes.add(label(subject), {TYPE: _last_part(value)})
+        elif isinstance(value, Literal) and (attribute := ATTRIBUTES.get(_last_part(predicate))):
+            found = not (value.language or "en").startswith("en"), value.value
+            key = label(subject), attribute
+            best[key] = min(best.get(key, found), found)
+    for (node, attribute), (_, words) in best.items():
+        context.nodes.add(node, {attribute: words})
+
+
+def _last_part(term: NamedNode) -> str:
+    return re.split("[/#]", term.value.rstrip("/#"))[-1]
+
+
+def _parse_lines(context: ReadContext) -> Iterator[Quad]:
     """Parse N-Triples or N-Quads a block at a time, and a block with an error a line at a time.
 
     The parser's own recovery can lose the lines after a bad one.
     """
     syntax = SYNTAXES[context.format]
+    encoding = _encoding(context)
     with text.open_text(context.file, encoding) as file:
         for first_line, block in text.Lines(file, context).blocks():
-            _check_nesting([block], context)
+            nesting.check_triple_terms([block], context)
             try:
                 yield from list(parse(block.encode(), syntax))
             except (SyntaxError, UnicodeError):
@@ -116,97 +165,42 @@ def _parse_lines(context: ReadContext, encoding: str) -> Iterator[Quad]:
                         context.reject(number, _describe_error(error, syntax))
 
 
-def _parse_document(context: ReadContext, encoding: str) -> Iterator[Quad]:
-    """Parse Turtle or RDF/XML as one stream, in which any error is final."""
+def _encoding(context: ReadContext) -> str:
+    """RDF is Unicode, so other bytes are a mistake."""
+    return context.options.encoding or text.detect_unicode(context.file.read_start(4096))
+
+
+def _parse_document(context: ReadContext) -> Iterator[Quad]:
+    """Parse Turtle, RDF/XML or JSON-LD as one stream, in which any error is final.
+
+    It is lenient, so that a wrong language tag or IRI does not cost the whole file.
+    """
     syntax = SYNTAXES[context.format]
-    if syntax == RdfFormat.RDF_XML:
-        declared_encoding = _check_xml(context)
+    encoding = _encoding(context)
+    if syntax == RdfFormat.JSON_LD:
+        nesting.check_json(context, encoding)
+    elif syntax == RdfFormat.RDF_XML:
+        declared_encoding = nesting.check_xml(context)
         if declared_encoding and encoding == "utf-8":
             encoding = declared_encoding
     with text.open_text(context.file, encoding) as file:
         if syntax == RdfFormat.TURTLE:
-            _check_nesting(iter(lambda: file.read(text.BLOCK_CHARACTERS), ""), context)
+            nesting.check_triple_terms(iter(lambda: file.read(text.BLOCK_CHARACTERS), ""), context)
             file.seek(0)
         try:
-            yield from parse(cast(IO[bytes], _Utf8Stream(file)), syntax, base_iri=BASE_IRI)
+            stream = cast(IO[bytes], text.Utf8Stream(file))
+            yield from parse(stream, syntax, base_iri=BASE_IRI, lenient=syntax != RdfFormat.JSON_LD)
         except (SyntaxError, MemoryError) as error:
+            if "remote context" in str(error).lower():
+                raise context.error(
+                    "names a remote @context, and kgeflow fetches none. Put the context's content "
+                    "in the place of its address."
+                ) from error
             line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
             raise InputError(
                 f"{context.file}{line}: {_describe_error(error, syntax)}. Correct it. "
                 "--skip-bad-rows cannot help, since its statements depend on each other."
             ) from error
-
-
-class _Utf8Stream:
-    """Gives text to the parser as UTF-8, without an XML declaration that might say otherwise."""
-
-    def __init__(self, file: TextIO) -> None:
-        start = re.sub(r"^<\?xml.*?\?>", "", file.read(1024))
-        self._file = file
-        self._buffer = start.encode(errors="surrogateescape")
-
-    def read(self, size: int) -> bytes:
-        if len(self._buffer) < size:
-            self._buffer += self._file.read(size).encode(errors="surrogateescape")
-        chunk = self._buffer[:size]
-        self._buffer = self._buffer[size:]
-        return chunk
-
-
-def _check_xml(context: ReadContext) -> str | None:
-    """Refuse XML that is cut off, too deep, or an entity bomb. Return the encoding it declares.
-
-    The RDF parser would accept half a file, and expand entities for ever.
-    """
-    declared_encoding = None
-    depth = 0
-    entities: dict[str, str] = {}
-
-    def on_declaration(_version: str, encoding: str | None, _standalone: int) -> None:
-        nonlocal declared_encoding
-        declared_encoding = encoding
-
-    def change_depth(change: int) -> None:
-        nonlocal depth
-        depth += change
-        _check_depth(depth, context)
-
-    def on_entity(name: str, _is_parameter: bool, value: str | None, *_: object) -> None:
-        expanded = re.sub(r"&([^;]*);", lambda match: entities.get(match[1], ""), value or "")
-        if len(entities.setdefault(name, expanded)) > MAX_XML_ENTITY_CHARACTERS:
-            raise context.error(
-                f"has an XML entity of over {MAX_XML_ENTITY_CHARACTERS:,} characters. Remove it."
-            )
-
-    parser = expat.ParserCreate()
-    parser.XmlDeclHandler = on_declaration
-    parser.StartElementHandler = lambda *_: change_depth(1)
-    parser.EndElementHandler = lambda _: change_depth(-1)
-    parser.EntityDeclHandler = on_entity
-    with context.file.explain_errors(ValueError, LookupError), context.file.path.open("rb") as file:
-        try:
-            parser.ParseFile(file)
-        except expat.ExpatError as error:
-            raise InputError(
-                f"{context.file}:{error.lineno}: this is not whole XML: "
-                f"{expat.ErrorString(error.code)}. Correct it, or fetch it again."
-            ) from error
-    return declared_encoding
-
-
-def _check_nesting(blocks: Iterable[str], context: ReadContext) -> None:
-    """Refuse triple terms, << like this >>, that are nested too deeply."""
-    depth = 0
-    for block in blocks:
-        if depth or "<<" in block:
-            for opens, closes in STRING_OR_BRACKETS.findall(block):
-                depth = max(0, depth + bool(opens) - bool(closes))
-                _check_depth(depth, context)
-
-
-def _check_depth(depth: int, context: ReadContext) -> None:
-    if depth > MAX_DEPTH:
-        raise context.error(f"is nested deeper than the limit of {MAX_DEPTH:,} levels. Flatten it.")
 
 
 def _describe_error(error: Exception, syntax: RdfFormat) -> str:

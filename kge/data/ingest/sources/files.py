@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from kgeflow.data.dataset import SPLITS
+from kgeflow.data.ingest.sources.bundles import find_bundle
 from kgeflow.errors import InputError
 
 COMPRESSION_SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?)$")
@@ -40,6 +41,9 @@ class File:
     name: PurePosixPath  # within its source
     origin: str  # for messages: a path, or a URL without credentials
     table: str | None = None  # one of a workbook's sheets, or of a database's tables
+    header: "File | None" = None  # a file that holds only this one's header
+    relation: str | None = None  # of its edges, if they name none
+    is_query_result: bool = False  # Parquet, to which --query or --table has been applied
 
     def __str__(self) -> str:
         return self.origin if self.table is None else f"{self.origin}[{self.table}]"
@@ -76,6 +80,7 @@ class Layout:
     splits: SplitFiles  # a source without splits has only train
     dictionaries: dict[str, File] = field(default_factory=dict)  # by "entity" and "relation"
     entities: File | None = None  # of --entities, which is unpacked only when it is read
+    nodes: list[File] = field(default_factory=list)  # of a property graph
 
     @classmethod
     def single(cls, file: File) -> "Layout":
@@ -87,19 +92,20 @@ class Layout:
 
     @property
     def files(self) -> list[File]:
-        return [*self.triple_files, *self.dictionaries.values()]
+        return [*self.triple_files, *self.dictionaries.values(), *self.nodes]
 
     def with_entities(self, file: File) -> "Layout":
         """An entities.csv beside the triples has been taken for a dictionary, and is none."""
         dictionaries = {
             kind: own for kind, own in self.dictionaries.items() if own.path != file.path
         }
-        return Layout(self.splits, dictionaries, file)
+        nodes = [own for own in self.nodes if own.path != file.path]
+        return Layout(self.splits, dictionaries, file, nodes)
 
     def map_files(self, change: Callable[[File], File]) -> "Layout":
         splits = {split: list(map(change, files)) for split, files in self.splits.items()}
         dictionaries = {kind: change(file) for kind, file in self.dictionaries.items()}
-        return Layout(splits, dictionaries, self.entities)
+        return Layout(splits, dictionaries, self.entities, list(map(change, self.nodes)))
 
 
 def infer_layout(files: Sequence[File], source: str, from_pattern: bool = False) -> Layout:
@@ -113,6 +119,9 @@ def infer_layout(files: Sequence[File], source: str, from_pattern: bool = False)
     files = sorted((file for file in files if may_be_data(file.name)), key=lambda file: file.name)
     candidates = [file for file in files if not _dictionary_kind(file)]
     splits = _find_splits(candidates, source, min_splits=2 if from_pattern else 1)
+    if not splits and (bundle := find_bundle(files)):
+        edges, nodes = bundle
+        return Layout({"train": edges}, nodes=nodes)
     if not splits:
         # A relations.csv beside a nodes.csv may be the triples themselves.
         candidates = [file for file in files if not _is_surely_a_dictionary(file)]
@@ -137,11 +146,11 @@ def split_of(word: str) -> str | None:
 def _find_splits(files: list[File], source: str, min_splits: int) -> SplitFiles | None:
     """Pick the group of files that has the most splits, preferring the top folder."""
     groups = _group_by_template(files)
-    # A lone train.csv can be a split, and a lone train_routes.csv cannot.
+    # A lone train.csv or OpenKE's train2id.txt can be a split, and a lone train_routes.csv cannot.
     usable = [
         template
         for template, group in groups.items()
-        if "train" in group and len(group) >= (min_splits if template.name == "*" else 2)
+        if "train" in group and len(group) >= (min_splits if template.name in ("*", "*2id") else 2)
     ]
     candidates = [template for template in usable if len(template.parts) == 1] or usable
     if not candidates:
@@ -204,6 +213,7 @@ def _check_one_graph(files: list[File], source: str, from_pattern: bool) -> None
     if not files:
         raise InputError(f"{source} holds no file of triples. Give the file itself.")
     are_shards = all(_stem(file).startswith("part-") for file in files)
+    are_shards |= all("=" in str(file.name.parent) for file in files)  # as in day=2024-05-01/
     if len(files) > 1 and not (from_pattern or are_shards):
         raise InputError(
             f"{source} has no train file, and several others: {_list_names(files)}. Give one of "

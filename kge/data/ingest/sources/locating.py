@@ -7,17 +7,16 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from kgeflow.data.dataset import DATASET
+from kgeflow.data.ingest.sources import postgres
 from kgeflow.data.ingest.sources.benchmarks import BENCHMARKS, fetch_benchmark
 from kgeflow.data.ingest.sources.credentials import Url
 from kgeflow.data.ingest.sources.demo import write_demo
 from kgeflow.data.ingest.sources.files import File, Layout, infer_layout, may_be_data, split_of
+from kgeflow.data.ingest.sources.objects import write_object
 from kgeflow.data.ingest.sources.remote import copy_from_store, download, glob_root
 from kgeflow.errors import InputError, did_you_mean
 from kgeflow.io.folders import PathLike, absolute
@@ -27,16 +26,24 @@ DEMO = "demo"
 STANDARD_INPUT = "-"
 CREDENTIALS_IN_A_MISTYPED_URL = re.compile(r"[^/:]*:[^/]*@|\?\w+=.*")
 
-Source: TypeAlias = PathLike | Any  # or a pandas or Arrow table
+Source: TypeAlias = PathLike | Any  # or a table or a graph in memory
 
 
-def locate(source: Source, scratch: Path) -> Layout:
+class Selection(NamedTuple):
+    """What to fetch from a database server."""
+
+    query: str | None = None
+    table: str | None = None
+    limit: int | None = None  # of the rows
+
+
+def locate(source: Source, scratch: Path, selection: Selection | None = None) -> Layout:
     """Return a source's files, and copy those that are not local yet to `scratch`.
 
     A local path wins over a benchmark's name, and both win over a glob pattern.
     """
     if not isinstance(source, str | os.PathLike):
-        return _from_table(source, scratch)
+        return _from_object(source, scratch)
     if source == STANDARD_INPUT:
         return _from_stream(sys.stdin.buffer, "standard input", scratch)
     if source == DEMO and not _holds_a_graph(Path(DEMO)):
@@ -44,7 +51,7 @@ def locate(source: Source, scratch: Path) -> Layout:
         return _from_folder(scratch, DEMO)
     text = os.fspath(source)
     if url := Url.parse(text):
-        return _from_url(url.with_credentials(), scratch)
+        return _from_url(url.with_credentials(), scratch, selection or Selection())
     if path := _find_local(text):
         return _from_path(path, text, scratch)
     if benchmark := BENCHMARKS.get(text.lower()):
@@ -132,7 +139,10 @@ def _files_under(root: Path, paths: Iterable[Path], origin: str) -> list[File]:
     return [File(path, name, f"{origin}/{name}") for path, name in names.items()]
 
 
-def _from_url(url: Url, scratch: Path) -> Layout:
+def _from_url(url: Url, scratch: Path, selection: Selection) -> Layout:
+    if url.scheme.lower() in postgres.SCHEMES:
+        query, table, limit = selection
+        return Layout.single(postgres.copy_result(url, query, table, scratch / "query", limit))
     if url.scheme == "file://":
         return locate(unquote(url.path), scratch)
     if url.is_http:
@@ -148,32 +158,7 @@ def _from_stream(stream: IO[bytes], origin: str, scratch: Path) -> Layout:
     return Layout.single(File(path, PurePosixPath(path.name), origin))
 
 
-def _from_table(table: Any, scratch: Path) -> Layout:
+def _from_object(table: Any, scratch: Path) -> Layout:
     path = scratch / "table"
-    write_table(table, path)
+    write_object(table, path)
     return Layout.single(File(path, PurePosixPath(path.name), "the table"))
-
-
-def write_table(table: Any, path: Path) -> None:
-    """Write a pandas or Arrow table to Parquet, so that it is read like any other source."""
-    try:
-        is_pandas = hasattr(table, "iterrows")
-        pq.write_table(_pandas_to_arrow(table) if is_pandas else pa.table(table), path)
-    except (TypeError, ValueError, pa.ArrowException) as error:
-        raise InputError(
-            f"A {type(table).__name__} cannot be a source: {error}. Give a path, a URL, or a "
-            "pandas or Arrow table."
-        ) from error
-
-
-def _pandas_to_arrow(frame: Any) -> pa.Table:
-    """Convert a data frame. A named index becomes a column, and one of mixed types becomes text."""
-    index_names = [name for name in frame.index.names if name is not None]
-    frame = frame.reset_index([name for name in index_names if name not in frame.columns])
-    columns = []
-    for _, column in frame.items():
-        try:
-            columns.append(pa.array(column))
-        except (pa.ArrowException, OverflowError):
-            columns.append(pa.array(column.map(str, na_action="ignore"), pa.string()))
-    return pa.table(columns, names=list(map(str, frame.columns)))

@@ -159,7 +159,8 @@ def copy_from_store(url: Url, folder: Path) -> list[File]:
         ) from None
     except Exception as error:  # each driver has its own
         _check_for_full_disk(error, url, folder)
-        problem = f"Cannot read {url.public}: {url.redact(str(error)) or type(error).__name__}."
+        cause = url.redact(str(error)).rstrip(".") or type(error).__name__
+        problem = f"Cannot read {url.public}: {cause}."
         if is_outage(error):
             raise SourceDownError(f"{problem} Check the network, and try again.") from None
         raise InputError(f"{problem} Check the address and the store's credentials.") from None

@@ -7,9 +7,11 @@ import bz2
 import gzip
 import lzma
 import re
+import shutil
 import tarfile
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -65,7 +67,7 @@ class Unpacker:
         return self._unpack_layout(layout, depth=0)
 
     def _unpack_layout(self, layout: Layout, depth: int) -> Layout:
-        if len(layout.files) == 1:
+        if len(layout.files) == 1 and not layout.files[0].header:
             return self._unpack(layout.files[0], depth)
         return layout.map_files(lambda file: self._unpack_to_one_file(file, depth))
 
@@ -73,7 +75,19 @@ class Unpacker:
         first, *others = self._unpack(file, depth).files
         if others:
             raise InputError(f"{file} holds several files. Give it alone, or unpack it.")
+        if file.header:
+            header = self._unpack_to_one_file(file.header, depth)
+            return replace(first, path=self._join(header, first))
         return first
+
+    def _join(self, header: File, data: File) -> Path:
+        target = self._scratch / str(next(self._file_numbers))
+        with data.explain_errors(), target.open("wb") as out, data.path.open("rb") as rows:
+            out.write(header.read_start(BYTES_PER_READ).rstrip(b"\r\n") + b"\n")
+            if rows.read(len(BOM_UTF8)) != BOM_UTF8:
+                rows.seek(0)
+            shutil.copyfileobj(rows, out)
+        return target
 
     def _unpack(self, file: File, depth: int) -> Layout:
         if depth > MAX_DEPTH:
