@@ -1,5 +1,6 @@
 """Servers that the tests start, a client for Prefect's API, and a browser."""
 
+import glob
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -117,6 +119,34 @@ class Service:
         status = self.process.wait(120)
         eventually(lambda: not any(map(is_alive, descendants)), 60)
         return status
+
+
+@contextmanager
+def postgres_server(port, user, password, log):
+    """Set PostgreSQL up as its image does, and yield it with a function that runs psql."""
+    path = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]])  # noqa: PTH207
+    initdb, postgres, psql = (program(name, path) for name in ("initdb", "postgres", "psql"))
+
+    def run_psql(*arguments):
+        line = [psql, "-h", "127.0.0.1", "-p", str(port), "-U", user, "-v", "ON_ERROR_STOP=1"]
+        options = {"env": os.environ | {"PGPASSWORD": password}, "capture_output": True}
+        return subprocess.run([*line, "-At", *arguments, "postgres"], text=True, **options)
+
+    with TemporaryDirectory() as own:
+        Path(own, "password").write_text(password)
+        # It refuses to run as root.
+        as_user = {"cwd": own} | ({"user": "nobody"} if os.geteuid() == 0 else {})
+        shutil.chown(own, as_user.get("user", os.geteuid()))
+        setup = ["-U", user, "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "-E", "UTF8"]
+        subprocess.run([initdb, *setup, "data"], check=True, capture_output=True, **as_user)
+        line = [postgres, "-F", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        with Service(line, log, **as_user) as server:
+            server.until_listening(port)
+            server.until(lambda: run_psql("-c", "SELECT").returncode == 0)
+            try:
+                yield server, run_psql
+            finally:
+                server.stop(signal.SIGINT)  # or it would leave shared memory behind
 
 
 class Prefect:

@@ -117,6 +117,13 @@ def read_labels(file):
     return pq.ParquetFile(file).read().sort_by("id")["label"].to_pylist()
 
 
+def described(folder):
+    """What a dataset knows of each entity, by its label."""
+    rows = pq.read_table(folder / "entities.parquet").to_pylist()
+    names = ("name", "type", "description")
+    return {row["label"]: {name: row[name] for name in names if row.get(name)} for row in rows}
+
+
 def read_split(dataset, split):
     """The labelled triples of a dataset's split."""
     entities, relations = (read_labels(dataset / f"{n}.parquet") for n in ("entities", "relations"))

@@ -1,21 +1,18 @@
 """The compose file's services, run outside containers, and workers in two pools beside them."""
 
-import glob
 import os
 import re
-import shutil
 import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import yaml
 from mlflow import MlflowClient
 
 from processes import cli, cli_json, eventually, with_scripts
-from services import Prefect, Service, free_port, program
+from services import Prefect, Service, free_port, postgres_server, program
 from support import REPOSITORY, TINY, step_of
 
 COMPOSE = REPOSITORY / "docker/compose.yaml"
@@ -82,25 +79,12 @@ class Stack:
         service.until(lambda: subprocess.run(check, **options).returncode == 0)
 
     def start_postgres(self):
-        """Set PostgreSQL up as its image does, and start it. It refuses to run as root."""
-        path = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]])  # noqa: PTH207
-        initdb, postgres, psql = (program(name, path) for name in ("initdb", "postgres", "psql"))
-        own = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
         environment = self.environment("postgres")
-        (own / "password").write_text(environment["POSTGRES_PASSWORD"])
-        as_user = {"cwd": own} | ({"user": "nobody"} if os.geteuid() == 0 else {})
-        shutil.chown(own, as_user.get("user", os.geteuid()))
-        user = environment["POSTGRES_USER"]
-        port = str(self.ports[5432])
-        setup = ["-U", user, "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "-E", "UTF8"]
-        subprocess.run([initdb, *setup, "data"], check=True, capture_output=True, **as_user)
-        line = [postgres, "-F", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
-        server = self.spawn("postgres", line, **as_user)
-        self._exits.callback(server.stop, signal.SIGINT)  # or it would leave shared memory behind
+        login = environment["POSTGRES_USER"], environment["POSTGRES_PASSWORD"]
+        started = postgres_server(self.ports[5432], *login, self.folder / "postgres.log")
+        server, psql = self._exits.enter_context(started)
         self.until_healthy("postgres", server, 5432)
-        script = ["-v", "ON_ERROR_STOP=1", "-f", COMPOSE.with_name("databases.sql"), "postgres"]
-        line = [psql, "-h", "127.0.0.1", "-p", port, "-U", user, *script]
-        subprocess.run(line, check=True, env=environment | {"PGPASSWORD": PASSWORD})
+        psql("-f", COMPOSE.with_name("databases.sql")).check_returncode()
 
     def worker(self, pool, **environment):
         line = ["kgeflow", "worker", "--pool", pool]

@@ -110,7 +110,7 @@ def test_columns_can_be_named(ingest):
         ("id,name\n", "holds no entities"),
         ("id,age\nb,3\n", "none is clearly a type, a name or a description"),
         ("id,name\n7,James\n", "its ids are like '7', and the triples' like '007'"),
-        ("<http://a> <http://b> <http://c> .\n", "needs a table"),
+        ("<http://a> <http://b> <http://c> .\n", "a graph whose nodes have types"),
     ],
 )
 def test_a_mistake_is_named(ingest, tmp_path, text, problem):

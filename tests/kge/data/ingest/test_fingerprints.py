@@ -1,7 +1,8 @@
 """Fingerprints and digests, as the first release computed them. Never update these values.
 
-If a fingerprint changed, every stored dataset would be made again after an upgrade. If a digest
-changed, every scheduled run would train and register a needless version.
+If a fingerprint changed, every stored dataset would be made again after an upgrade, which only a
+new READERS_VERSION may cause. If a digest changed, every scheduled run would train and register a
+needless version.
 """
 
 import numpy as np
@@ -30,6 +31,11 @@ EVERY_OPTION = {
 RELEASED = REPOSITORY / "tests/released/v1"
 
 
+@pytest.fixture(autouse=True)
+def released_readers(monkeypatch):
+    monkeypatch.setattr("kgeflow.data.ingest.stage.READERS_VERSION", 2)
+
+
 def hashes(dataset):
     manifest = Dataset.open(dataset).manifest
     return manifest["fingerprint"][:16], manifest["digest"][:16]
@@ -55,7 +61,8 @@ def test_a_file(tmp_path, options, released):
     assert hashes(kgeflow.ingest(source, tmp_path / "out", **options).path) == released
 
 
-def test_a_folder_of_splits(demo):
+def test_a_folder_of_splits(tmp_path):
+    demo = kgeflow.ingest("demo", tmp_path / "out").path
     assert hashes(demo) == ("9b96668bad416231", "000bf4d15f6ddfbe")
 
 

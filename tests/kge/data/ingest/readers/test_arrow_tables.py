@@ -1,3 +1,4 @@
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import kgeflow
 from kgeflow import InputError
 
-from support import read_split, write_source
+from support import AWKWARD, read_split, write_source
 
 TRIPLES = [("PAR1", "NA", "007"), ("7", "NA", "1.10")]
 COLUMNS = dict(zip(("head", "relation", "tail"), zip(*TRIPLES, strict=True), strict=True))
@@ -42,3 +43,9 @@ def test_integers_are_labels_and_weights_are_kept(tmp_path):
 def test_a_fault_is_named(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
         ingest(tmp_path / "source", COLUMNS | columns)
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame])
+def test_a_polars_frame_is_a_source(ingested, kind):
+    schema = {"subject": pl.String, "predicate": pl.Categorical, "object": pl.String}
+    assert ingested(kind(AWKWARD, schema, orient="row")).triples == AWKWARD

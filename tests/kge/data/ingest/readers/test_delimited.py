@@ -1,10 +1,14 @@
 import csv
+import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kgeflow import InputError
 from kgeflow.data.ingest.readers import delimited as reader
 from kgeflow.data.ingest.readers import text
+from kgeflow.data.ingest.stage import list_triples
 
 from support import AWKWARD, delimited, write_source
 
@@ -119,7 +123,7 @@ def test_columns_settles_the_rest(ingested, content, columns):
         ),
         (
             delimited((h, t, r) for h, r, t in CHAIN),
-            "--columns 1,2,3.* or .*--columns 1,3,2",
+            "--columns 1,3,2.* or .*--columns 1,2,3",
             {"columns": "1,3,2"},
             "e0",
         ),
@@ -267,3 +271,43 @@ def test_bad_rows_stop_it_or_are_listed(ingested, blocks):
 def test_what_cannot_be_read_is_explained(ingested, content, options, told):
     with pytest.raises(InputError, match=told):
         ingested(content, **options)
+
+
+@given(
+    rows=st.lists(
+        st.tuples(*[st.text('ab",\r\n é', min_size=1).map("x{}y".format)] * 3), min_size=1
+    )
+)
+def test_quoted_labels_come_back_as_they_were_written(tmp_path_factory, rows):
+    rows = [(head.replace(",", ""), relation, tail) for head, relation, tail in rows]
+    file = tmp_path_factory.getbasetemp() / "quoted.csv"
+    file.write_bytes(delimited([HEADER, *rows], quoting=csv.QUOTE_ALL).encode())
+    assert list_triples(file) == rows
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_line_breaks_in_labels_keep_them_apart(ingested, blocks, ending):
+    rows = [*CHAIN, ("a\rb", "r", "x"), ("a\nb", "r", "x"), ("a\r\nb", "r", "x")]
+    lines = [",".join(f'"{cell}"' for cell in row) + ending for row in rows]
+    assert ingested("".join(lines)).triples == sorted(rows)
+
+
+@pytest.mark.parametrize("side", "<>")
+def test_numbers_that_are_padded_to_a_width_are_trimmed(ingested, blocks, side):
+    rows = [(str(i * 7), str(i % 3), str(i * 7 + 7)) for i in range(60)]
+    content = "".join(f"{h:{side}6}\t{r:{side}2}\t{t:{side}4}\n" for h, r, t in rows)
+    assert ingested(content).triples == sorted(rows)
+
+
+@pytest.mark.parametrize("word", ["café", "Müller", "¿año?", "Ærø", "«œuf»", "l\u2019été", "5 €"])
+def test_western_text_is_read_and_shown(ingested, caplog, word):
+    report, triples = ingested(f"head,relation,tail\nb,r,{word}".encode("cp1252"))
+    assert (triples, report.files[0]["details"]["encoding"]) == ([("b", "r", word)], "cp1252")
+    assert re.search(f"cp1252.*{re.escape(word.split()[-1])}.*--encoding", caplog.text)
+
+
+def test_text_that_passes_for_western_is_shown_as_read(ingested, caplog):
+    content = "head;relation;tail\nżaba;je;muchę\n".encode("cp1250")
+    ingested(content)
+    assert re.search("cp1252.*'¿aba'.*--encoding", caplog.text)
+    assert ingested(content, encoding="cp1250").triples == [("żaba", "je", "muchę")]
