@@ -23,6 +23,8 @@ from kgeflow.io.home import home
 from processes import eventually, heed_ctrl_c, is_alive
 
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+# Below those that the system hands out, one of which could be taken before its server starts.
+_PORTS = iter(range(20_000 + os.getpid() % 120 * 100, 32_768))
 
 
 def program(name, path=None):
@@ -31,8 +33,10 @@ def program(name, path=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def with_a_small_file_system(folder, size, script):
