@@ -26,6 +26,8 @@ from kgeflow.errors import InputError
 ROWS = 2000  # of each file
 BYTES = 2**18  # of a file whose first lines can be read without the rest
 FILES = 3  # of each split
+# APOC writes all of the nodes first, so the start of its CSV or JSON Lines may have no edge.
+STARTS_WITH_NODES = re.compile(r'.*(\b_id\b.*\b_start\b|"type"\s*:\s*"node")')
 
 
 def preview(source: Source, **options: Any) -> IngestReport:
@@ -61,6 +63,8 @@ def _shorten(file: File, target: Path, options: IngestOptions) -> File:
     encoding = options.encoding or text.detect_unicode(start)
     is_wide = encoding.startswith(("utf-16", "utf-32"))
     lines = start.decode(encoding, "ignore") if is_wide else start.decode("latin-1")
+    if STARTS_WITH_NODES.match(lines[:4096]):
+        return file
     # At a line's end, and not within a quoted field.
     ends = [match.end() for match in re.finditer("[\r\n]", lines)][-50:]
     end = next(

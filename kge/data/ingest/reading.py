@@ -16,7 +16,7 @@ from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.readers import detection, neo4j
 from kgeflow.data.ingest.readers.checks import check_rows
-from kgeflow.data.ingest.readers.columns import NEGATED
+from kgeflow.data.ingest.readers.columns import NEGATED, NODE
 from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext
 from kgeflow.data.ingest.readers.dictionaries import Dictionary, are_ids, read_dictionary
 from kgeflow.data.ingest.readers.nodes import Nodes
@@ -44,7 +44,9 @@ COUNT_RELATIONS_OF_ENTITIES = """
         OR tail IN (SELECT id FROM entities WHERE label IN ($head, $tail))
 """
 COUNT_SHARED_LABELS = "SELECT count(*) FROM relations SEMI JOIN entities USING (label)"
-COUNT_HEADS_IN_A_SAMPLE = "SELECT count(DISTINCT head) FROM (FROM triples LIMIT 100000)"
+COUNT_ENDS_IN_A_SAMPLE = """
+    SELECT count(DISTINCT head), count(DISTINCT tail) FROM (FROM triples LIMIT 100000)
+"""
 COUNT_HEADS_AND_TAILS = """
     SELECT count(DISTINCT head), count(DISTINCT tail),
         count(DISTINCT tail) FILTER (tail IN (SELECT head FROM triples))
@@ -52,7 +54,8 @@ COUNT_HEADS_AND_TAILS = """
 """
 COUNT_NUMERIC_TAILS = r"""
     SELECT count(*) FILTER (TRY_CAST(replace(label, ',', '.') AS DOUBLE) NOTNULL),
-        count(*) FILTER (regexp_matches(label, '^-?\d*[.,]\d+(e-?\d+)?$'))
+        count(*) FILTER (regexp_matches(label, '^-?\d*[.,]\d+(e-?\d+)?$')),
+        count(*) FILTER (label = '0')
     FROM entities WHERE id IN (SELECT tail FROM triples)
 """
 COUNT_NUMERIC_RELATIONS = "SELECT count(TRY_CAST(label AS DOUBLE)) FROM relations"
@@ -183,8 +186,9 @@ class SourceReader:
         for batch in detection.read(context):
             if self._dictionaries is None:
                 self._dictionaries = self._read_dictionaries(batch)
-            batch = batch.first(self._limit)
-            table = check_rows(batch, self._dictionaries, context, self.times)
+            if f"{NODE}/id" not in batch.columns:  # rows of nodes do not count toward the limit
+                batch = batch.first(self._limit)
+            table = check_rows(batch, self._dictionaries, context, self.times)[: self._limit]
             self._keep_examples(file, table)
             yield table
             if self._limit and len(table):
@@ -269,14 +273,18 @@ class SourceReader:
 
 
 def _find_other_reading(database: DuckDBPyConnection) -> str | None:
-    """If the second column is about as varied as the first, and the third is not, say which."""
+    """If the second column looks like entities, and the third does not, say what that is."""
     relations = query_count(database, "SELECT count(*) FROM relations")
-    # A sample of the heads clears most graphs without a pass over every triple.
-    if relations < max(MIN_SECOND_LABELS, query_count(database, COUNT_HEADS_IN_A_SAMPLE) / 2):
+
+    def is_second_too_varied(heads: int, tails: int) -> bool:
+        return relations >= MIN_SECOND_LABELS and (relations >= heads / 2 or relations > 10 * tails)
+
+    # A sample clears most graphs without a pass over every triple.
+    if not is_second_too_varied(*database.execute(COUNT_ENDS_IN_A_SAMPLE).fetchall()[0]):
         return None
     [(heads, tails, tails_that_are_heads)] = database.execute(COUNT_HEADS_AND_TAILS).fetchall()
-    [(numbers, fractions)] = database.execute(COUNT_NUMERIC_TAILS).fetchall()
-    if relations < heads / 2:
+    [(numbers, fractions, zeros)] = database.execute(COUNT_NUMERIC_TAILS).fetchall()
+    if not is_second_too_varied(heads, tails):
         return None
     if numbers == tails and fractions:
         return WEIGHTED_EDGE
@@ -287,4 +295,5 @@ def _find_other_reading(database: DuckDBPyConnection) -> str | None:
     if not ((second_is_like_first and third_is_unlike_first) or has_few_thirds):
         return None
     has_words = query_count(database, COUNT_NUMERIC_RELATIONS) < relations
-    return WEIGHTED_EDGE if numbers == tails and has_words else RELATION_LAST
+    # Among numbered entities, relations are numbered from 0, which is no weight.
+    return WEIGHTED_EDGE if numbers == tails and (has_words or not zeros) else RELATION_LAST

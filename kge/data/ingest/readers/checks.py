@@ -83,7 +83,7 @@ def check_rows(
 
 
 def _keep_triples(batch: Batch, context: ReadContext) -> Batch:
-    """Take out the rows that are nodes or negated edges, and trim padded numbers."""
+    """Take out the rows that are nodes or negated edges, fill in weights, and trim numbers."""
     columns = dict(batch.columns)
     is_other = np.zeros(len(batch.lines), bool)
     of_nodes = {role: columns.pop(role) for role in batch.columns if role.startswith(f"{NODE}/")}
@@ -100,6 +100,10 @@ def _keep_triples(batch: Batch, context: ReadContext) -> Batch:
     if is_other.any():
         columns = {role: own.filter(~is_other) for role, own in columns.items()}
         lines = list(compress(lines, ~is_other))
+    if context.is_property_graph and WEIGHT in columns:  # an edge may lack any property
+        columns[WEIGHT] = pc.if_else(are_blank(columns[WEIGHT]), "1", columns[WEIGHT]).fill_null(
+            "1"
+        )
     if context.has_padded_numbers:
         for role in columns.keys() & DICTIONARY_KINDS:
             columns[role] = _trim_numbers(columns[role])

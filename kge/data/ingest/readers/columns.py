@@ -250,9 +250,13 @@ def _map_by_name(header: Row, sample: Sequence[Row], context: ReadContext) -> Co
     if {"head", "tail"} <= declared.keys():
         context.is_property_graph = True
         if "relation" in declared:
-            weights = [i for i in filled if names[i] == ColumnName(WEIGHT)]
+            first = header.index("_start") if "_start" in header else 0  # after APOC's nodes
+            weights = [i for i in range(first, len(header)) if names[i] == ColumnName(WEIGHT)]
             return declared | dict(zip([WEIGHT], weights, strict=False))
-    pairs = _find_head_and_tail(names, filled)
+    if context.end_names and set(context.end_names) <= set(header):
+        pairs = [(header.index(context.end_names[0]), header.index(context.end_names[1]))]
+    else:
+        pairs = _find_head_and_tail(names, filled)
     if not pairs:
         has_role_names = any(name.word for name in names)
         if has_role_names and context.roles.looks_like_header(header, sample, context):
@@ -321,11 +325,16 @@ def _find_relation(
     def holds_directions(column: int) -> bool:
         return bool(sample) and {row[column] for row in sample} <= GEPHI_DIRECTIONS
 
-    candidates = [i for i in unused if not holds_directions(i)]
+    def holds_edge_ids(column: int) -> bool:
+        ids = [row[column] for row in sample if row[column]]
+        return _plain(header[column]) in ("id", "edge_id") and len(set(ids)) == len(ids)
+
+    candidates = [i for i in unused if not (holds_directions(i) or holds_edge_ids(i))]
     if not candidates:
-        # A relation column with nothing in it makes bad rows, not an edge list.
+        # A relation column with nothing in it makes bad rows. Only Gephi always writes one.
         named = [i for i, name in enumerate(names) if name.word in RELATION_WORDS]
-        return next((i for i in named if not holds_directions(i)), None)
+        is_gephis = any(map(holds_directions, unused))
+        return None if is_gephis else next((i for i in named if i not in unused), None)
     expected = RELATION_FOR_HEAD.get(names[ends[0]].word)
     best = (
         [i for i in candidates if names[i].word == expected and not names[i].suffix]

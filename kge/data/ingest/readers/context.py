@@ -86,6 +86,7 @@ class ReadContext:
     negated_count: int = 0  # rows that say that their edge does not hold
     has_padded_numbers: bool = False  # its labels are numbers, whose spaces mean nothing
     is_property_graph: bool = False  # so a column with another name is just a property
+    end_names: tuple[str, str] | None = None  # of the head and the tail, if the format has them
     assumes_column_order: bool = False  # nothing said which column is which
     assumes_no_header: bool = False  # the first row was taken for a triple, and nothing said so
 

@@ -10,12 +10,17 @@ from kgeflow.data.ingest.readers.detection import FileStart
 from kgeflow.errors import excerpt
 
 DICT_START = re.compile(r"""([\t,;| ])\{(?:\}\s*$|['"])""")
+# networkx does not quote a node with spaces, so such an edge can be recognised but not read.
+SPACED_EDGE = re.compile(r"[^\t{]*[^\t{,;|] \{('.*)?\}")
 NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # as in np.float64(0.5)
 
 
 def detect(start: FileStart, _: str) -> bool:
     lines = start.lines[:-1] or start.lines
-    return bool(lines) and all(line[0] not in '{["' and _split(line) for line in lines[:20])
+    return bool(lines) and all(
+        line[0] not in '{["' and (_split(line) or SPACED_EDGE.fullmatch(line))
+        for line in lines[:20]
+    )
 
 
 def read(context: ReadContext) -> Iterator[Batch]:
@@ -27,7 +32,10 @@ def _parse(lines: text.Lines, context: ReadContext) -> Iterator[tuple[int, recor
     for number, line in lines.non_blank():
         parts = _split(line)
         if parts and (properties := _parse_dict(parts[2])) is not None:
-            yield number, properties | {"head": parts[0], "tail": parts[1]}
+            yield number, {"head": parts[0], "tail": parts[1], "properties": properties}
+        elif not parts and SPACED_EDGE.fullmatch(line) and not line.startswith("#"):
+            cause = "is not two nodes and a dict (nodes with spaces need tabs between them)"
+            context.reject(number, f"{excerpt(line)} {cause}")
         elif not line.startswith("#"):
             context.reject(number, f"{excerpt(line)} is not two nodes and a dict of plain values")
 

@@ -25,12 +25,15 @@ def _parse(context: ReadContext) -> Iterator[records.Record]:
     graphs: list[Element] = []  # that are open, since a node may hold one
     positions = count()
 
-    def properties(element: Element) -> dict[str, str]:
+    def to_record(element: Element) -> records.Record:
         data = {
             names.get(child.get("key", ""), child.get("key", "")): _text_of(child)
             for child in element.iterfind("{*}data")
         }
-        return defaults[_tag(element)] | data | element.attrib
+        own = dict(element.attrib)
+        if _tag(element) == "edge" and "label" in own:  # which is where APOC puts the type
+            own["relation"] = own.pop("label")
+        return {**own, "properties": defaults[_tag(element)] | data}
 
     for event, element in iterparse(context.file.path, ("start", "end")):
         tag = _tag(element)
@@ -49,9 +52,9 @@ def _parse(context: ReadContext) -> Iterator[records.Record]:
             raise context.error("has a hyperedge, which is no triple. Export it as a node.")
         elif tag in defaults and graphs:
             if tag == "node":
-                records.add_node(properties(element), next(positions), context)
+                records.add_node(to_record(element), next(positions), context)
             else:
-                yield {name: own for name, own in properties(element).items() if name != "id"}
+                yield to_record(element)
             graphs[-1].clear()  # so that what was read takes no memory
 
 

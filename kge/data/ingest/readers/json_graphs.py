@@ -19,7 +19,7 @@ from kgeflow.errors import excerpt
 EDGE_KEYS = ("edges", "links", "relationships", "rels", "triples")
 NODE_KEYS = ("nodes", "vertices")
 PARENTS = ("", "elements.", "graph.", "graphs.item.")  # under which those keys may be
-HAS_EDGES = re.compile(rf'"({"|".join(EDGE_KEYS)})"\s*:\s*\[')
+GRAPH_KEY = re.compile(rf'"({"|".join(EDGE_KEYS + NODE_KEYS)})"\s*:\s*[\[{{]')
 
 
 def detect(start: FileStart, _: str) -> bool:
@@ -29,7 +29,7 @@ def detect(start: FileStart, _: str) -> bool:
     first, *others = start.lines
     if others:
         return first == "{" or not (is_record(first) or is_record(others[0]))
-    return bool(HAS_EDGES.search(first)) or not is_record(first)
+    return bool(GRAPH_KEY.search(first)) or not is_record(first)
 
 
 def read(context: ReadContext) -> Iterator[Batch]:
@@ -44,16 +44,33 @@ def read(context: ReadContext) -> Iterator[Batch]:
                 return chain([first], found)
         return None
 
+    first = next(items(EDGE_KEYS) or iter(()), None)
+    first_source = first.get("source") if isinstance(first, dict) else None
+    labels = []
     for position, node in enumerate(items(NODE_KEYS) or ()):
-        records.add_node(node if isinstance(node, dict) else {"id": node}, position, context)
+        record = node if isinstance(node, dict) else {"id": node}
+        # D3's nodes may have no ids. Its links then give their names, or their positions.
+        default_id = record.get("name", position) if isinstance(first_source, str) else position
+        labels.append(records.add_node(record, default_id, context))
     edges = items(EDGE_KEYS)
     if edges is None and not context.wants_only_nodes:
         list(_stream("no such key", context, encoding))  # which reports a mistake in the syntax
         raise context.error(
-            f"is a JSON document with no edges under any of the keys {', '.join(EDGE_KEYS)}. "
-            "Rename the key that has them, or save one edge on each line."
+            "is a JSON document with no array of edges under any of the keys "
+            f"{', '.join(EDGE_KEYS)}. Save its edges in such an array, or one on each line."
         )
+    has_named_nodes = labels and not any(label.lstrip("-").isdecimal() for label in labels)
+    if edges and has_named_nodes and isinstance(first_source, int):
+        edges = (_with_labels(edge, labels) for edge in edges)
     yield from records.edges_to_batches(_as_records(edges or iter(()), context), context)
+
+
+def _with_labels(edge: Any, labels: list[str]) -> Any:
+    """Replace ends that are positions among the nodes, as in networkx 1 and D3."""
+    for end in ("source", "target"):
+        if isinstance(edge, dict) and isinstance(edge.get(end), int):
+            edge[end] = labels[edge[end]] if 0 <= edge[end] < len(labels) else None
+    return edge
 
 
 def _stream(path: str, context: ReadContext, encoding: str) -> Iterator[Any]:

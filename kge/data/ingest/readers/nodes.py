@@ -22,8 +22,8 @@ class Nodes:
             value = (given or "").strip()
             if name == TYPE and value.startswith(":"):  # APOC writes labels as :Person:Actor
                 value = value[1:].replace(":", "|")
-            if value and name == TYPE and value not in known.get(TYPE, value).split("|"):
-                known[TYPE] += f"|{value}"
+            if value and name == TYPE and TYPE in known:
+                known[TYPE] = "|".join(dict.fromkeys(f"{known[TYPE]}|{value}".split("|")))
             elif value:
                 known.setdefault(name, value)
 

@@ -17,7 +17,7 @@ LINKING_TAGS = ("is_a", "instance_of", "relationship")
 ATTRIBUTE_TAGS = {"name": NAME, "namespace": TYPE, "def": DESCRIPTION}
 QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 # After a value may come {modifiers}, and a comment that starts with !.
-TRAILER = re.compile(r"""\s+\{[\w:-]+\s*=.*\}\s*(!.*)?$|(^|\s)!.*""")
+TRAILER = re.compile(r"""\s+\{[^\s={}]+\s*=.*\}\s*(!.*)?$|(^|\s)!.*""")
 ESCAPES = {"n": "\n", "t": "\t", "W": " "}
 
 Clause = tuple[int, str, str]  # its line, its tag and its value

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers import tabular, text
+from kgeflow.data.ingest.readers.columns import STRONG_RELATIONS
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
 from kgeflow.data.ingest.readers.entity_columns import usual_columns
 from kgeflow.data.ingest.readers.tabular import TableSchema
@@ -18,21 +18,23 @@ from kgeflow.errors import excerpt
 Record = Mapping[str, Any]
 
 PROPERTY_KEYS = ("data", "properties", "attributes", "meta")  # under which a record has more
+END_KEYS = (("source", "target"), ("start", "end"), ("head", "tail"), ("subject", "object"))
 KINDS = ("node", "relationship")  # the `type` of each of APOC's records
 HETIONET_SEPARATOR = "::"  # between a node's kind and its identifier, as in its .sif file
 
 
-def add_node(record: Record, position: int, context: ReadContext) -> None:
-    """Note a node's type, name and description. One without an id is known by its position."""
+def add_node(record: Record, default_id: object, context: ReadContext) -> str:
+    """Note a node's type, name and description, and return its label."""
     cells = flatten(record)
     if {"kind", "identifier"} <= cells.keys() and "id" not in cells:
         cells["id"] = f"{cells['kind']}{HETIONET_SEPARATOR}{cells['identifier']}"
-    label = cells.pop("id", None) or cells.pop("key", None) or str(position)
+    label = cells.pop("id", None) or cells.pop("key", None) or str(default_id)
     if problem := text.encoding_problem("".join([label, *cells.values()])):
         raise context.error(f"has the node {excerpt(label)}, and {problem}. Correct it.")
     context.nodes.add(
         label, {role: cells[key] for role, key in usual_columns(tuple(cells)).items()}
     )
+    return label
 
 
 def edges_to_batches(edges: Iterable[tuple[int, Record]], context: ReadContext) -> Iterator[Batch]:
@@ -41,19 +43,29 @@ def edges_to_batches(edges: Iterable[tuple[int, Record]], context: ReadContext) 
         for _ in edges:  # which may find nodes on its way
             pass
         return
-    flat = ((line, flatten(record)) for line, record in edges)
-    sample = list(islice(flat, SAMPLE_ROWS))
-    if not sample:
+    edges = iter(edges)
+    first = next(edges, None)
+    if first is None:
         return
     context.is_property_graph = True
+    context.end_names = _end_names(first[1])
+    flat = ((line, flatten(record)) for line, record in chain([first], edges))
+    sample = list(islice(flat, SAMPLE_ROWS))
     keys = header_of(cells for _, cells in sample)
     rows = [[cells.get(key, "") for key in keys] for _, cells in sample]
     columns = context.roles.map_columns(keys, len(keys), rows, context)
-    defaults = {keys[columns[WEIGHT]]: "1"} if WEIGHT in columns else {}
+    lacks_relation = "relation" not in columns and not context.options.columns
+    late_relations = {*STRONG_RELATIONS, "type", "label"} - set(keys) if lacks_relation else set()
 
     def to_rows() -> Iterator[NumberedRow]:
         for line, cells in chain(sample, flat):
-            row = [cells.get(key) or defaults.get(key, "") for key in keys]
+            if late := [key for key in late_relations if cells.get(key)]:
+                raise context.error(
+                    f"has edges with a {excerpt(min(late))}, but none among its first "
+                    f"{SAMPLE_ROWS:,}. Give every edge one, or leave it out with --columns "
+                    f"{keys[columns['head']]},{keys[columns['tail']]}."
+                )
+            row = [cells.get(key, "") for key in keys]
             if problem := text.encoding_problem("".join(row[i] for i in columns.values())):
                 context.reject(line, problem)
             else:
@@ -61,6 +73,12 @@ def edges_to_batches(edges: Iterable[tuple[int, Record]], context: ReadContext) 
 
     schema = TableSchema(0, len(keys), len(keys), columns, header=None)
     yield from tabular.to_batches(to_rows(), schema, context)
+
+
+def _end_names(edge: Record) -> tuple[str, str] | None:
+    """The edge's own keys for its ends, which win over nested properties such as from and to."""
+    pairs = [pair for pair in END_KEYS if edge.keys() >= set(pair)]
+    return pairs[0] if len(pairs) == 1 else None
 
 
 def header_of(records: Iterable[Record]) -> list[str]:

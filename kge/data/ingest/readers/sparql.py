@@ -17,13 +17,16 @@ from pyoxigraph import (
 )
 
 from kgeflow.arrays import TRIPLE_COLUMNS
+from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers import nesting, tabular, text
+from kgeflow.data.ingest.readers.columns import STRONG_RELATIONS
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
 from kgeflow.data.ingest.readers.detection import FileStart
 from kgeflow.data.ingest.readers.tabular import TableSchema
 
 TSV_START = re.compile(r"\?\w+(\t\?\w+)+[\r\n]+(.*\t)?(<\w[\w+.-]*:[^<>\s]*>|_:\w+)(\t|\r|\n|$)")
 JSON_START = re.compile(r'(?s)\{\s*"(head|results)"\s*:\s*\{.*"(vars|bindings)"\s*:\s*\[')
+ANNOTATION = re.compile(r"(?i).(label|name|description)$")
 XML_NAMESPACE = "http://www.w3.org/2005/sparql-results#"
 
 
@@ -65,20 +68,17 @@ def _to_batches(results: QuerySolutions, first_line: int, context: ReadContext) 
         return
     used = list(range(len(names)))
     with_nodes = [i for i in used if any(_is_node(terms[i]) for _, terms in sample)]
-    if (
-        len(names) > 3
-        and len(with_nodes) > 1
-        and not (context.options.columns or context.options.time or context.wants_only_nodes)
-    ):
-        used = with_nodes  # the others, such as ?itemLabel, cannot be a part of the triple
+    if not (context.options.columns or context.options.time or context.wants_only_nodes):
+        used = _without_annotations(names, with_nodes)
     rows = [[_label(terms[i]) for i in used] for _, terms in sample]
     found = context.roles.map_columns([names[i] for i in used], len(used), rows, context)
     columns = {role: used[index] for role, index in found.items()}
-    # A column of literals that the user has chosen is meant to be read.
+    # A column of literals that the user has chosen, or has called the relation, is to be read.
     must_be_nodes = [
         index
         for role, index in columns.items()
-        if role in TRIPLE_COLUMNS and (index in with_nodes or not context.options.columns)
+        if role in TRIPLE_COLUMNS
+        and (index in with_nodes or not (context.options.columns or _is_relation(names[index])))
     ]
 
     def to_rows() -> Iterator[NumberedRow]:
@@ -90,6 +90,28 @@ def _to_batches(results: QuerySolutions, first_line: int, context: ReadContext) 
 
     schema = TableSchema(0, len(names), len(names), columns, header=None)
     yield from tabular.to_batches(to_rows(), schema, context)
+
+
+def _without_annotations(names: list[str], with_nodes: list[int]) -> list[int]:
+    """Leave out the columns of literals, such as ?itemLabel, that are no part of the triple."""
+
+    def has_a_role(name: str) -> bool:
+        if len(names) <= 3:
+            return not ANNOTATION.search(name)
+        # An object may be a literal in all of the first rows, and a node further down.
+        return name.lower() in ("o", "obj", "object", "tail", "target", WEIGHT) or (
+            len(with_nodes) == 2 and _is_relation(name)
+        )
+
+    return [
+        i
+        for i, name in enumerate(names)
+        if len(with_nodes) < 2 or i in with_nodes or has_a_role(name)
+    ]
+
+
+def _is_relation(name: str) -> bool:
+    return name.lower() in (*STRONG_RELATIONS, "type")
 
 
 def _is_node(term: object) -> bool:

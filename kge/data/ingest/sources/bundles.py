@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kgeflow.data.ingest.sources.files import File
 
-HEADER_WORD = re.compile(r"[-_.]?headers?$")
+HEADER_WORD = re.compile(r"[-_.]?headers?$|(?<![^/])headers?[-_.](?=[^/]+$)")
 PART_SUFFIX = re.compile(r"[-_.]?(part)?[-_]?\d+$")
 NODES = re.compile(r'(?i):ID\b|(^|[,\t])"?~id\b')
 EDGES = re.compile(r'(?i):START_ID\b|(^|[,\t])"?~from\b')
-NODES_BY_NAME = re.compile(r"(?<![a-z])(nodes?|vertices)(?![a-z])")
-EDGES_BY_NAME = re.compile(r"(?<![a-z])(edges?|links|rels|relationships)(?![a-z])")
+NODES_BY_NAME = re.compile(r"(?<![a-z])(nodes?|vertices)(?![a-z]|2id)")
+EDGES_BY_NAME = re.compile(r"(?<![a-z])(edges?|links|rels|relationships|triples)(?![a-z])")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 

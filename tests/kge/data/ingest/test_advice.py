@@ -18,6 +18,7 @@ ROUTES = sorted(
 )
 EDGES = sorted((head, "linked_to", tail) for head, _, tail in ROUTES)
 NUMBERED = sorted((str(TOWNS.index(h)), r, str(TOWNS.index(t))) for h, r, t in ROUTES)
+SALES = sorted((f"u{i}", ["saw", "bought"][i % 2], f"item{i % 25}") for i in range(100))
 SUGGESTION = re.compile(r"--(columns|header|encoding|delimiter) ([\w,=:]*\w)")
 
 
@@ -39,6 +40,11 @@ REFUSED = {
     "the relation last": (delimited([(h, t, r) for h, r, t in ROUTES], "\t"), ROUTES),
     "weights": (delimited([(h, t, i / 8 + 1) for i, (h, _, t) in enumerate(EDGES)], " "), EDGES),
     "whole weights": (delimited([(h, t, i % 4 + 1) for i, (h, _, t) in enumerate(EDGES)]), EDGES),
+    "whole weights between numbers": (
+        delimited([(h, t, i % 2 + 1) for i, (h, _, t) in enumerate(NUMBERED)], " "),
+        sorted((head, "linked_to", tail) for head, _, tail in NUMBERED),
+    ),
+    "the relation last, after few tails": (delimited([(h, t, r) for h, r, t in SALES]), SALES),
     "dated events": (delimited([(*row, "2024-05-01") for row in ROUTES], "\t"), ROUTES),
     "twin columns and a score": (
         delimited([("town1", "town2", "km"), *((h, t, len(h + t)) for h, _, t in EDGES)], " "),
@@ -89,7 +95,7 @@ def test_a_time_among_the_columns_is_the_time(ingested):
 
 
 def test_valid_json_is_told_what_it_lacks(ingested):
-    with pytest.raises(InputError, match="is a JSON document with no edges under"):
+    with pytest.raises(InputError, match="is a JSON document with no array of edges under"):
         ingested(json.dumps({"title": "Routes", "routes": ROUTES}, indent=2))
 
 

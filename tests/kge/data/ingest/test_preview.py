@@ -26,3 +26,21 @@ def test_it_takes_the_options_and_refuses_what_ingestion_would(tmp_path):
     assert (refused.returncode, "--columns source,target" in refused.stderr) == (2, True)
     shown = cli_json("ingest", source, "--preview", "--columns", "source,target")
     assert shown["examples"] == [["a", "linked_to", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("header", "node", "edge"),
+    [
+        ("_id,_labels,_start,_end,_type\n", "%d,:PersonWithALongLabel,,,\n", ",,1,2,KNOWS\n"),
+        (
+            "",
+            '{"type":"node","id":"%d","labels":["Person"]}\n',
+            '{"type":"relationship","label":"KNOWS","start":{"id":"1"},"end":{"id":"2"}}\n',
+        ),
+    ],
+    ids=["CSV", "JSON Lines"],
+)
+def test_edges_are_found_below_apocs_nodes(tmp_path, header, node, edge):
+    file = tmp_path / "export"
+    file.write_text(header + "".join(node % number for number in range(10_000)) + edge)
+    assert cli_json("ingest", file, "--preview")["examples"] == [["1", "KNOWS", "2"]]

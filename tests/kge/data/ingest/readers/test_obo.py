@@ -62,3 +62,8 @@ def test_escaped_text_comes_back_as_it_was(tmp_path_factory, words):
     file.write_text(f'[Term]\nid: X:1\nname: {escaped} ! note\ndef: "{escaped}" [] ! note\n')
     [row] = read_entities(file, IngestOptions()).to_pylist()
     assert (row["name"], row["description"]) == (words, words)
+
+
+def test_a_modifiers_name_may_be_an_iri(ingested):
+    content = '[Term]\nid: X:1\nis_a: X:2 {http://example.org/source="y"} ! two\n'
+    assert ingested(content).triples == [("X:1", "is_a", "X:2")]

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import networkx as nx
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,6 +81,16 @@ BUNDLES = {
     "neo4j-admin, with a file for each relation": {
         "things.csv": delimited([(":ID", "name", ":LABEL"), *NEO4J_NODES]),
         **{f"{r}.csv": f":START_ID,:END_ID\n{h},{t}\n" for h, r, t in TRIPLES},
+    },
+    "neo4j-admin, with header at the start of a name": {
+        "header_things.csv": ":ID,name,:LABEL",
+        "things.csv": delimited(NEO4J_NODES),
+        "header_roles.csv": ":START_ID,role,:END_ID,:TYPE",
+        "roles.csv": delimited(NEO4J_EDGES),
+    },
+    "triples beside nodes": {
+        "nodes.csv": delimited([("id", "name", "type"), *NEO4J_NODES]),
+        "triples.csv": delimited(TRIPLES),
     },
     "KGX's TSV": {
         "kg_nodes.tsv": delimited([("id", "name", "category"), *NEO4J_NODES], "\t"),
@@ -193,6 +204,78 @@ def test_graphmls_defaults_and_nested_graphs(ingested):
     assert ingested(content).triples == [("a", "LIKES", "b"), ("b", "KNOWS", "a")]
 
 
+def test_a_node_has_all_of_its_labels(ingested):
+    nodes = [APOC_NODES[0] | {"labels": ["Actor", "Person"]}, *APOC_NODES[1:]]
+    report, _ = ingested(json_lines(nodes + APOC_EDGES))
+    assert described(report.path)["p1"]["type"] == ["Actor", "Person"]
+
+
+def graphml(*edges):
+    return f"<graphml><graph>{''.join(edges)}</graph></graphml>"
+
+
+LOOKALIKES = {"source": "x", "target": "y", "head": "z", "tail": "w", "from": 1990, "to": 1999}
+LINKED = sorted((head, "linked_to", tail) for head, _, tail in TRIPLES)
+EXPORTS = {
+    "APOC's properties that are named like ends": (
+        json_lines(APOC_NODES + [edge | {"properties": LOOKALIKES} for edge in APOC_EDGES]),
+        TRIPLES,
+    ),
+    "an edge list's": (
+        "".join(f"{h} {t} {LOOKALIKES | {'type': r}}\n" for h, r, t in TRIPLES),
+        TRIPLES,
+    ),
+    "APOC's GraphML with a property called type": (
+        graphml(
+            *(
+                f'<edge source="{h}" target="{t}" label="{r}"><data key="type">x</data></edge>'
+                for h, r, t in TRIPLES
+            )
+        ),
+        TRIPLES,
+    ),
+    "Gephi's GraphML": (
+        graphml(
+            *(
+                f'<edge source="{h}" target="{t}"><data key="Edge Id">{h}{t}</data>'
+                f'<data key="Edge Label">{r}</data></edge>'
+                for h, r, t in TRIPLES
+            )
+        ),
+        TRIPLES,
+    ),
+    "Gephi's CSV without labels": (
+        "Source,Target,Type,Id,Label\n"
+        + delimited((h, t, "Directed", i, "") for i, (h, _, t) in enumerate(TRIPLES)),
+        LINKED,
+    ),
+    "a multigraph's keys in GraphML": (
+        "".join(nx.generate_graphml(nx.MultiDiGraph([("a", "b", "r", {}), ("b", "c", "r", {})]))),
+        [("a", "r", "b"), ("b", "r", "c")],
+    ),
+    "links by position": (
+        '{"nodes": [{"id": "a"}, {"id": "b"}], "links": [{"source": 1, "target": 0}]}',
+        [("b", "linked_to", "a")],
+    ),
+    "links by name": (
+        '{"nodes": [{"name": "a"}, {"name": "b"}], "links": [{"source": "b", "target": "a"}]}',
+        [("b", "linked_to", "a")],
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "triples"), EXPORTS.values(), ids=EXPORTS)
+def test_an_edges_ends_and_relation_are_told_from_its_other_values(ingested, content, triples):
+    assert ingested(content).triples == triples
+
+
+def test_only_an_edges_weight_counts_in_apocs_csv(ingested):
+    nodes = "".join(f"{number},:Person,70,,,,\n" for number in range(1001))
+    content = f"_id,_labels,weight,_start,_end,_type,weight\n{nodes},,,0,1,R,2\n,,,1,2,R,\n"
+    report, _ = ingested(content)
+    assert sorted(pq.read_table(report.path / "train")["weight"].to_pylist()) == [1, 2]
+
+
 WORDS = st.text("ab1é_:{}'", min_size=1).map("n{}".format)
 
 
@@ -221,6 +304,12 @@ BROKEN = {
     "deep GraphML": (f"<graphml>{'<a>' * DEEP}{'</a>' * DEEP}</graphml>", "nested deeper"),
     "entities": (f'<!DOCTYPE g [<!ENTITY e0 "ha">{LAUGHS}]><graphml>&e12;</graphml>', "XML entity"),
     "a hyperedge": ("<graphml><graph><hyperedge/></graph></graphml>", "hyperedge"),
+    "a late relation": (
+        "a b {}\n" * 1000 + "b c {'relation': 'r'}\n",
+        "none among its first 1,000",
+    ),
+    "nodes with spaces": ("(0, 0) (0, 1) {}\n(0, 1) (1, 1) {}\n", "nodes with spaces need tabs"),
+    "adjacency lists": (json.dumps(nx.adjacency_data(graph())), "no array of edges"),
     "cut JSON": (FILES["node-link"][:-30], "is not valid JSON"),
     "deep JSON": (f'{{"edges": {"[" * DEEP}{"]" * DEEP}}}', "nested deeper"),
     "a long string": (f'{{\n"edges": [["a", "{"r" * 2**23}", "b"]]}}', "which is the limit"),

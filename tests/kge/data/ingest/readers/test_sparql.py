@@ -25,6 +25,29 @@ def test_a_column_of_labels_is_no_part_of_the_triple(ingested, syntax):
     assert ingested(results(query, syntax)).triples == TRIPLES
 
 
+@pytest.mark.parametrize(
+    ("content", "relation"),
+    [
+        ('?item\t?itemLabel\t?parent\n<x:a>\t"A"\t<x:b>\n', "linked_to"),
+        ('?source\t?relation\t?target\t?count\n<x:a>\t"likes"\t<x:b>\t1\n', "likes"),
+        (
+            "?s\t?p\t?o\t?g\n"
+            + '<x:a>\t<x:name>\t"A"\t<x:g>\n' * 1000
+            + "<x:a>\t<x:r>\t<x:b>\t<x:g>\n",
+            "x:r",
+        ),
+    ],
+    ids=["a label", "a relation", "the first objects"],
+)
+def test_a_variables_name_says_what_its_literals_are(ingested, content, relation):
+    assert ingested(content).triples == [("x:a", relation, "x:b")]
+
+
+def test_a_variable_may_be_the_weight(ingested):
+    report, _ = ingested("?s\t?p\t?o\t?weight\n<x:a>\t<x:r>\t<x:b>\t2\n")
+    assert report.weighted
+
+
 def test_a_cut_download_is_refused(ingested):
     with pytest.raises(InputError, match="not valid as SPARQL's results"):
         ingested(results("SELECT ?s ?p ?o { ?s ?p ?o }", QueryResultsFormat.JSON)[:-30])
