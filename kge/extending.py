@@ -15,8 +15,9 @@ from kgeflow.data.ingest.sources.locating import Source
 from kgeflow.data.ingest.stage import list_triples
 from kgeflow.display import ShownAsFacts
 from kgeflow.errors import InputError
-from kgeflow.inference.extension.extender import NO_ENTITIES, extend_model
+from kgeflow.inference.extension.extender import extend_model
 from kgeflow.inference.extension.fitting import STEPS
+from kgeflow.inference.extension.inputs import NO_ENTITIES
 from kgeflow.inference.model import Model
 from kgeflow.io.atomic import atomic_dir, link_files, output_lock
 from kgeflow.io.folders import Json, PathLike, absolute, file_digest, fingerprint_of

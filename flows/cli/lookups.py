@@ -24,7 +24,7 @@ def predict(arguments: Namespace) -> Outcome:
     """Complete a triple: give two of its head, relation and tail, and get the third.
 
     It prints a tab-separated line for each answer, best first. A higher score is more plausible.
-    A refined model adds a `probability`, and orders its answers by that.
+    A refined model adds a `probability`, and may put an answer with a lower score first.
 
     With `--queries`, each row starts with the number of its `query`, and a query with an unknown
     label gets one row with an `error`. Names, from the model or from `--names`, are added as

@@ -15,7 +15,8 @@ from ..display import html_table
 from ..errors import InputError, as_labels, excerpt
 from ..models.folder import StoredModel
 from ..models.labels import DESCRIPTION, NAME, TYPE
-from .extension.extender import Encode, entities_table, extend_model
+from .extension.extender import Encode, extend_model
+from .extension.inputs import entities_table
 from .predictor import Answer, BatchPredictor, Options
 from .reranking.reasons import Reason, Rule
 from .resolver import LabelResolver
@@ -100,9 +101,9 @@ class Model:
     label that is in no training triple has an untrained embedding. It is never offered as an
     answer, and asking about it gives a `UserWarning`.
 
-    Each method also takes a pandas DataFrame with a query in each row, which is much quicker than a
-    call for each, and then returns a DataFrame. Its rows have the index of their queries. A query
-    that cannot be answered gets one row, whose column `error` says why.
+    `score`, `predict`, `similar` and `embed` also take a pandas DataFrame with a query in each row,
+    which is much quicker than a call for each, and then return a DataFrame. Its rows have the index
+    of their queries. A query that cannot be answered gets one row, whose column `error` says why.
     """
 
     def __init__(
@@ -161,9 +162,7 @@ class Model:
             figures = ["score", *["plausibility"] * self._stored.has_plausibility]
             frame = value_frame(triples, queries, scores, [*TRIPLE_COLUMNS, *figures])
             return self._with_names(frame, TRIPLE_COLUMNS)
-        if not isinstance(triples, Iterable):
-            raise InputError(f"Cannot score {excerpt(triples)}. Give a list of triples.")
-        listed = list(triples)
+        listed = _list_triples(triples)
         found = [_unwrap(score) for score in self._predictor.scores(listed)]
         self._warn_of_untrained(map(_by_role, listed), found)
         return np.array(found, np.float64)
@@ -178,7 +177,9 @@ class Model:
             A number from 0 to 1 for each, which is its chance if half of such triples are true. A
             training triple has 1.
         """
-        listed = list(triples)
+        if _is_frame(triples):
+            raise InputError("Give a DataFrame to `score`, which adds the column `plausibility`.")
+        listed = _list_triples(triples)
         found = [_unwrap(chance) for chance in self._predictor.plausibilities(listed)]
         self._warn_of_untrained(map(_by_role, listed), found)
         return np.array(found, np.float64)
@@ -409,8 +410,8 @@ class Model:
 
     def extend(
         self,
-        triples: Iterable[tuple[str, str, str]] | DataFrame = (),
-        entities: Iterable[Mapping[str, Any]] | DataFrame = (),
+        triples: Iterable[tuple[str, str, str]] | DataFrame | None = None,
+        entities: Iterable[Mapping[str, Any]] | DataFrame | None = None,
         *,
         fit_untrained: bool = False,
     ) -> Model:
@@ -429,9 +430,12 @@ class Model:
 
         if _is_frame(triples):
             triples = _as_tuples(read_queries(triples, TRIPLE_COLUMNS, required=3))
-        described = entities_table(read_records(entities) if _is_frame(entities) else entities)
+        if _is_frame(entities):
+            entities = read_records(entities)
+        listed = _as_list(triples, "triples")
+        described = entities_table(_as_list(entities, "entities"))
         extension = extend_model(
-            self._stored, list(triples), described, self._device, self._encode, fit_untrained
+            self._stored, listed, described, self._device, self._encode, fit_untrained
         )
         if extension.warning:
             warnings.warn(extension.warning, stacklevel=2)
@@ -465,6 +469,23 @@ def _without_none(answer: object) -> str:
 
 def _is_frame(value: object) -> bool:
     return hasattr(value, "iterrows")  # which does not import pandas
+
+
+def _list_triples(triples: object) -> list[Any]:
+    if not isinstance(triples, Iterable):
+        raise InputError(f"Cannot score {excerpt(triples)}. Give a list of triples.")
+    return list(triples)
+
+
+def _as_list(given: object, noun: str) -> list[Any]:
+    if given is None:
+        return []
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InputError(
+            f"The {noun} cannot be {excerpt(given)}. Give a list or a DataFrame. To read a file, "
+            "use kgeflow.extend."
+        )
+    return list(given)
 
 
 def _by_role(triple: Sequence[str | None]) -> dict[str, str | None]:

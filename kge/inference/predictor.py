@@ -21,6 +21,11 @@ from .search import SearchDevice
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
+NO_SECOND_STAGE_USED = (
+    "Probabilities and reasons come from the second stage, which is not used for a missing "
+    "relation, or with --embeddings-only. Ask for one or the other."
+)
+
 
 class Ranked(NamedTuple):
     """One answer to a query. Only a refined model gives a probability and reasons."""
@@ -75,16 +80,20 @@ class Options(NamedTuple):
             )
         return checked._replace(candidates=list(self.candidates))
 
-    def check_second_stage(self, model: StoredModel, part: int) -> None:
+    def check_second_stage(self, model: StoredModel) -> None:
         """Refuse to ask for what only a second stage gives, where none will be used."""
         if not (self.explain or self.min_probability):
             return
         require_second_stage(model, "Probabilities and reasons")
-        if self.embeddings_only or part == RELATION:
-            raise InputError(
-                "Probabilities and reasons come from the second stage, which is not used for a "
-                "missing relation, or with --embeddings-only. Ask for one or the other."
-            )
+        if self.embeddings_only:
+            raise InputError(NO_SECOND_STAGE_USED)
+
+    def check_for_missing_relation(self) -> None:
+        """Refuse what holds only for a missing entity."""
+        if self.explain or self.min_probability:
+            raise InputError(NO_SECOND_STAGE_USED)
+        if self.type:
+            raise InputError("Only entities have a type. Give none for a missing relation.")
 
     def filters(
         self, model: StoredModel, among: Ints | None, known: AnswerIndex | None = None
@@ -164,14 +173,18 @@ class BatchPredictor:
     def completions(self, queries: Iterable[Query], options: Options) -> list[Ranking | InputError]:
         """Rank the labels that could fill the missing part of each query."""
         options = options.checked()
+        options.check_second_stage(self._stored)
         resolver = LabelResolver(self._stored)
+
+        def resolve(query: Query) -> list[int]:
+            ids = resolver.query_ids(query)
+            if ids[RELATION] == UNKNOWN:
+                options.check_for_missing_relation()
+            return ids
 
         def complete_part(ids: Ints, part: int) -> list[Ranking]:
             among = options.candidate_ids(resolver, KINDS[part])
             known = self._known_answers(part) if options.exclude_known else None
-            options.check_second_stage(self._stored, part)
-            if options.type and part == RELATION:
-                raise InputError("Only entities have a type. Give none for a missing relation.")
             answers = self._links.complete(ids, part, options.filters(self._stored, among, known))
             reasons = self._explain(ids, part, answers) if options.explain else None
             return _rankings(answers, len(ids), resolver.labels[KINDS[part]], reasons)
@@ -184,7 +197,7 @@ class BatchPredictor:
                     rankings |= zip(rows, complete_part(ids[rows], part), strict=True)
             return [rankings[row] for row in range(len(ids))]
 
-        return _answer_each(queries, resolver.query_ids, complete)
+        return _answer_each(queries, resolve, complete)
 
     def neighbours(
         self, entities: Iterable[str | None], options: Options

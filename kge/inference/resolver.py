@@ -60,6 +60,11 @@ class LabelResolver:
         row = self._find(entity, "entity")
         return row != UNKNOWN and bool(self.labels["entity"].is_trained[row])
 
+    def label_of(self, typed: str) -> str:
+        """The label of the entity with this name. Other text stays, as it may be a new label."""
+        entities = self.labels["entity"]
+        return entities[self.id_of(typed, "entity")] if entities.ids_named(typed) else typed
+
     def to_labels(self, query: Mapping[str, str | None]) -> dict[str, str | None]:
         """Replace each name in a query by its label. The query's keys are roles, such as "head"."""
         labels = dict(query)

@@ -70,7 +70,7 @@ class Recommender:
             type=request.type,
             any_type=request.any_type,
         ).checked()
-        options.check_second_stage(model, TAIL)
+        options.check_second_stage(model)
         self._model = model
         is_reranked = model.is_reranked and not options.embeddings_only
         self._block_size = QUERIES_PER_BLOCK if is_reranked else QUERIES_PER_PRODUCT

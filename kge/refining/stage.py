@@ -31,6 +31,7 @@ from kgeflow.models.folder import (
     before_refit,
     unrefined_fingerprint,
 )
+from kgeflow.models.known import has_known_triples
 from kgeflow.refining.fitting import StageFitter
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import GivenSettings, merge_overrides
@@ -138,7 +139,8 @@ def write_refined(
     """Make `target` hold the refined model.
 
     A refit model has learned the validation triples. So its stage is fitted with the tables from
-    before the refit, and then applied to the later tables and the whole graph too.
+    before the refit, and then applied to the later tables and the whole graph too. An extended
+    model's stage likewise gets the new entities' triples, which the dataset lacks.
     """
     started = time.perf_counter()
     fingerprint = refined_fingerprint(model, dataset, false, seed, encoder)
@@ -168,6 +170,7 @@ def write_refined(
         with atomic_dir(MODEL, target) as folder:
             if model.is_refit:
                 write(earlier, folder / BEFORE_REFIT, stage)
+            if model.is_refit or (model.is_extended and has_known_triples(model)):
                 stage = stage.applied_to(model)
             write(model, folder, stage)
 

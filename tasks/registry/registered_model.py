@@ -49,6 +49,7 @@ class Embeddings(PythonModel):
         sys.modules[package.__name__] = package
         self._engine = import_module(".inference.predictor", package.__name__)
         self._extender = import_module(".inference.extension.extender", package.__name__)
+        self._inputs = import_module(".inference.extension.inputs", package.__name__)
         model = self._engine.StoredModel.open(context.artifacts["model"])
         self._predictor = self._engine.BatchPredictor(model)
         self._predictor.warm_up()
@@ -120,7 +121,7 @@ class Embeddings(PythonModel):
                 checked.append(error)
         if not (triples or described):
             return checked, self._predictor
-        entities = self._extender.entities_table(described.values())
+        entities = self._inputs.entities_table(described.values())
         extension = self._extender.extend_model(self._model, triples, entities, fit_untrained=True)
         return checked, self._engine.BatchPredictor(extension.model)
 
@@ -131,14 +132,14 @@ class Embeddings(PythonModel):
             triples = None
         if not isinstance(triples, list):
             raise self._engine.InputError(f"Write `triples` as JSON, as in {TRIPLES_EXAMPLE}.")
-        self._extender.check_triples(self._model, triples)
-        return triples
+        return list(self._inputs.labelled_triples(self._model, triples))
 
     def _read_description(self, row: Query) -> dict[str, Query]:
         if "description" not in row:
             return {}
-        labels = filter(None, map(row.get, DESCRIBED_ROLES))
-        new = [label for label in labels if not self._predictor.resolver.has_trained(label)]
+        resolver = self._predictor.resolver
+        labels = map(resolver.label_of, filter(None, map(row.get, DESCRIBED_ROLES)))
+        new = [label for label in labels if not resolver.has_trained(label)]
         if len(new) > 1:
             raise self._engine.InputError("Describe one new entity in a row, and not two.")
         return {label: {"id": label, "description": row["description"]} for label in new}

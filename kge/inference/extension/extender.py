@@ -1,29 +1,26 @@
 """Making a copy of a model in memory that has some new entities too."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...arrays import HEAD, TAIL, TRIPLE_COLUMNS, Bools, Floats, Ints
-from ...errors import InputError, excerpt
-from ...io.folders import Json
+from ...errors import excerpt
 from ...models.folder import StoredModel, Unsaved
 from ...models.known import are_among, has_known_triples, stream_known
 from ...models.labels import DESCRIPTION, FROM_TEXT, NAME, TYPE, UNKNOWN, Labels
-from ...models.suggestions import suggest_label
-from ...models.types import TYPE_LIST, EntityTypes, split_types
+from ...models.types import EntityTypes
 from ..from_text import TextNeighbours, has_only_text
 from ..reranking.stored import SecondStage
 from ..search import NumpyDevice, SearchDevice
 from .fitting import Background, RowFitter
+from .inputs import labelled_triples
 
 MAX_BACKGROUND = 2**16
-NO_ENTITIES = pa.table({"label": pa.array([], pa.string())})
 
 Encode = Callable[[Sequence[str | None]], Floats]  # texts -> an encoder's vectors of them
 
@@ -51,44 +48,6 @@ class Extension:
         )
 
 
-def entities_table(records: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """Turn dicts with an `id`, and any of `type`, `name` and `description`, into a table."""
-    rows: dict[str, Json] = {}
-    for record in records:
-        if not isinstance(record, Mapping) or record.get("id") in (None, ""):
-            raise InputError(f'{excerpt(record)} is no entity. Give a dict with its "id".')
-        row: Json = {key: str(record[key]) for key in (NAME, DESCRIPTION) if record.get(key)}
-        if (types := record.get(TYPE)) is not None:
-            text = types if isinstance(types, str) else "|".join(map(str, np.ravel(types)))
-            row[TYPE] = split_types(text) or None
-        if rows.setdefault(str(record["id"]), row) != row:
-            raise InputError(f"The entity {excerpt(record['id'])} is described in two ways.")
-    columns = {"label": pa.array(rows, pa.string())}
-    for key, kind in {NAME: pa.string(), TYPE: TYPE_LIST, DESCRIPTION: pa.string()}.items():
-        if any(row.get(key) for row in rows.values()):
-            columns[key] = pa.array([row.get(key) for row in rows.values()], kind)
-    return pa.table(columns)
-
-
-def check_triples(model: StoredModel, triples: Sequence[Sequence[str]]) -> None:
-    """Refuse what is no triple of labels, and a relation whose row would mean nothing."""
-    for triple in triples:
-        is_sized = isinstance(triple, Collection) and not isinstance(triple, str | Mapping)
-        if not (is_sized and len(triple) == 3 and all(isinstance(x, str) and x for x in triple)):
-            raise InputError(
-                f"{excerpt(triple)} is no triple. Give (head, relation, tail) as text."
-            )
-    for label in dict.fromkeys(relation for _, relation, _ in triples):
-        relation = model.relations.id_of(label)
-        if relation == UNKNOWN or not model.relations.is_trained[relation]:
-            raise InputError(
-                f"The model has not trained on the relation {excerpt(label)}."
-                f"{suggest_label(label, model.relations, 'relation')} Only a retraining can add a "
-                "relation: give the whole graph to `kgeflow run`, or to `kgeflow ingest --previous "
-                "MODEL` and then `kgeflow train --warm-start MODEL`."
-            )
-
-
 def extend_model(
     model: StoredModel,
     triples: Sequence[Sequence[str]],
@@ -103,7 +62,7 @@ def extend_model(
     That table's other columns are their attributes. With `fit_untrained`, the model's own entities
     count as new if they are in no training triple. Without `encode`, texts are compared by words.
     """
-    check_triples(model, triples)
+    triples = labelled_triples(model, triples, set(entities["label"].to_pylist()))
     old = len(model.entities)
     ends = chain.from_iterable((head, tail) for head, _, tail in triples)
     mentioned = dict.fromkeys(chain(ends, entities["label"].to_pylist()))

@@ -138,3 +138,11 @@ def test_a_model_learns_from_typed_negatives(dataset, tmp_path, name):
     trained = train_in_process(dataset, tmp_path / "model", settings).path
     report = kgeflow.evaluate(trained, dataset, typed=True, baseline=True)
     assert report.mrr > 2 * report.baseline.mrr
+
+
+def test_a_type_fails_only_the_queries_of_a_batch_that_lack_a_relation(model):
+    queries = pd.DataFrame({"head": "music_fan/1", "relation": ["bought", None]})
+    queries["tail"] = [None, "music/1"]
+    found = load_model(model).predict(queries, top=1, type="bulky")
+    assert found["tail"][0] == "music/0"
+    assert "Only entities have a type" in found["error"][1]

@@ -95,6 +95,31 @@ def test_the_folder_and_memory_agree_and_no_old_row_changes(model, tmp_path):
     assert shop.hobby_of(fitted.predict("browser", "bought")[0].tail) == "garden"
 
 
+def test_a_name_in_a_triple_stands_for_its_entity_unless_it_is_described_as_an_id(model):
+    loaded = load_model(model)
+    by_name = loaded.extend([("newcomer", "bought", "item garden 1")])
+    by_label = loaded.extend([("newcomer", "bought", "garden/1")])
+    assert by_name.entities == [*loaded.entities, "newcomer"]
+    assert (by_name.embed("newcomer") == by_label.embed("newcomer")).all()
+
+    namesake = [("Sam", "bought", "garden/1")]
+    with pytest.raises(InputError, match=r"'camping_fan/0'.*'camping_fan/1'"):
+        loaded.extend(namesake)
+    assert loaded.extend(namesake, [{"id": "Sam"}]).entities == [*loaded.entities, "Sam"]
+
+
+def test_empty_cells_are_no_attributes_and_a_path_is_no_list(model):
+    loaded = load_model(model)
+    record = {"id": "rake", "type": np.nan, "name": pd.NA, "description": "for the soil"}
+    described = loaded.extend(None, [record]).describe("rake")
+    assert (described["type"], described["name"]) == (None, None)
+    for mistaken in ({"triples": model / "new.csv"}, {"triples": "new.csv"}, {"entities": record}):
+        with pytest.raises(InputError, match="Give a list or a DataFrame"):
+            loaded.extend(**mistaken)
+    with pytest.raises(InputError, match="is no triple"):
+        loaded.extend([("\ud800", "bought", "garden/1")])
+
+
 def test_a_new_relation_is_refused_with_the_way_to_retrain(model, tmp_path):
     file = write_triples(tmp_path / "new.csv", [*NEWCOMER, ("newcomer", "returned", "garden/1")])
     done = cli("extend", model, file, "--out", tmp_path / "m")
@@ -111,6 +136,10 @@ def test_a_second_stage_knows_the_new_triples(model, dataset, tmp_path):
     [known, _, new] = load_model(refined).predict("newcomer", "bought", top=3, explain=True)
     assert (known.probability, 0 < new.probability < 1) == (1, True)
     assert any("newcomer" in triple for reason in new.reasons for triple in reason.triples)
+
+    kgeflow.refine(refined, dataset, refined)  # the dataset lacks the new triples
+    [known] = load_model(refined).predict("second", "bought", top=1, candidates=["music/1"])
+    assert known.probability == 1
 
 
 def test_the_next_retraining_starts_from_the_new_rows(model, dataset, tmp_path):
@@ -143,4 +172,8 @@ def test_the_registered_model_answers_for_a_new_entity_and_forgets_it(
     [embedding] = registered.predict(asked, {"task": "embed"})["embedding"]
     if known_triples:
         assert embedding == load_model(model).extend(NEWCOMER).embed("newcomer").tolist()
+    named = pd.DataFrame({"entity": ["Whisk", "unsold", "Sam"], "description": "an instrument"})
+    found = registered.predict(named, {"task": "embed"})
+    assert found["embedding"][0] == found["embedding"][1]
+    assert "Give the id" in found["error"][2]
     assert "no entity" in registered.predict(asked[["entity"]], {"task": "embed"})["error"][0]
