@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.readers import detection, neo4j
+from kgeflow.data.ingest.readers.columns.entities import ID, EntityColumns
 from kgeflow.data.ingest.readers.context import BadRows, ReadContext, are_blank
-from kgeflow.data.ingest.readers.entity_columns import ID, EntityColumns
 from kgeflow.data.ingest.readers.nodes import ATTRIBUTES
 from kgeflow.data.ingest.sources.files import File, Layout
 from kgeflow.data.ingest.sources.locating import Selection, Source, locate

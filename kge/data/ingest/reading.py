@@ -1,6 +1,5 @@
 """The second step of ingestion: reading all of a source's files as one stream of valid triples."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -11,57 +10,23 @@ from duckdb import DuckDBPyConnection
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import SPLITS, WEIGHT
+from kgeflow.data.ingest.assumptions import check_column_order, check_is_no_header
 from kgeflow.data.ingest.entities import EntitiesFile, read_node_file
-from kgeflow.data.ingest.numbering import query_count
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.readers import detection, neo4j
 from kgeflow.data.ingest.readers.checks import check_rows
-from kgeflow.data.ingest.readers.columns import NEGATED, NODE
+from kgeflow.data.ingest.readers.columns.names import NEGATED, NODE
 from kgeflow.data.ingest.readers.context import BadRows, Batch, ReadContext
 from kgeflow.data.ingest.readers.dictionaries import Dictionary, are_ids, read_dictionary
 from kgeflow.data.ingest.readers.nodes import Nodes
 from kgeflow.data.ingest.readers.times import TIME, TimeReader
 from kgeflow.data.ingest.sources.bundles import first_line
 from kgeflow.data.ingest.sources.files import File, Layout, SplitFiles, split_of
-from kgeflow.errors import InputError, excerpt
+from kgeflow.errors import InputError
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import Progress
 
 EXAMPLE_COUNT = 3
-MIN_EVIDENCE = 10  # with fewer triples, a first row is not questioned
-MIN_SECOND_LABELS = 3  # with fewer, nor is the order of the columns
-PLAUSIBLE_COLUMN_NAME = re.compile(r"[^\W\d][^\d:/]{1,40}[12]?")
-
-RELATIONS_USED_ONCE = """
-    SELECT label FROM relations SEMI JOIN (
-        SELECT relation AS id FROM triples GROUP BY relation
-        HAVING min(head) = max(head) AND min(tail) = max(tail)
-    ) USING (id)
-"""
-COUNT_RELATIONS_OF_ENTITIES = """
-    SELECT count(DISTINCT relation) FROM triples
-    WHERE head IN (SELECT id FROM entities WHERE label IN ($head, $tail))
-        OR tail IN (SELECT id FROM entities WHERE label IN ($head, $tail))
-"""
-COUNT_SHARED_LABELS = "SELECT count(*) FROM relations SEMI JOIN entities USING (label)"
-COUNT_ENDS_IN_A_SAMPLE = """
-    SELECT count(DISTINCT head), count(DISTINCT tail) FROM (FROM triples LIMIT 100000)
-"""
-COUNT_HEADS_AND_TAILS = """
-    SELECT count(DISTINCT head), count(DISTINCT tail),
-        count(DISTINCT tail) FILTER (tail IN (SELECT head FROM triples))
-    FROM triples
-"""
-COUNT_NUMERIC_TAILS = r"""
-    SELECT count(*) FILTER (TRY_CAST(replace(label, ',', '.') AS DOUBLE) NOTNULL),
-        count(*) FILTER (regexp_matches(label, '^-?\d*[.,]\d+(e-?\d+)?$')),
-        count(*) FILTER (label = '0')
-    FROM entities WHERE id IN (SELECT tail FROM triples)
-"""
-COUNT_NUMERIC_RELATIONS = "SELECT count(TRY_CAST(label AS DOUBLE)) FROM relations"
-RELATION_LAST = "head, tail, relation (--columns 1,3,2)"
-WEIGHTED_EDGE = "a weighted edge (--columns head,tail,weight)"
-READINGS = (RELATION_LAST, WEIGHTED_EDGE, "head, relation, tail (--columns 1,2,3)")
 
 Triple = tuple[str, ...]
 
@@ -134,18 +99,12 @@ class SourceReader:
     def check_assumptions(self, database: DuckDBPyConnection) -> None:
         """Refuse the source if the numbered graph contradicts a guess at its header or columns."""
         _, first = self._contexts[0]
-        row = excerpt(list(self._examples[0]))
-        if first.assumes_no_header and self._first_triple_may_be_a_header(database):
-            raise first.error(
-                f"can be read in two ways. Its first row, {row}, shares no label with the others. "
-                "It is a header (--header 1, or its line), or a triple (--header 0)."
-            )
-        if first.assumes_column_order and (reading := _find_other_reading(database)):
-            others = [own for own in READINGS if own != reading]
-            raise first.error(
-                "can be read in more than one way, since its second column looks like entities: "
-                f"{row} is most likely {reading}. It may also be {' or '.join(others)}."
-            )
+        row = self._examples[0]
+        starts_differ = self.has_splits and len(set(self._first_triples.values())) > 1
+        if first.assumes_no_header and not starts_differ:  # a header would start every split
+            check_is_no_header(row, self.row_counts["train"], database, first)
+        if first.assumes_column_order:
+            check_column_order(row, database, first)
 
     def summary(self) -> Json:
         """Return the manifest's entries on how each file was read, and on what was left out."""
@@ -257,43 +216,3 @@ class SourceReader:
         if self.bad_rows.count:
             message += f"; {self.bad_rows.count:,} bad rows were skipped"
         raise InputError(f"{message}.")
-
-    def _first_triple_may_be_a_header(self, database: DuckDBPyConnection) -> bool:
-        """Tell whether its labels read like column names, and are unusually isolated."""
-        head, relation, tail = self._examples[0]
-        rows = self.row_counts["train"]
-        if self.has_splits and len(set(self._first_triples.values())) > 1:
-            return False  # a header would start every split
-        if rows < MIN_EVIDENCE or not all(map(PLAUSIBLE_COLUMN_NAME.fullmatch, self._examples[0])):
-            return False
-        used_once = [label for [label] in database.execute(RELATIONS_USED_ONCE).fetchall()]
-        if relation not in used_once or len(used_once) > 1 + rows / 100:
-            return False
-        return query_count(database, COUNT_RELATIONS_OF_ENTITIES, head=head, tail=tail) == 1
-
-
-def _find_other_reading(database: DuckDBPyConnection) -> str | None:
-    """If the second column looks like entities, and the third does not, say what that is."""
-    relations = query_count(database, "SELECT count(*) FROM relations")
-
-    def is_second_too_varied(heads: int, tails: int) -> bool:
-        return relations >= MIN_SECOND_LABELS and (relations >= heads / 2 or relations > 10 * tails)
-
-    # A sample clears most graphs without a pass over every triple.
-    if not is_second_too_varied(*database.execute(COUNT_ENDS_IN_A_SAMPLE).fetchall()[0]):
-        return None
-    [(heads, tails, tails_that_are_heads)] = database.execute(COUNT_HEADS_AND_TAILS).fetchall()
-    [(numbers, fractions, zeros)] = database.execute(COUNT_NUMERIC_TAILS).fetchall()
-    if not is_second_too_varied(heads, tails):
-        return None
-    if numbers == tails and fractions:
-        return WEIGHTED_EDGE
-    second_is_like_first = query_count(database, COUNT_SHARED_LABELS) >= relations / 2
-    third_is_apart = tails_that_are_heads < tails / 10
-    third_is_unlike_first = third_is_apart or tails < relations / 2
-    has_few_thirds = tails < relations / 10 or (third_is_apart and 2 <= tails <= relations / 3)
-    if not ((second_is_like_first and third_is_unlike_first) or has_few_thirds):
-        return None
-    has_words = query_count(database, COUNT_NUMERIC_RELATIONS) < relations
-    # Among numbered entities, relations are numbered from 0, which is no weight.
-    return WEIGHTED_EDGE if numbers == tails and (has_words or not zeros) else RELATION_LAST

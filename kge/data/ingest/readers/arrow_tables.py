@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import TRIPLES_PER_READ
+from kgeflow.data.ingest.readers.columns.entities import ID
 from kgeflow.data.ingest.readers.context import BATCH_ROWS, SAMPLE_ROWS, Batch, ReadContext, Row
-from kgeflow.data.ingest.readers.entity_columns import ID
 from kgeflow.models.labels import TYPE
 from kgeflow.models.types import TYPE_LIST
 

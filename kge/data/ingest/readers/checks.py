@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers import neo4j
-from kgeflow.data.ingest.readers.columns import NEGATED, NODE, relation_from_path, time_from_path
+from kgeflow.data.ingest.readers.columns.names import NEGATED, NODE
+from kgeflow.data.ingest.readers.columns.partitions import relation_from_path, time_from_path
 from kgeflow.data.ingest.readers.context import Batch, ReadContext, are_blank, parse_numbers
 from kgeflow.data.ingest.readers.dictionaries import Dictionary
 from kgeflow.data.ingest.readers.times import TIME, TimeReader

@@ -49,7 +49,7 @@ class Roles(Protocol):
 
 
 def _triple_roles() -> Roles:
-    from kgeflow.data.ingest.readers.columns import TripleColumns  # which imports this module
+    from kgeflow.data.ingest.readers.columns.triples import TripleColumns  # it imports this
 
     return TripleColumns()
 

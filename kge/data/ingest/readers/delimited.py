@@ -18,6 +18,7 @@ from pyarrow import csv as arrow_csv
 
 from kgeflow.data.ingest.options import DELIMITERS
 from kgeflow.data.ingest.readers import tabular, text
+from kgeflow.data.ingest.readers.columns.guessing import NUMBER
 from kgeflow.data.ingest.readers.context import (
     SAMPLE_ROWS,
     Batch,
@@ -27,7 +28,6 @@ from kgeflow.data.ingest.readers.context import (
     are_blank,
 )
 from kgeflow.data.ingest.readers.detection import FileStart
-from kgeflow.data.ingest.readers.guessing import NUMBER
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.data.ingest.readers.text import MAX_LINE_CHARACTERS, Lines
 from kgeflow.errors import excerpt

@@ -9,9 +9,9 @@ from itertools import chain, islice
 from typing import Any
 
 from kgeflow.data.ingest.readers import tabular, text
-from kgeflow.data.ingest.readers.columns import STRONG_RELATIONS
+from kgeflow.data.ingest.readers.columns.entities import usual_columns
+from kgeflow.data.ingest.readers.columns.names import STRONG_RELATIONS
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
-from kgeflow.data.ingest.readers.entity_columns import usual_columns
 from kgeflow.data.ingest.readers.tabular import TableSchema
 from kgeflow.errors import excerpt
 

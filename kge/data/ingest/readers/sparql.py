@@ -19,7 +19,7 @@ from pyoxigraph import (
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import WEIGHT
 from kgeflow.data.ingest.readers import nesting, tabular, text
-from kgeflow.data.ingest.readers.columns import STRONG_RELATIONS
+from kgeflow.data.ingest.readers.columns.names import STRONG_RELATIONS
 from kgeflow.data.ingest.readers.context import SAMPLE_ROWS, Batch, NumberedRow, ReadContext
 from kgeflow.data.ingest.readers.detection import FileStart
 from kgeflow.data.ingest.readers.tabular import TableSchema

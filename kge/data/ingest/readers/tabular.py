@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kgeflow.data.ingest.readers.columns import has_only_role_names
+from kgeflow.data.ingest.readers.columns.headers import has_only_role_names
 from kgeflow.data.ingest.readers.context import (
     BATCH_ROWS,
     Batch,

@@ -1,4 +1,4 @@
-"""Guessing a table's columns from their content, for the advice in an error message."""
+"""Guessing a table's columns from their content, where their names say too little."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from itertools import combinations
 from kgeflow.data.ingest.readers.context import Row
 
 NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+PADDED = re.compile(r" *-?\d+ *")
 DATE = re.compile(r"\d{4}-\d\d")
 NESTED = re.compile(r"(?s)\[.*\]|\{.*\}|…")
 IDENTIFIER = re.compile(r"#?[^\W\d][\w .:()-]{0,60}")
