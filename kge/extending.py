@@ -103,6 +103,8 @@ def extend(
     described = NO_ENTITIES if entities is None else read_entities(entities, checked)
     reading = {name: value for name, value in options.items() if name not in ENTITY_OPTIONS}
     labelled = [] if triples is None else list_triples(triples, keeps_negated=False, **reading)
+    if not (labelled or len(described)):
+        raise InputError("The triples are empty. Give some about the new entities.")
     encode = encoder_for(stored, merge_overrides(settings).get("text.encoder"))
     with Progress("extend", STEPS, "steps") as progress:
         extension = extend_model(

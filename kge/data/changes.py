@@ -111,6 +111,8 @@ def compare_graphs(old: StoredModel | None, new: Dataset) -> GraphChanges:
     present = np.flatnonzero(counts.any(axis=1))
     by_relation = {str(relations.texts[i]): TripleChanges(*counts[i].tolist()) for i in present}
     most_changed = sorted(by_relation.items(), key=lambda item: -item[1].added - item[1].removed)
+    if old and not new.manifest.get("entities_file"):  # then a retraining carries these over
+        entities.is_in_new[entities.old_ids[old.entities.is_only_described]] = True
     return GraphChanges(
         **vars(TripleChanges(*counts.sum(axis=0).tolist())),
         entities=entities.changes(),

@@ -91,6 +91,14 @@ class Labels:
         return pc.coalesce(self._text_column(DESCRIPTION), self._text_column(NAME))
 
     @cached_property
+    def is_only_described(self) -> Bools:
+        """Which labels are in no training triple, and have a name, a type or a description."""
+        known = [self.attributes[n] for n in (NAME, TYPE, DESCRIPTION) if n in self.attributes]
+        has_any = np.any([column.is_valid() for column in known], axis=0)
+        found: Bools = self.active & (self.train_degree == 0) & has_any
+        return found
+
+    @cached_property
     def is_trained(self) -> Bools:
         """Which labels have a row that was fitted to them. The others' rows say nothing."""
         return self.active & ((self.train_degree > 0) | self.is_from_text)

@@ -35,6 +35,7 @@ def test_they_last_through_retrainings(pipeline, no_worker_processes, tmp_path):
 
     later = night(shop.triples() + new, None)
     assert (later.version, later.warm_start, later.promoted, later.changes.added) == (4, 1, 1, 0)
+    assert (later.changes.entities.lost, champion().describe("Whisk")["type"]) == (0, ["product"])
     assert champion().describe("Outdoors")["type"] == ["department"]
     after = champion().embed("newcomer")
     assert row @ after > 0.9 * (row @ row * (after @ after)) ** 0.5

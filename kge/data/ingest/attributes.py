@@ -36,9 +36,7 @@ class Attributes:
             columns = {"label": earlier.texts.cast(pa.string())}
             self._earlier = pa.table(columns | {name: earlier.attributes[name] for name in names})
             if not file:
-                is_known = np.any([earlier.attributes[name].is_valid() for name in names], axis=0)
-                is_unlinked = earlier.active & (earlier.train_degree == 0)
-                self.listed = columns["label"].filter(is_known & is_unlinked)
+                self.listed = columns["label"].filter(earlier.is_only_described)
 
     def respell(self, spellings: pa.Table) -> None:
         """Give the file's ids the spelling that --join-labels has `joined` each `label` to."""
