@@ -21,6 +21,7 @@ def kernel_cache():
 # workers that inherit these variables.
 if not (os.environ.get("NUMBA_BOUNDSCHECK") and os.environ.get("NUMBA_CACHE_DIR")):
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernel_cache()}
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or each process searches every package
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle ones would spin on the other tests' cores
 _STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
@@ -37,6 +38,7 @@ import kgeflow.tasks  # noqa: E402 - turns telemetry off
 from kgeflow.devices import discovery  # noqa: E402
 from kgeflow.models.definitions import MODELS  # noqa: E402
 
+import released  # noqa: E402
 from hosts import Hosts, can_make_hosts  # noqa: E402
 from support import CITATIONS, TINY, Ingested, read_split, train_in_process, write_source  # noqa: E402
 from web_server import Web  # noqa: E402
@@ -93,6 +95,22 @@ def demo(tmp_path_factory):
     return kgeflow.ingest("demo", tmp_path_factory.mktemp("demo") / "dataset").path
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, pytestconfig):
+    """A folder that all of pytest's processes have in common."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if hasattr(pytestconfig, "workerinput") else own
+
+
+@pytest.fixture(scope="session")
+def released_package(shared):
+    """The variables with which Python imports the released commit. Its kernels compile once."""
+    if not released.is_in_history():
+        pytest.skip("git does not have the released commit")
+    with FileLock(shared / "released.lock"):
+        return released.unpack(shared / "released")
+
+
 @pytest.fixture(scope="session", params=MODELS)
 def model_name(request):
     """Enrols every registered model in the test."""
@@ -100,7 +118,7 @@ def model_name(request):
 
 
 @pytest.fixture(scope="session")
-def trained(model_name, demo, tmp_path_factory, pytestconfig):
+def trained(model_name, demo, shared):
     """A small model of each kind, trained on the demo graph with its own defaults."""
     settings = {
         "model.name": model_name,
@@ -109,8 +127,6 @@ def trained(model_name, demo, tmp_path_factory, pytestconfig):
         "train.epochs": 20,
         "train.device": "cpu",
     }
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if hasattr(pytestconfig, "workerinput") else own
     with FileLock(shared / f"{model_name}.lock"):  # the first to come trains it for all
         return train_in_process(demo, shared / "trained" / model_name, settings).path
 

@@ -22,6 +22,7 @@ from kgeflow.training.stage import train_from_plan
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"model.dim": 16, "negatives.count": 32}
+UNREFINED = TINY | {"ranker.enabled": False}  # for flows, where a second stage takes half the time
 
 
 # "new" and "reviews" are in no training triple, and only "likes" links an entity to itself there.

@@ -17,7 +17,6 @@ import kgeflow
 from kgeflow.training.callbacks import Callback
 from kgeflow.training.checkpoint import RunRecord
 
-import released
 from support import REPOSITORY, checkpoints, read_labels, read_split, train_in_process, write_source
 
 GIVEN = {"model.dim": 4, "train.steps": 20, "train.precision": "fp32"}
@@ -58,11 +57,9 @@ sys.exit("it was not stopped")
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
+def release(released_package):
     """Runs a script with the released commit, and returns what it printed."""
-    if not released.is_in_history():
-        pytest.skip("git does not have the released commit")
-    environment = os.environ | released.unpack(tmp_path_factory.mktemp("release"))
+    environment = os.environ | released_package
 
     def run(script, *arguments):
         line = [sys.executable, "-P", "-c", script, *map(str, arguments)]

@@ -11,7 +11,7 @@ from prefect.events import utilities
 from kgeflow.tasks.registry.client import mlflow_client
 
 from in_process import cli
-from support import TINY, demo_triples, write_triples
+from support import TINY, UNREFINED, demo_triples, write_triples
 
 GOOD = TINY | {"train.epochs": 15}
 GRAPH = demo_triples()
@@ -111,10 +111,11 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
 
 def test_a_sliding_window_passes_with_the_limit_that_its_reason_gives(night):
     stream = random.Random(0).sample(GRAPH, len(GRAPH))
-    night(stream[:4000])
-    held, _ = night(stream[1800:5800])
+    settings = GOOD | UNREFINED
+    night(stream[:4000], settings)
+    held, _ = night(stream[1800:5800], settings)
     [limit] = re.findall(r"set gate.max_removed=([\d.]+)\.", held.gate.reason)
-    accepted, _ = night(stream[1800:5800], GOOD | {"gate.max_removed": limit})
+    accepted, _ = night(stream[1800:5800], settings | {"gate.max_removed": limit})
     assert (accepted.version, accepted.promoted, float(limit)) == (2, True, 0.5)
 
 

@@ -30,9 +30,9 @@ from forking import forking_cli
 from harness import command
 from processes import eventually, json_of
 from services import Prefect, create_registry, program, with_a_small_file_system
-from support import TINY, demo_triples, step_of, tables, write_triples
+from support import TINY, UNREFINED, demo_triples, step_of, tables, write_triples
 
-BRIEF = TINY | {"train.steps": 300, "ranker.enabled": False}
+BRIEF = UNREFINED | {"train.steps": 300}
 CHECKPOINTED = BRIEF | {"train.steps": 2500, "train.checkpoint_seconds": 0.05}
 
 

@@ -31,6 +31,7 @@ from processes import Running, cli, cli_json, eventually, is_alive, json_of
 from services import shows_steps
 from support import (
     TINY,
+    UNREFINED,
     checkpoints,
     delimited,
     demo_triples,
@@ -293,7 +294,7 @@ def test_a_prefect_retry_resumes_in_the_same_mlflow_run(pipeline, store, monkeyp
 
     monkeypatch.setattr(stages, "MlflowRunStatus", KillTheWorkerOnce)
     monkeypatch.setattr(stages.train, "retry_delay_seconds", 0)
-    result = pipeline("demo", "retried", TINY | {"train.steps": 300, "train.recoveries": 0})
+    result = pipeline("demo", "retried", UNREFINED | {"train.steps": 300, "train.recoveries": 0})
     [run] = mlflow_runs(store, "retried")
     report = json.loads((result.model_path / "model.json").read_text())["report"]
     assert report["resumed_from_step"] == 100
@@ -339,8 +340,7 @@ def test_a_store_that_cannot_work_is_refused_before_training(forked, tmp_path, m
 
 def test_it_trains_on_other_hosts_and_goes_on_to_the_registry(forked, hosts, tmp_path, monkeypatch):
     monkeypatch.setenv("KGEFLOW_SSH", str(hosts.write_ssh(tmp_path / "ssh")))
-    settings = TINY | {"train.steps": 300, "cluster.hosts": ",".join(hosts.addresses)}
-    settings["ranker.enabled"] = False
+    settings = UNREFINED | {"train.steps": 300, "cluster.hosts": ",".join(hosts.addresses)}
     result = json_of(forked("run", "demo", "--name", "spread", "--json", settings=settings))
     assert (result["model_uri"], result["promoted"]) == ("models:/spread/1", True)
     assert result["metrics"]["mrr"] > 0.05

@@ -13,9 +13,10 @@ from mlflow import MlflowClient
 
 from processes import cli, cli_json, eventually, with_scripts
 from services import Prefect, Service, free_port, postgres_server, program
-from support import REPOSITORY, TINY, step_of
+from support import REPOSITORY, TINY, UNREFINED, step_of
 
 COMPOSE = REPOSITORY / "docker/compose.yaml"
+BRIEF = UNREFINED | {"train.epochs": 5}
 PASSWORD = "p@ss/word:1"
 
 
@@ -138,7 +139,7 @@ def test_its_services_register_a_model_on_postgresql(stack):
     deployment = stack.prefect.deployment("demo")
     assert deployment["global_concurrency_limit"]["limit"] == 1
     assert deployment["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
-    ended = stack.prefect.ended(stack.prefect.trigger("demo", settings=TINY | {"train.epochs": 5}))
+    ended = stack.prefect.ended(stack.prefect.trigger("demo", settings=BRIEF))
     assert ended["state_type"] == "COMPLETED", ended["state"]
     assert stack.mlflow.get_model_version_by_alias("demo", "champion").version == "1"
     assert list(stack.folder.glob("artifacts/**/entity.npy"))
@@ -152,7 +153,7 @@ def test_training_goes_to_its_own_pool_through_the_shared_store(stack):
     mount.mkdir()
     trainer = stack.worker("gpu", KGEFLOW_STORE=str(mount))
     assert stack.deploy("--training-pool", "gpu")["deployments"][0] == "kgeflow-train/gpu"
-    asked = {"name": "pooled", "settings": TINY | {"train.epochs": 5}}
+    asked = {"name": "pooled", "settings": BRIEF}
     ended = stack.prefect.ended(stack.prefect.trigger("demo", **asked))
     assert ended["state_type"] == "FAILED"
     assert "cannot see the shared store" in ended["state"]["message"]

@@ -12,9 +12,9 @@ from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.store.pruning import prune
 
 from in_process import cli_json
-from support import TINY, demo_triples, read_labels, read_split, write_triples
+from support import TINY, UNREFINED, demo_triples, read_labels, read_split, write_triples
 
-GOOD = TINY | {"train.epochs": 15, "ranker.enabled": False}
+GOOD = UNREFINED | {"train.epochs": 15}
 
 
 @pytest.fixture

@@ -159,6 +159,7 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
 
 def test_the_nightly_guide_and_a_restart(folder, home, web):
     [pipelines] = examples("guides/nightly.md", "1. List the pipeline", "toml")
+    pipelines += "ranker.enabled = false\n"
     serve, trigger, step_in = examples("guides/nightly.md", "2. Serve it", "sh")
     (folder / "pipelines.toml").write_text(pipelines + YEARLY.format(hour=1))
     write_triples(folder / "products.csv", demo_triples(), without="person/001")

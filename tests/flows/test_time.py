@@ -11,7 +11,7 @@ from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.store.pruning import prune
 
 from in_process import cli_json
-from support import TINY, delimited, demo_triples, read_split, tables
+from support import TINY, UNREFINED, delimited, demo_triples, read_split, tables
 
 GOOD = TINY | {"train.epochs": 15}
 GRAPH = demo_triples()
@@ -91,6 +91,6 @@ def test_a_refit_champion_is_not_replaced_on_junk_or_by_luck(night):
 
 
 def test_a_refit_can_be_turned_off(night):
-    result = night(GRAPH, GOOD | {"retrain.refit": False})
+    result = night(GRAPH, GOOD | UNREFINED | {"retrain.refit": False})
     assert (result.refit, result.metrics.before_refit) == (False, False)
     assert not kgeflow.evaluate(result.model_path, result.dataset_path).contaminated

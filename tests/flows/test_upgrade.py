@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kgeflow import InputError
+from kgeflow.data.dataset import Dataset
 from kgeflow.settings.schema import FIELDS
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.versions import version_at
@@ -21,14 +22,11 @@ from kgeflow.tasks.store.jobs import find_started_job
 from kgeflow.tasks.store.paths import dataset_folder, last_champion
 from kgeflow.training.callbacks import Callback
 
-import released
 from oracles import Oracle
 from processes import cli_json
 from support import TINY, demo_triples, write_triples
 
-pytestmark = pytest.mark.skipif(
-    not released.is_in_history(), reason="git does not have the released commit"
-)
+pytestmark = pytest.mark.usefixtures("released_package")
 
 SETTINGS = TINY | {"train.steps": 20}
 WITH_ANOTHER_DEFAULT = """
@@ -62,9 +60,9 @@ def home(folder, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def release(folder):
+def release(folder, released_package):
     """The environment in which Python imports the released package."""
-    return os.environ | released.unpack(folder / "release") | {"KGEFLOW_HOME": str(folder / "home")}
+    return os.environ | released_package | {"KGEFLOW_HOME": str(folder / "home")}
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +79,9 @@ def first(release, source, shared_prefect):
 def test_the_same_triples_and_settings_give_the_released_version(first, source, pipeline):
     again = pipeline(str(source), settings=SETTINGS)
     assert (again.version, again.run_id, again.promoted) == (1, first["run_id"], False)
-    assert (str(again.model_path), str(again.dataset_path)) == (
-        first["model_path"],
-        first["dataset_path"],
-    )
+    assert str(again.model_path) == first["model_path"]
+    # Newer readers read the source again, and find the same graph.
+    assert Dataset.open(again.dataset_path).digest == Dataset.open(first["dataset_path"]).digest
     assert again.metrics.mrr == first["metrics"]["mrr"]
     assert asdict(again.gate).items() >= first["gate"].items()
 

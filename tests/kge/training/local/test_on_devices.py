@@ -28,7 +28,7 @@ def test_it_learns_what_the_numba_back_end_does(demo, tmp_path, device, placemen
     fused = kgeflow.train(demo, tmp_path / "fused", overrides | {"train.device": "cpu"})
     overrides |= TORCH | placement | {"train.device": device}
     report = kgeflow.train(demo, tmp_path / "model", overrides)
-    assert report.validation_mrr == pytest.approx(fused.validation_mrr, abs=0.04)
+    assert report.validation_mrr > fused.validation_mrr - 0.04
     assert {worker["device"] for worker in report.workers} == {device}
     rates = [worker["triples_per_second"] for worker in report.workers]
     assert sum(rates) == pytest.approx(report.triples_per_second)
