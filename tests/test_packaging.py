@@ -16,6 +16,7 @@ PACKAGES = {"kge": "kgeflow", "tasks": "kgeflow/tasks", "flows": "kgeflow/flows"
 
 
 def test_the_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_path):
+    """Its kernels are compiled anew, so it is also the run without Linux's and x86's features."""
     checkout, site = tmp_path / "checkout", tmp_path / "site"
     for folder in PACKAGES:
         ignored = shutil.ignore_patterns("__pycache__")
@@ -35,11 +36,13 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_outside_the_checkout(tmp_p
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
         wheel.extractall(site)
 
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    variables = {"PYTHONPATH": str(site), "KGEFLOW_PORTABLE": "1", "NUMBA_CPU_NAME": "generic"}
+    elsewhere = {"cwd": tmp_path, "env": os.environ | variables}
     where = [sys.executable, "-c", "import kgeflow.flows.cli as cli; print(cli.__file__)"]
     assert subprocess.check_output(where, text=True, **elsewhere).startswith(str(site))
     found = cli_json("run", "demo", settings={"train.steps": 200}, **elsewhere)
     assert found["model_uri"] == "models:/demo/1"
+    assert found["metrics"]["mrr"] > 2 * found["metrics"]["baseline"]["mrr"]
 
 
 def test_the_constraints_pin_every_dependency_within_its_range():

@@ -1,7 +1,7 @@
 """Stopping deployed flow runs with the `kgeflow serve` or `kgeflow worker` that started them.
 
 The parent holds a pipe open, and each run watches it. Prefect starts the runs and passes on no
-descriptor, so they open the pipe through /proc.
+descriptor, so they open the pipe by a path.
 """
 
 import os
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from kgeflow.runtime.linux import pipe_with_path
 from kgeflow.runtime.processes import on_parent_exit
 
 PIPE_VARIABLE = "KGEFLOW_SERVE_PIPE"
@@ -21,8 +22,7 @@ def tie_runs_to_this_process() -> Callable[[], None]:
 
     Return a function that stops them sooner, and with them any that start afterwards.
     """
-    reader, writer = os.pipe()
-    os.environ[PIPE_VARIABLE] = f"/proc/{os.getpid()}/fd/{reader}"
+    os.environ[PIPE_VARIABLE], writer = pipe_with_path()
     return partial(os.close, writer)
 
 

@@ -13,6 +13,7 @@ from torch.distributed import Store
 from kgeflow.distributed.env import DistributedEnv
 from kgeflow.errors import KgeflowError, TrainingError, error_from_json, error_to_json
 from kgeflow.io.folders import Json
+from kgeflow.runtime.linux import thread_clock
 
 SECONDS_BETWEEN_BEATS = 0.25
 SECONDS_UNTIL_LOST = 3  # of silence, for a rank whose connection has closed
@@ -41,7 +42,7 @@ class Heartbeat:
         self.stall_seconds = DEFAULT_STALL_SECONDS
         self._store = store
         self._rank = env.rank
-        self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
+        self._cpu_clock = thread_clock()
         self._peers = {rank: Peer() for rank in range(env.size) if rank != env.rank}
         self._keys = [f"heartbeat/{rank}" for rank in range(env.size)]
         self._failure: Json | None = None  # the first that this rank met or heard of
@@ -138,7 +139,7 @@ class Heartbeat:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "count": count,
-            "cpu_seconds": time.clock_gettime(self._cpu_clock),
+            "cpu_seconds": self._cpu_clock(),
             "failure": self._failure,
             "has_ended": self._has_ended,
         }

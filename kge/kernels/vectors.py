@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kgeflow.arrays import Floats
+from kgeflow.kernels.processor import HAS_AVX512
 
 Value: TypeAlias = Any  # in the IR being written
 Emitted = Callable[[tuple[Floats, ...], int, int], None]
 
-LANES = 16 if get_host_cpu_features().get("avx512f") else 8
+LANES = 16 if HAS_AVX512 else 8
 INT32 = ir.IntType(32)
 INT64 = ir.IntType(64)
 VECTOR = ir.VectorType(ir.FloatType(), LANES)

@@ -6,23 +6,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from kgeflow.runtime import linux
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUP_V2 = ""  # in the place of a controller, which only version 1 names
 
 
 def usable_cores() -> int:
     """Count the cores that the CPU affinity and any cgroup quota allow."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
     quotas = [
         *_cgroup_limits(CGROUP_V2, "cpu.max"),
         *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
     ]
     limits = [max(1, quota // period) for quota, period in quotas if quota > 0]
-    return min([cores, *limits])
+    return min([linux.allowed_cores(), *limits])
 
 
 def usable_memory() -> int:
@@ -51,9 +48,8 @@ def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
 
 
 def _own_cgroup(controller: str) -> Path:
-    with suppress(OSError):
-        for line in CGROUP_MEMBERSHIP.read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controller in controllers.split(","):
-                return Path(group.lstrip("/"))
+    for line in linux.cgroup_membership():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            return Path(group.lstrip("/"))
     return Path()

@@ -8,17 +8,16 @@ import ctypes
 import math
 import mmap
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kgeflow.runtime import linux
+
 HUGE_PAGE = 2**21
-# Python's mmap lacks these two.
-MAP_FIXED = 0x10
-MADV_COLLAPSE = 25
+MAP_FIXED = 0x10  # which Python's mmap lacks
 
 Bytes = NDArray[np.uint8]
 
@@ -49,7 +48,7 @@ class SharedArrays:
     def __init__(self, folder: Path, on_disk: bool = False) -> None:
         self.handles: dict[str, Handle] = {}
         self._folder = folder
-        self._on_disk = on_disk or not hasattr(os, "memfd_create")
+        self._on_disk = on_disk
 
     def zeros(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         layout = Handle(-1, np.dtype(dtype).str, shape)
@@ -65,15 +64,9 @@ class SharedArrays:
             os.close(handle.descriptor)
 
     def _create_file(self, name: str, size: int) -> int:
-        if not self._on_disk:
-            descriptor = os.memfd_create(f"kgeflow-{name}")
-            os.ftruncate(descriptor, size)
-            return descriptor
-        with tempfile.TemporaryFile(dir=self._folder) as file:
-            file.truncate(size)
-            if hasattr(os, "posix_fallocate"):  # a sparse file on a full disk means SIGBUS later
-                os.posix_fallocate(file.fileno(), 0, size)
-            return os.dup(file.fileno())
+        if self._on_disk:
+            return linux.unlinked_file(size, self._folder)
+        return linux.memory_file(f"kgeflow-{name}", size, self._folder)
 
 
 def _map_aligned(descriptor: int, size: int) -> Bytes:
@@ -83,21 +76,16 @@ def _map_aligned(descriptor: int, size: int) -> Bytes:
     array = space[-space.ctypes.data % HUGE_PAGE :][:size]
     access = mmap.PROT_READ | mmap.PROT_WRITE
     flags = mmap.MAP_SHARED | MAP_FIXED
+    place = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(size)
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_ssize_t
-    if libc.mmap(*_address_and_size(array), access, flags, descriptor, ctypes.c_int64(0)) == -1:
+    if libc.mmap(*place, access, flags, descriptor, ctypes.c_int64(0)) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return array
 
 
 def _use_huge_pages(zeros: Bytes) -> None:
-    """Ask for huge pages, for everyone who maps this file. Before Linux 6.1 it changes nothing."""
-    libc = ctypes.CDLL(None)
     for page in zeros[: len(zeros) - len(zeros) % HUGE_PAGE].reshape(-1, HUGE_PAGE):
         page[0] = 0  # a range that was never touched would be skipped
-        if libc.madvise(*_address_and_size(page), MADV_COLLAPSE):
+        if not linux.make_huge_page(page.ctypes.data, HUGE_PAGE):
             return
-
-
-def _address_and_size(array: Bytes) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
-    return ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(len(array))

@@ -3,7 +3,6 @@
 It calls the methods of a `Worker` that its supervisor asks for, and talks to nobody else.
 """
 
-import ctypes
 import os
 import signal
 import sys
@@ -12,12 +11,12 @@ import traceback
 from multiprocessing.connection import Connection
 
 from kgeflow.errors import DivergedError, error_to_json
+from kgeflow.runtime.linux import die_with_parent
 from kgeflow.runtime.processes import on_parent_exit, tune_gc
 from kgeflow.training import rpc
 from kgeflow.training.local.shared_memory import Handle
 from kgeflow.training.status import WorkerStatus
 
-PR_SET_PDEATHSIG = 1
 UNUSED_BY_KERNELS = ("scipy.linalg.cython_blas", "cffi")
 MAX_CAUSE_LENGTH = 2000  # so that the message is one write, which no signal can cut in two
 
@@ -25,8 +24,7 @@ MAX_CAUSE_LENGTH = 2000  # so that the message is one write, which no signal can
 def main() -> None:
     supervisor = Connection(int(sys.argv[1]))
     on_parent_exit(lambda: os._exit(0))  # even in the middle of a step
-    if sys.platform == "linux":  # for a stopped process, in which that thread cannot run
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    die_with_parent()  # for a stopped process, in which that thread cannot run
     try:
         _serve(supervisor)
     except DivergedError as error:

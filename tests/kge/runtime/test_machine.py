@@ -8,11 +8,11 @@ from kgeflow.runtime import machine
 @pytest.fixture
 def limits(tmp_path, monkeypatch):
     def under(membership, files):
-        for name, text in {"membership": membership, **files}.items():
+        for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
         monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
-        monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
+        monkeypatch.setattr(machine.linux, "cgroup_membership", membership.splitlines)
         return machine.usable_cores(), machine.usable_memory()
 
     return under

@@ -105,17 +105,16 @@ def test_trials_run_only_where_the_user_left_room_for_them(overrides):
 
 
 @pytest.mark.parametrize(
-    ("features", "model", "precision"),
+    ("has_amx", "model", "precision"),
     [
-        ({"amx-bf16": True}, "ComplEx", "bf16"),
-        ({"amx-bf16": True}, "TransE_l2", "fp32"),
-        ({"avx512f": True}, "ComplEx", "fp32"),
+        (True, "ComplEx", "bf16"),
+        (True, "TransE_l2", "fp32"),
+        (False, "ComplEx", "fp32"),
     ],
 )
-def test_auto_precision_follows_the_processor_and_the_model(
-    monkeypatch, features, model, precision
-):
-    monkeypatch.setattr(products, "FEATURES", features)
+def test_auto_precision_follows_the_processor_and_the_model(monkeypatch, has_amx, model, precision):
+    monkeypatch.setattr(products, "HAS_AMX", has_amx)
+    monkeypatch.setattr(products, "IS_AMD", False)
     assert resolved({"model.name": model}).train.precision == precision
     assert resolved({"model.name": model}, graph=GraphSize(9, 50, 5)).train.precision == "fp32"
 
