@@ -14,6 +14,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from kgeflow import tasks
 from kgeflow.data.ingest.options import IngestOptions
+from kgeflow.devices.discovery import CPU
 from kgeflow.errors import InputError
 from kgeflow.flows.deployment import runs
 from kgeflow.flows.deployment.form import FormSettings
@@ -164,12 +165,14 @@ def training(assignment: dict[str, Any], given: dict[str, Any], for_flow_run: st
 
 def _partition_and_train(job: TrainingJob, overrides: Overrides, lease: Lease) -> tuple[Path, str]:
     """Return the job's model, trained if need be, and the device on which to rank with it."""
+    # A GPU that was named for training elsewhere need not be here, but "cpu" holds everywhere.
+    own_device = CPU if str(overrides.get("train.device")).startswith(CPU) else "auto"
     if job.model and job.is_registered:
-        return job.model, "auto"
+        return job.model, own_device
     if deployment := runs.training_deployment():
-        return runs.train_in_other_pool(deployment, job, overrides, lease), "auto"
+        return runs.train_in_other_pool(deployment, job, overrides, lease), own_device
     plan = tasks.partition(job, overrides)
     # It is called and not submitted, since a cancellation reaches only the main thread.
     model = tasks.train(job, plan, lease)
     settings = Settings.model_validate(plan["settings"])
-    return model, "auto" if settings.cluster.hosts else settings.train.device
+    return model, own_device if settings.cluster.hosts else settings.train.device

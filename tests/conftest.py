@@ -75,6 +75,7 @@ def gpus_only_where_marked(request, monkeypatch):
     """Or `auto` would take one, and results that must repeat exactly would not."""
     if HAS_GPU and not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(discovery, "gpu_count", lambda: 0)
+        monkeypatch.setattr(discovery, "driver_version", lambda: None)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 

@@ -25,8 +25,8 @@ class Replayer:
     """Calls functions on a device, through a CUDA graph once a call has been seen before.
 
     The first call with some shapes and options just runs, the second is recorded, and later ones
-    are replayed. On the CPU they all just run. `compiling` is entered for a call that may have
-    kernels to compile.
+    are replayed. Without graphs, as on the CPU, they all just run. `compiling` is entered for a
+    call that may have kernels to compile.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Replayer:
         self._pool = None
 
     def _record(self, run: Callable[[], None]) -> Callable[[], None]:
-        if not self._device.is_gpu:
+        if not self._device.has_graphs:
             return run
         graph = torch.cuda.CUDAGraph()
         with self._compiling(), torch.cuda.graph(graph, self._pool, self._stream):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kgeflow.arrays import blocks, row_blocks
 from kgeflow.devices.discovery import floats_at_once, has_triton
+from kgeflow.devices.probing import GRAPHS, is_turned_off
 from kgeflow.models.comparators import Comparator
 
 
@@ -24,6 +25,7 @@ class Device:
         self.is_gpu = self.torch_device.type == "cuda"
         self.floats_at_once = floats_at_once(name)
         self.has_triton = has_triton(name)
+        self.has_graphs = self.is_gpu and not is_turned_off(GRAPHS)
 
     def make_current(self) -> None:
         """Make it this thread's current GPU, where events, graphs and Triton's kernels go."""

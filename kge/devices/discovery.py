@@ -1,4 +1,4 @@
-"""Parsing the names of devices, and finding out which exist.
+"""Parsing the names of devices, and finding out which exist and work.
 
 torch is slow to import, so it is imported only on a machine that has NVIDIA's driver.
 """
@@ -9,10 +9,13 @@ import re
 import shutil
 import sysconfig
 from collections.abc import Sequence
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from kgeflow.devices.probing import TRITON, is_turned_off, probe
 from kgeflow.errors import InputError
+from kgeflow.runtime.progress import log
 
 CPU = "cpu"
 DeviceSpec = str | int | Sequence[str | int]
@@ -38,22 +41,46 @@ def normalize_device(wanted: DeviceSpec) -> str:
 def resolve_devices(wanted: DeviceSpec, must_exist: bool = True) -> list[str]:
     """List the chosen devices by torch's names for them.
 
-    "cuda" is the first GPU, and so is "auto" if there is one. `must_exist` is false for devices
-    that are on another machine.
+    "cuda" is the first GPU, and so is "auto" if that works. One that is named and does not work is
+    an error. `must_exist` is false for devices that are on another machine.
     """
     try:
         text = normalize_device(wanted)
     except ValueError as error:
         raise InputError(f"The device cannot be {wanted!r}: {error}.") from error
     if text == "auto":
-        return ["cuda:0" if gpu_count() and _has_kernels_for("cuda:0") else CPU]
+        return [_choose_device()]
     names = ["cuda:0"] if text == "cuda" else text.split(",")
-    for name in names:
-        if must_exist and not is_available(name):
-            raise InputError(
-                f"There is no GPU {name}: {_explain_missing_gpu()}, or choose the device 'cpu'."
-            )
+    for name in names if must_exist else ():
+        if problem := find_problem(name):
+            raise InputError(f"{problem}, or choose the device 'cpu'.")
     return names
+
+
+def find_problem(name: str) -> str | None:
+    """Say why a device cannot be used and what to do, or return None."""
+    if not is_available(name):
+        return f"There is no GPU {name}: {_explain_missing_gpu()}"
+    if name == CPU or probe(name).works:
+        return None
+    return (
+        f"The GPU {name} does not work: {probe(name).failure}. Check that nvidia-smi shows it "
+        "free, and that this build of torch supports it"
+    )
+
+
+def _choose_device() -> str:
+    if not (gpu_count() or driver_version()):
+        return CPU
+    if problem := find_problem("cuda:0"):
+        _warn_once(f"{problem}. The CPU is used instead.")
+        return CPU
+    return "cuda:0"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def is_available(name: str) -> bool:
@@ -61,7 +88,7 @@ def is_available(name: str) -> bool:
 
 
 def gpu_count() -> int:
-    if not _has_driver():
+    if not driver_version():
         return 0
     import torch
 
@@ -69,12 +96,8 @@ def gpu_count() -> int:
 
 
 def gpu_memory(name: str) -> int:
-    """A GPU's total memory in bytes, however much of it is free. The CPU has 0."""
-    if name == CPU:
-        return 0
-    import torch
-
-    return int(torch.cuda.get_device_properties(name).total_memory)
+    """The bytes that were free on a GPU when it was tried. An absent one, or the CPU, has 0."""
+    return probe(name).free_bytes if name != CPU and is_available(name) else 0
 
 
 def floats_at_once(name: str) -> int:
@@ -86,31 +109,31 @@ def has_triton(name: str) -> bool:
     """Whether Triton's kernels can run on a device. Launching them needs a C compiler."""
     compilers = [os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")]
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    return name.startswith("cuda") and bool(find_spec("triton")) and any(compilers) and has_headers
+    is_wanted = name.startswith("cuda") and not is_turned_off(TRITON)
+    return is_wanted and bool(find_spec("triton")) and any(compilers) and has_headers
 
 
-def _has_kernels_for(name: str) -> bool:
-    """Whether this build of torch can use a GPU. Builds drop old cards, and still count them."""
-    import torch
-
-    major, minor = torch.cuda.get_device_capability(name)
-    built = [int(number) for number in re.findall(r"_(\d+)", str(torch.cuda.get_arch_list()))]
-    return bool(10 * major + minor >= min(built, default=0))
-
-
-def _has_driver() -> bool:
+def driver_version() -> int | None:
+    """The newest major version of CUDA that NVIDIA's driver supports, or None without a driver."""
+    version = ctypes.c_int()
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     except OSError:
-        return False
-    return True
+        return None
+    return version.value // 1000 or None
 
 
 def _explain_missing_gpu() -> str:
-    if not _has_driver():
+    supported = driver_version()
+    if not supported:
         return "NVIDIA's driver was not found. Install it (a container needs --gpus)"
     import torch
 
     if not torch.version.cuda:
         return f"torch {torch.__version__} was built without CUDA. Install a CUDA build"
+    if int(torch.version.cuda.partition(".")[0]) > supported:
+        return (
+            f"this build of torch needs CUDA {torch.version.cuda}, and NVIDIA's driver supports "
+            f"only CUDA {supported}. Upgrade the driver or install a build for CUDA {supported}"
+        )
     return f"torch sees {gpu_count()}, numbered from 0. Check nvidia-smi and CUDA_VISIBLE_DEVICES"

@@ -134,7 +134,6 @@ class WorkerProcess:
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
         # The worker imports what this process does.
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        environment.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # train.precision decides
         with theirs:
             self._process = subprocess.Popen(
                 [*COMMAND, str(theirs.fileno())],

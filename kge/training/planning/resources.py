@@ -49,7 +49,7 @@ class PlanReport(ShownAsFacts):
         problem: Why the training would be refused and what would help, or None if it fits.
         settings: Every training setting, as given or derived, nested by section.
         gpu_bytes: The memory on each GPU, or 0 without one.
-        gpu_limit_bytes: The memory of the smallest GPU.
+        gpu_limit_bytes: The free memory of the GPU that has the least.
         seconds: About how long the training will take, with its trials, if it does not stop early.
             It is None if it does not fit, runs on other machines, or was not timed.
     """
@@ -126,7 +126,7 @@ def _assess(plan: TrainingPlan, target: Path, reusable_disk: int = 0) -> PlanRep
     elif gpu > gpu_limit:
         problem = (
             f"This run needs {format_bytes(gpu)} on each GPU, and one has only "
-            f"{format_bytes(gpu_limit)}. "
+            f"{format_bytes(gpu_limit)} free. "
             f"{_advice(widest, lambda other: other.on_each_gpu, gpu_limit)}"
         )
     elif disk > free + reusable_disk:

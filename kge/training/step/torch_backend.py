@@ -56,6 +56,8 @@ class TorchBackend(Backend):
         placement = self.placement
         device = Device(placement.device)
         device.make_current()
+        # train.precision decides, though NVIDIA's images turn TF32 on through the environment.
+        torch.set_float32_matmul_precision("highest")
         capacities = max_slots(scorer, settings, self.entities, placement.triples)
         floats = torch_floats_per_positive(scorer, settings, device.is_fused(scorer.comparator))
 

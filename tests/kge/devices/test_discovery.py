@@ -3,6 +3,7 @@ import pytest
 import kgeflow
 from kgeflow import InputError
 from kgeflow.devices import discovery
+from kgeflow.devices.probing import Probe
 
 from processes import cli
 from support import train_in_process
@@ -12,9 +13,7 @@ from support import train_in_process
 def gpus(monkeypatch):
     """Two of 16 GB, for as long as nothing is asked of them."""
     monkeypatch.setattr(discovery, "gpu_count", lambda: 2)
-    monkeypatch.setattr(discovery, "_has_kernels_for", lambda _: True)
-    for module in ("plan", "resources"):
-        monkeypatch.setattr(f"kgeflow.training.planning.{module}.gpu_memory", lambda _: 16 * 10**9)
+    monkeypatch.setattr(discovery, "probe", lambda _: Probe(True, free_bytes=16 * 10**9))
     monkeypatch.setattr("kgeflow.training.planning.resources.usable_memory", lambda: 10**12)
     monkeypatch.setattr("kgeflow.training.planning.resources.free_disk", lambda _: 10**12)
     monkeypatch.setattr("kgeflow.settings.hardware.usable_cores", lambda: 16)
