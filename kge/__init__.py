@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kgeflow.evaluation.metrics import EvaluationReport, Metrics
     from kgeflow.evaluation.stage import evaluate
     from kgeflow.extending import ExtendReport, extend
+    from kgeflow.flows.checkup import Check, DoctorReport, doctor
     from kgeflow.flows.launch import run
     from kgeflow.flows.result import RunResult
     from kgeflow.inference.model import Model, Neighbour, Prediction
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from kgeflow.training.stage import TrainReport, train
 
 __all__ = [
+    "Check",
+    "DoctorReport",
     "EvaluationReport",
     "ExtendReport",
     "IngestReport",
@@ -53,6 +56,7 @@ __all__ = [
     "RunResult",
     "TrainReport",
     "TrainingError",
+    "doctor",
     "evaluate",
     "extend",
     "ingest",
@@ -71,6 +75,7 @@ _HOMES = {
     "evaluation.metrics": ("EvaluationReport", "Metrics"),
     "evaluation.stage": ("evaluate",),
     "extending": ("ExtendReport", "extend"),
+    "flows.checkup": ("Check", "DoctorReport", "doctor"),
     "flows.launch": ("run",),
     "flows.result": ("RunResult",),
     "inference.model": ("Model", "Neighbour", "Prediction"),

@@ -63,6 +63,7 @@ RESULTS: dict[str, Any] = {
     "promote": ChampionChange,
     "rollback": ChampionChange,
     "prune": PruneReport,
+    "doctor": kgeflow.DoctorReport,
     "import": ImportReport,
     "rotate": RotateReport,
     "recipes": list[Recipe],

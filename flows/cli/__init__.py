@@ -10,7 +10,7 @@ from contextlib import nullcontext, redirect_stdout
 from functools import partial
 
 from kgeflow.flows.cli.arguments import build_parser
-from kgeflow.flows.cli.exits import HeldError, run_command
+from kgeflow.flows.cli.exits import OutcomeError, run_command
 from kgeflow.flows.cli.text import print_outcome
 
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             watched = nullcontext() if arguments.is_service else status_line()
             with watched, redirect_stdout(sys.stderr):
                 outcome = arguments.command(arguments)
-        except HeldError as error:
+        except OutcomeError as error:
             arguments.print(error.outcome)
             raise
         return arguments.print(outcome) if outcome else 0

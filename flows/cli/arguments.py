@@ -68,6 +68,7 @@ def build_parser() -> ArgumentParser:
     _add_operations(add)
     _add_compat(add)
 
+    add(operations.doctor)
     recipes = add(commands.recipes)
     recipes.add_argument("name", nargs="?", metavar="NAME", help="print this recipe's settings")
     add(completion).add_argument("shell", choices=["bash", "zsh"], help="the shell that you use")

@@ -7,7 +7,7 @@ from typing import Any
 
 import kgeflow
 from kgeflow.flows.cli import text
-from kgeflow.flows.cli.exits import HeldError
+from kgeflow.flows.cli.exits import EXIT_HELD, OutcomeError
 from kgeflow.flows.cli.lookups import ingest_options
 from kgeflow.flows.cli.text import Outcome
 
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> Outcome:
     outcome = result, text.describe_run(result, without_credentials(tracking_uri()))
     if result.held and arguments.fail_if_held:
         problem = f"{result.model_uri} is held, and version {result.champion} is the champion."
-        raise HeldError(problem, outcome)
+        raise OutcomeError(problem, outcome, EXIT_HELD)
     return outcome
 
 

@@ -18,12 +18,13 @@ EXIT_HELD = 3
 QUIET = "CRITICAL"
 
 
-class HeldError(KgeflowError):
-    """The gate held a run's version, and --fail-if-held makes that a failure."""
+class OutcomeError(KgeflowError):
+    """A command has a result to print, and still fails, as when the gate holds its version."""
 
-    def __init__(self, message: str, outcome: tuple[object, str]) -> None:
+    def __init__(self, message: str, outcome: tuple[object, str], status: int) -> None:
         super().__init__(message)
-        self.outcome = outcome  # which is printed all the same
+        self.outcome = outcome
+        self.status = status
 
 
 class _StderrHandler(logging.Handler):
@@ -47,8 +48,8 @@ def run_command(
     except (KgeflowError, OSError) as error:
         logging.getLogger("kgeflow").debug("The failure in full:", exc_info=True)
         print(f"error: {error}", file=sys.stderr)
-        if isinstance(error, HeldError):
-            return EXIT_HELD
+        if isinstance(error, OutcomeError):
+            return error.status
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILURE
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

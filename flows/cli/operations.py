@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from kgeflow.errors import InputError
 from kgeflow.flows.cli import text
+from kgeflow.flows.cli.exits import EXIT_FAILURE, OutcomeError
 from kgeflow.flows.cli.text import Outcome
 from kgeflow.io.folders import absolute
 
@@ -89,6 +90,20 @@ def prune(arguments: Namespace) -> Outcome:
     verb = "Would free" if arguments.dry_run else "Freed"
     total = f"{verb} {format_bytes(pruned.freed_bytes)}" if pruned.removed else "Nothing to free"
     return pruned, "\n".join([*map(str, pruned.removed), total])
+
+
+def doctor(_: Namespace) -> Outcome:
+    """Check this machine's folders, kernels, GPUs and servers, and say how to mend what fails.
+
+    It also prints what a bug report needs, without any secret.
+    """
+    from kgeflow.flows import checkup
+
+    report = checkup.doctor()
+    outcome = report, text.describe_checkup(report)
+    if failed := [check.name for check in report.checks if check.status == "failed"]:
+        raise OutcomeError(f"These checks failed: {', '.join(failed)}.", outcome, EXIT_FAILURE)
+    return outcome
 
 
 def _require_prefect_server() -> None:

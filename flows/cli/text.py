@@ -15,6 +15,7 @@ from kgeflow.display import escape
 
 if TYPE_CHECKING:
     from kgeflow import EvaluationReport, ExtendReport, PlanReport, RunResult, TrainReport
+    from kgeflow.flows.checkup import DoctorReport
     from kgeflow.flows.compat.importing import ImportReport
     from kgeflow.flows.compat.rotate.running import RotateReport
     from kgeflow.flows.serve.service import ServeReport
@@ -208,6 +209,12 @@ def describe_champion_change(change: ChampionChange) -> str:
     if change.previous_version in (None, change.version):
         return line
     return f"{line}, in place of version {change.previous_version}"
+
+
+def describe_checkup(report: DoctorReport) -> str:
+    checks = [f"{check.status:8} {check.name}: {check.detail}" for check in report.checks]
+    system = [f"  {name}: {value}" for name, value in report.system.items()]
+    return "\n".join([*checks, "", "For a bug report:", *system])
 
 
 def describe_recipes(recipes: list[Recipe]) -> str:
