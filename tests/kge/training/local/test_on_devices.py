@@ -24,11 +24,12 @@ ENDLESS = {"train.steps": 10**9, "train.validate_every": 0, "train.sync_interval
 @pytest.mark.parametrize("placement", [{"train.tables": "device"}, SHARED], ids=["own", "shared"])
 @pytest.mark.slow
 def test_it_learns_what_the_numba_back_end_does(demo, tmp_path, device, placement):
-    overrides = TINY | {"train.epochs": 20, "train.validate_every": 200}
+    overrides = TINY | {"train.epochs": 40, "train.validate_every": 200}
     fused = kgeflow.train(demo, tmp_path / "fused", overrides | {"train.device": "cpu"})
     overrides |= TORCH | placement | {"train.device": device}
     report = kgeflow.train(demo, tmp_path / "model", overrides)
-    assert report.validation_mrr > fused.validation_mrr - 0.04
+    luck = 0.06 if placement is SHARED else 0  # two workers never repeat, and can do better
+    assert -0.04 < report.validation_mrr - fused.validation_mrr < 0.04 + luck
     assert {worker["device"] for worker in report.workers} == {device}
     rates = [worker["triples_per_second"] for worker in report.workers]
     assert sum(rates) == pytest.approx(report.triples_per_second)
