@@ -11,8 +11,11 @@ NEWTON_STEPS = 50
 RELIABILITY_BINS = 10
 
 
-def fit_calibration(inputs: Floats, is_right: Bools) -> Floats:
+def fit_calibration(inputs: Floats, is_right: Bools, is_counted: Bools | bool = True) -> Floats:
     """Fit a logistic regression on inputs [n, m], by Newton's method.
+
+    The chance is that of the right answers over the counted ones. A right one that is not counted
+    takes back a wrong one like it, as in learning from unlabelled data (du Plessis et al. 2014).
 
     With few answers to learn from, it stays near the first input alone, which is a log-odds too.
     """
@@ -21,15 +24,14 @@ def fit_calibration(inputs: Floats, is_right: Bools) -> Floats:
     def loss(weights: Floats) -> float:
         logits = inputs @ weights
         penalty = PRIOR_STRENGTH / 2 * ((weights - prior) ** 2).sum()
-        return float((np.logaddexp(0, logits) - is_right * logits).sum() + penalty)
+        return float((is_counted * np.logaddexp(0, logits) - is_right * logits).sum() + penalty)
 
     weights = prior
     for _ in range(NEWTON_STEPS):
         chances = sigmoid(inputs @ weights)
-        gradient = inputs.T @ (chances - is_right) + PRIOR_STRENGTH * (weights - prior)
-        curvature = inputs.T * (chances * (1 - chances)) @ inputs + PRIOR_STRENGTH * np.eye(
-            len(prior)
-        )
+        gradient = inputs.T @ (is_counted * chances - is_right) + PRIOR_STRENGTH * (weights - prior)
+        variances = is_counted * chances * (1 - chances)
+        curvature = inputs.T * variances @ inputs + PRIOR_STRENGTH * np.eye(len(prior))
         step = np.linalg.solve(curvature, gradient)
         if np.abs(step).max() < 1e-6:
             break
@@ -40,13 +42,17 @@ def fit_calibration(inputs: Floats, is_right: Bools) -> Floats:
     return weights
 
 
-def reliability(probabilities: Floats, is_right: Bools) -> list[Json]:
+def reliability(
+    probabilities: Floats, is_right: Bools, is_counted: Bools | bool = True
+) -> list[Json]:
     """For each tenth of the scale: its answers' mean probability, and the share that was right."""
     bins = np.minimum(probabilities * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
+    counts = np.bincount(bins, np.broadcast_to(is_counted, bins.shape))
+    rights = np.bincount(bins, is_right)
     return [
         {
             "probability": float(probabilities[bins == own].mean()),
-            "right": float(is_right[bins == own].mean()),
+            "right": float(rights[own] / max(counts[own], rights[own], 1)),
             "answers": int((bins == own).sum()),
         }
         for own in np.unique(bins)

@@ -120,9 +120,13 @@ class StageFitter:
         kept, reason, gain = _judge(by_stage, len(judged))
 
         stage, outcome = (stages[-1], by_stage[-1]) if kept else (stages[0], by_stage[0])
-        weights = calibration.fit_calibration(outcome.inputs, outcome.is_right)
-        firsts = sigmoid(outcome.inputs[outcome.is_first] @ weights)
-        bins = calibration.reliability(firsts, outcome.is_right[outcome.is_first])
+        weights = calibration.fit_calibration(outcome.inputs, outcome.is_right, outcome.is_counted)
+        first = outcome.is_first
+        bins = calibration.reliability(
+            sigmoid(outcome.inputs[first] @ weights),
+            outcome.is_right[first],
+            outcome.is_counted[first],
+        )
         verdict = Verdict(kept, reason, len(fitted), len(judged), gain, bins)
         return replace(stage, calibration=weights), verdict
 
@@ -175,6 +179,9 @@ class _Outcome(NamedTuple):
     ranks: Floats  # of the answers that were proposed
     inputs: Floats  # for calibration, of each query's best candidates
     is_right: Bools  # whether valid has each of those
+    # The test triples look like wrong answers here. There are about as many among the candidates as
+    # there are validation triples that were not asked about, so those are not counted instead.
+    is_counted: Bools
     is_first: Bools
 
     @classmethod
@@ -186,14 +193,15 @@ class _Outcome(NamedTuple):
         order, inputs = calibration_inputs(proposals, logits_of(proposals, stage))
         places = np.broadcast_to(np.arange(order.shape[1]), order.shape)
         used = np.take_along_axis(proposals.is_real, order, axis=1) & (places < CALIBRATED_PLACES)
-        is_right = np.take_along_axis(block.is_answer | block.is_other_answer, order, axis=1)
-        return cls(ranks, inputs[used], is_right[used], places[used] == 0)
+        is_answer, is_other = (
+            np.take_along_axis(own, order, axis=1)[used]
+            for own in (block.is_answer, block.is_other_answer)
+        )
+        return cls(ranks, inputs[used], is_answer | is_other, ~is_other, places[used] == 0)
 
     @classmethod
     def join(cls, parts: list["_Outcome"]) -> "_Outcome":
-        nothing = cls(
-            np.empty(0), np.empty((0, CALIBRATION_INPUTS)), np.empty(0, bool), np.empty(0, bool)
-        )
+        nothing = cls(np.empty(0), np.empty((0, CALIBRATION_INPUTS)), *np.empty((3, 0), bool))
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 

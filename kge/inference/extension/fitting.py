@@ -32,8 +32,8 @@ NEGATIVES = 256
 NEGATIVES_OF_DISTANCES = 64  # which cost more
 QUERIES_PER_BLOCK = 1024
 # The frozen rows cannot move away from a new entity that they wrongly score highly, so it must move
-# further itself. At 1, it outranks too many right answers, and at 4 its own rank too low.
-CAUTION = 2
+# further itself. At 1, it outranks too many right answers, and at 2 its own rank too low.
+CAUTION = 1.3
 
 
 class Background(NamedTuple):

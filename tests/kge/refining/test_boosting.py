@@ -30,3 +30,12 @@ def test_calibration_finds_the_weights_that_made_the_outcomes():
     assert calibration.calibration_error(calibration.reliability(chances, is_right)) < 0.015
     assert calibration.calibration_error(calibration.reliability(chances**2, is_right)) > 0.1
     assert calibration.fit_calibration(inputs[:0], is_right[:0]).tolist() == [1, 0]
+
+
+def test_right_answers_that_pass_for_wrong_are_made_up_for():
+    """A fifth are asked about, a fifth are other validation triples, and a fifth test triples."""
+    kinds = np.arange(5000) % 5
+    inputs, is_right, is_counted = np.ones((5000, 1)), kinds < 2, kinds != 1
+    [odds] = calibration.fit_calibration(inputs, is_right, is_counted)
+    [shown] = calibration.reliability(np.full(5000, 0.5), is_right, is_counted)
+    assert (abs(odds) < 0.01, shown["right"]) == (True, 0.5)
