@@ -274,7 +274,7 @@ def describe_untrained(model: StoredModel, kind: str, row: int, count: int) -> s
     labels = model.entities if kind == "entity" else model.relations
     advice = "Don't rely on answers about it."
     if kind == "entity" and model.has_text and labels.descriptions[row].is_valid:
-        advice = "The second stage predicts its links from its text alone."
+        advice = "Any answers of the second stage come from its text alone."
     warning = (
         f"The {kind} {excerpt(labels[row])} is in no training triple of this model, so its "
         f"embedding is untrained. {advice}"

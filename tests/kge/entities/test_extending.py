@@ -128,6 +128,11 @@ def test_a_new_relation_is_refused_with_the_way_to_retrain(model, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
+def test_an_empty_file_is_refused(model, tmp_path):
+    done = cli("extend", model, write_triples(tmp_path / "new.csv", []), "--out", tmp_path / "m")
+    assert (done.returncode, "are empty" in done.stderr) == (2, True)
+
+
 @pytest.mark.slow
 def test_a_second_stage_knows_the_new_triples(model, dataset, tmp_path):
     refined = kgeflow.refine(model, dataset, tmp_path / "m").path
