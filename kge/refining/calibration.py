@@ -49,10 +49,11 @@ def reliability(
     bins = np.minimum(probabilities * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
     counts = np.bincount(bins, np.broadcast_to(is_counted, bins.shape))
     rights = np.bincount(bins, is_right)
+    shares = rights / np.maximum(counts, rights).clip(1)
     return [
         {
             "probability": float(probabilities[bins == own].mean()),
-            "right": float(rights[own] / max(counts[own], rights[own], 1)),
+            "right": float(shares[own]),
             "answers": int((bins == own).sum()),
         }
         for own in np.unique(bins)
