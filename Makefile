@@ -12,7 +12,7 @@ LINKED := build/linked
 # Bytecode is compiled at first use and kept, or each of the tests' processes would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test-quick test lint reference constraints
+.PHONY: install run test-quick test lint gpu-check reference constraints
 
 install: $(INSTALLED) $(LINKED)
 
@@ -31,6 +31,13 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --package kgeflow
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# Installs nothing, since a GPU's machine may have no network. Without an install, it uses a link.
+WITH_ENGINE = PYTHONPATH=$(CURDIR)/build/engine$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
+gpu-check:
+	mkdir -p build/engine
+	ln -sfn ../../kge build/engine/kgeflow
+	$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(WITH_ENGINE)) benchmarks/gpu_check.py $(OPTIONS)
 
 reference: install
 	$(BIN)/python docs/reference/generate.py

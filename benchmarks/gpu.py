@@ -2,13 +2,12 @@
 
     KGEFLOW_DATA=graphs python benchmarks/gpu.py [CASE ...]
 
-`--device cpu` only shows that it runs.
+It needs only the engine's dependencies. `--device cpu` only shows that it runs.
 """
 
-import json
 import time
 from argparse import ArgumentParser
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,16 +16,18 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding
 
+import kgeflow
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.device import Device
-from kgeflow.devices.discovery import resolve_devices
+from kgeflow.devices.discovery import CPU, resolve_devices
+from kgeflow.io.folders import Json
 from kgeflow.models.scorer import Side
 from kgeflow.settings.schema import Settings
 from kgeflow.training.planning.plan import plan_training
 from kgeflow.training.step.torch_objective import losses, penalties
 from kgeflow.training.tables import scorer_for
 
-from harness import graph, kgeflow, note, print_table
+from harness import graph, note, print_table
 
 LARGE = {"train.batch_size": 8000, "negatives.count": 1024, "negatives.chunk": 1000}
 DGL_KES = {
@@ -44,7 +45,9 @@ CASES = {
     "RotatE": {"model.name": "RotatE", **DGL_KES},
     "RotatE-paper": {"model.name": "RotatE", **PAPERS},
 }
-SECONDS = {"kgeflow": 6, "plain": 1.5, "ceiling": 0.3}
+SECONDS = 6  # of each case's training
+PLAIN_SHARE = 1 / 4  # of those seconds
+CEILING_SHARE = 1 / 20
 
 
 class Ceilings(NamedTuple):
@@ -64,11 +67,11 @@ def per_second(device: Device, work: Callable[[], object], seconds: float) -> fl
     return calls / (time.perf_counter() - started)
 
 
-def ceilings(device: Device) -> Ceilings:
+def ceilings(device: Device, seconds: float) -> Ceilings:
     size = 8192 if device.is_gpu else 1024
     left, right, out = torch.randn(3, size, size, device=device.torch_device)
-    copies = per_second(device, lambda: out.copy_(left), SECONDS["ceiling"])
-    products = per_second(device, lambda: torch.mm(left, right, out=out), SECONDS["ceiling"])
+    copies = per_second(device, lambda: out.copy_(left), seconds)
+    products = per_second(device, lambda: torch.mm(left, right, out=out), seconds)
     return Ceilings(copies * 2 * left.nbytes, products * 2 * size**3)
 
 
@@ -83,7 +86,7 @@ def limit(settings: Settings, dataset: Dataset, card: Ceilings) -> float:
     return train.batch_size / seconds
 
 
-def plain_autograd(settings: Settings, dataset: Dataset, device: Device) -> float:
+def plain_autograd(settings: Settings, dataset: Dataset, device: Device, seconds: float) -> float:
     """The same objective as one would first write it, with all of it on the device."""
     scorer, where = scorer_for(settings, len(dataset.relations)), device.torch_device
     entity, relation = (
@@ -104,7 +107,7 @@ def plain_autograd(settings: Settings, dataset: Dataset, device: Device) -> floa
         positives = scorer.offset + scorer.comparator.paired(queries, tails)
         negatives = scorer.offset + scorer.comparator.crossed(queries, embedding(drawn, entity))
         masked, correction = t[..., None] == drawn[:, None], np.log(len(entity) / count)
-        loss = losses(positives, negatives, masked, correction, settings.loss).mean()
+        loss = losses(positives, negatives, masked, correction, settings.loss)[0].mean()
         if weight := settings.regularizer.weight:
             rows = torch.cat([heads, relations, tails]).flatten(0, 1)
             loss = loss + 3 * weight * penalties(rows, 3, by_modulus=True).mean()
@@ -112,21 +115,40 @@ def plain_autograd(settings: Settings, dataset: Dataset, device: Device) -> floa
         loss.backward()
         optimizer.step()
 
-    return draws * chunk * per_second(device, step, SECONDS["plain"])
+    return draws * chunk * per_second(device, step, seconds)
 
 
-def measure(case: str, dataset: Dataset, name: str, card: Ceilings, model: Path) -> list[str]:
+def measure(case: str, dataset: Dataset, name: str, card: Ceilings, seconds: float) -> Json:
+    """A case's triples per second in kgeflow, in plain autograd and at the limit."""
     overrides = CASES[case] | {"train.device": name, "train.backend": "torch", "train.steps": 10**8}
-    overrides |= {"train.validate_every": 0, "train.max_seconds": SECONDS["kgeflow"]}
+    overrides |= {"train.validate_every": 0, "train.max_seconds": seconds}
     settings = plan_training(dataset, overrides).settings
-    kgeflow("train", dataset.path, "--out", model, settings=overrides | {"train.max_seconds": 0.1})
-    report = kgeflow(
-        "train", dataset.path, "--out", model, settings=overrides
-    )  # with its kernels cached
-    plain = plain_autograd(settings, dataset, Device(name))
+    device = Device(name)
+    with TemporaryDirectory() as scratch:
+        if device.has_triton:  # so that its kernels are cached
+            kgeflow.train(dataset.path, f"{scratch}/first", overrides | {"train.max_seconds": 0.1})
+        report = kgeflow.train(dataset.path, f"{scratch}/model", overrides)
+    plain = plain_autograd(settings, dataset, device, PLAIN_SHARE * seconds)
     torch.cuda.empty_cache()
-    ours, most = report["triples_per_second"], limit(settings, dataset, card)
-    note(f"{case}: {ours:,.0f} and {plain:,.0f} triples/s; {json.dumps(report['phase_seconds'])}")
+    note(f"{case}: {report.triples_per_second:,.0f} and {plain:,.0f} triples/s")
+    return {
+        "kgeflow": report.triples_per_second,
+        "plain": plain,
+        "limit": limit(settings, dataset, card),
+        "phase_seconds": report.phase_seconds,
+    }
+
+
+def measure_all(cases: Sequence[str], dataset: Dataset, name: str, seconds: float) -> Json:
+    device = Device(name)
+    device.make_current()
+    card = ceilings(device, CEILING_SHARE * seconds)
+    rates = {case: measure(case, dataset, name, card, seconds) for case in cases}
+    return card._asdict() | {"cases": rates}
+
+
+def format_case(case: str, rates: Json) -> list[str]:
+    ours, plain, most = (rates[side] for side in ("kgeflow", "plain", "limit"))
     return [case, f"{ours:,.0f}", f"{plain:,.0f}", f"{ours / plain:.1f} ×", f"{ours / most:.1%}"]
 
 
@@ -136,17 +158,15 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args()
     [name] = resolve_devices(arguments.device)
-    device = Device(name)
-    device.make_current()
-    card = ceilings(device)
     with TemporaryDirectory() as scratch:
-        kgeflow("ingest", graph("fb15k-237"), "--out", f"{scratch}/dataset")
-        dataset, model = Dataset.open(f"{scratch}/dataset"), Path(scratch, "model")
-        rows = [measure(case, dataset, name, card, model) for case in arguments.cases]
+        dataset = Dataset.open(kgeflow.ingest(graph("fb15k-237"), Path(scratch, "dataset")).path)
+        found = measure_all(arguments.cases, dataset, name, SECONDS)
+    rows = [format_case(*each) for each in found["cases"].items()]
     print_table(["", "triples/s", "plain autograd", "ratio", "of the limit"], rows)
     print(
-        f"\n{torch.cuda.get_device_name() if device.is_gpu else name}, torch {torch.__version__}: "
-        f"{card.bytes_per_second / 1e9:,.0f} GB/s, {card.operations_per_second / 1e9:,.0f} GFLOP/s"
+        f"\n{name if name == CPU else torch.cuda.get_device_name()}, torch {torch.__version__}: "
+        f"{found['bytes_per_second'] / 1e9:,.0f} GB/s, "
+        f"{found['operations_per_second'] / 1e9:,.0f} GFLOP/s"
     )
 
 

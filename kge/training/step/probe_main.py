@@ -16,6 +16,7 @@ from kgeflow.arrays import Floats
 from kgeflow.devices.discovery import CPU
 from kgeflow.io.folders import Json
 from kgeflow.settings.derived import GraphSize, resolve
+from kgeflow.settings.overrides import Overrides
 from kgeflow.training.status import WorkerStatus
 from kgeflow.training.step.backend import Placement, make_backend, resident_rows
 from kgeflow.training.step.sampler import Sampler, TrainData
@@ -41,18 +42,18 @@ SETTINGS = {
 }
 
 
-def compare_steps(device: str) -> None:
-    """Raise an error unless the device agrees with torch on the CPU, or the CPU with numba."""
-    for model in MODELS:
-        expected = _take_steps(model, "numba" if device == CPU else "torch", CPU)
-        error = np.abs(_take_steps(model, "torch", device) - expected).max()
-        if not error <= TOLERANCE:
-            raise ArithmeticError(f"{model}'s embeddings are wrong by {error:.2g}")
+def compare_steps(device: str, overrides: Overrides) -> float:
+    """Return how far the device is from torch on the CPU, or the CPU from numba. Raise if far."""
+    expected = take_steps(overrides, "numba" if device == CPU else "torch", CPU)
+    error = float(np.abs(take_steps(overrides, "torch", device) - expected).max())
+    if not error <= TOLERANCE:
+        raise ArithmeticError(f"{overrides['model.name']}'s embeddings are wrong by {error:.2g}")
+    return error
 
 
-def _take_steps(model: str, backend: str, device: str) -> Floats:
+def take_steps(overrides: Overrides, backend: str, device: str) -> Floats:
     """Return the entity table after them."""
-    given = SETTINGS | {"model.name": model, "train.backend": backend}
+    given = SETTINGS | overrides | {"train.backend": backend}
     settings = resolve(given, GraphSize(ENTITIES, TRIPLES, 0))
     scorer = scorer_for(settings, RELATIONS)
     tables = allocate_tables(scorer, ENTITIES, settings)
@@ -79,7 +80,8 @@ def _describe(device: str) -> Json:
 
 def main(device: str) -> None:
     try:
-        compare_steps(device)
+        for model in MODELS:
+            compare_steps(device, {"model.name": model})
     except Exception as error:  # torch, Triton and the C compiler each have their own
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]

@@ -104,7 +104,7 @@ def test_the_steps_tell_a_right_device_from_a_wrong_one(device, monkeypatch):
 
 def test_tf32_in_the_environment_does_not_decide_the_precision():
     torch.set_float32_matmul_precision("high")  # as TORCH_ALLOW_TF32_CUBLAS_OVERRIDE does
-    probe_main.compare_steps("cpu")
+    probe_main.compare_steps("cpu", {"model.name": "ComplEx"})
     assert torch.get_float32_matmul_precision() == "highest"
 
 
