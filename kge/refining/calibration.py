@@ -11,11 +11,8 @@ NEWTON_STEPS = 50
 RELIABILITY_BINS = 10
 
 
-def fit_calibration(inputs: Floats, is_right: Bools, is_counted: Bools | bool = True) -> Floats:
-    """Fit a logistic regression on inputs [n, m], by Newton's method.
-
-    The chance is that of the right answers over the counted ones. A right one that is not counted
-    takes back a wrong one like it, as in learning from unlabelled data (du Plessis et al. 2014).
+def fit_calibration(inputs: Floats, is_right: Bools, counts: Floats | float = 1.0) -> Floats:
+    """Fit a logistic regression on inputs [n, m], by Newton's method. `counts` weighs the rows.
 
     With few answers to learn from, it stays near the first input alone, which is a log-odds too.
     """
@@ -24,13 +21,13 @@ def fit_calibration(inputs: Floats, is_right: Bools, is_counted: Bools | bool = 
     def loss(weights: Floats) -> float:
         logits = inputs @ weights
         penalty = PRIOR_STRENGTH / 2 * ((weights - prior) ** 2).sum()
-        return float((is_counted * np.logaddexp(0, logits) - is_right * logits).sum() + penalty)
+        return float((counts * (np.logaddexp(0, logits) - is_right * logits)).sum() + penalty)
 
     weights = prior
     for _ in range(NEWTON_STEPS):
         chances = sigmoid(inputs @ weights)
-        gradient = inputs.T @ (is_counted * chances - is_right) + PRIOR_STRENGTH * (weights - prior)
-        variances = is_counted * chances * (1 - chances)
+        gradient = inputs.T @ (counts * (chances - is_right)) + PRIOR_STRENGTH * (weights - prior)
+        variances = counts * chances * (1 - chances)
         curvature = inputs.T * variances @ inputs + PRIOR_STRENGTH * np.eye(len(prior))
         step = np.linalg.solve(curvature, gradient)
         if np.abs(step).max() < 1e-6:
@@ -42,14 +39,24 @@ def fit_calibration(inputs: Floats, is_right: Bools, is_counted: Bools | bool = 
     return weights
 
 
-def reliability(
-    probabilities: Floats, is_right: Bools, is_counted: Bools | bool = True
-) -> list[Json]:
+def discount_test_triples(
+    inputs: Floats, is_right: Bools, stand_ins: tuple[Floats, Bools]
+) -> Floats:
+    """How much each candidate counts: the chance that it is not a test triple, which looks wrong.
+
+    `stand_ins` has the inputs of candidates that were not asked about, and whether valid has each.
+    Test triples are about as common, so those odds are the share of test triples among the
+    candidates that look wrong (Elkan and Noto 2008).
+    """
+    log_odds = inputs @ fit_calibration(*stand_ins)
+    return np.where(is_right, 1, 1 - np.exp(np.minimum(log_odds, 0)))
+
+
+def reliability(probabilities: Floats, is_right: Bools, counts: Floats | float = 1.0) -> list[Json]:
     """For each tenth of the scale: its answers' mean probability, and the share that was right."""
     bins = np.minimum(probabilities * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
-    counts = np.bincount(bins, np.broadcast_to(is_counted, bins.shape))
-    rights = np.bincount(bins, is_right)
-    shares = rights / np.maximum(counts, rights).clip(1)
+    totals = np.bincount(bins, np.broadcast_to(counts, bins.shape))
+    shares = np.bincount(bins, is_right) / totals.clip(1)
     return [
         {
             "probability": float(probabilities[bins == own].mean()),

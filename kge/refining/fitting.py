@@ -120,13 +120,7 @@ class StageFitter:
         kept, reason, gain = _judge(by_stage, len(judged))
 
         stage, outcome = (stages[-1], by_stage[-1]) if kept else (stages[0], by_stage[0])
-        weights = calibration.fit_calibration(outcome.inputs, outcome.is_right, outcome.is_counted)
-        first = outcome.is_first
-        bins = calibration.reliability(
-            sigmoid(outcome.inputs[first] @ weights),
-            outcome.is_right[first],
-            outcome.is_counted[first],
-        )
+        weights, bins = outcome.calibrate(by_stage[0])
         verdict = Verdict(kept, reason, len(fitted), len(judged), gain, bins)
         return replace(stage, calibration=weights), verdict
 
@@ -178,10 +172,8 @@ class _Outcome(NamedTuple):
 
     ranks: Floats  # of the answers that were proposed
     inputs: Floats  # for calibration, of each query's best candidates
-    is_right: Bools  # whether valid has each of those
-    # The test triples look like wrong answers here. There are about as many among the candidates as
-    # there are validation triples that were not asked about, so those are not counted instead.
-    is_counted: Bools
+    is_answer: Bools  # by the triples that were asked
+    is_other_answer: Bools  # by the other validation triples
     is_first: Bools
 
     @classmethod
@@ -197,12 +189,26 @@ class _Outcome(NamedTuple):
             np.take_along_axis(own, order, axis=1)[used]
             for own in (block.is_answer, block.is_other_answer)
         )
-        return cls(ranks, inputs[used], is_answer | is_other, ~is_other, places[used] == 0)
+        return cls(ranks, inputs[used], is_answer, is_other, places[used] == 0)
 
     @classmethod
     def join(cls, parts: list["_Outcome"]) -> "_Outcome":
         nothing = cls(np.empty(0), np.empty((0, CALIBRATION_INPUTS)), *np.empty((3, 0), bool))
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+    def calibrate(self, plain: "_Outcome") -> tuple[Floats, list[Json]]:
+        """The weights that turn `inputs` into probabilities, and the first answers' reliability.
+
+        The test triples are estimated from the `plain` stage, since the trees were fitted on the
+        other validation triples, and rank them higher than they would any test triple.
+        """
+        is_right = self.is_answer | self.is_other_answer
+        stand_ins = plain.inputs[~plain.is_answer], plain.is_other_answer[~plain.is_answer]
+        counts = calibration.discount_test_triples(self.inputs, is_right, stand_ins)
+        weights = calibration.fit_calibration(self.inputs, is_right, counts)
+        first = self.is_first
+        probabilities = sigmoid(self.inputs[first] @ weights)
+        return weights, calibration.reliability(probabilities, is_right[first], counts[first])
 
 
 def _judge(outcomes: list[_Outcome], triples: int) -> tuple[bool, str, float | None]:

@@ -32,10 +32,26 @@ def test_calibration_finds_the_weights_that_made_the_outcomes():
     assert calibration.fit_calibration(inputs[:0], is_right[:0]).tolist() == [1, 0]
 
 
+def calibrated(inputs, is_asked, is_other):
+    stand_ins = inputs[~is_asked], is_other[~is_asked]
+    counts = calibration.discount_test_triples(inputs, is_asked | is_other, stand_ins)
+    return calibration.fit_calibration(inputs, is_asked | is_other, counts), counts
+
+
 def test_right_answers_that_pass_for_wrong_are_made_up_for():
     """A fifth are asked about, a fifth are other validation triples, and a fifth test triples."""
     kinds = np.arange(5000) % 5
-    inputs, is_right, is_counted = np.ones((5000, 1)), kinds < 2, kinds != 1
-    [odds] = calibration.fit_calibration(inputs, is_right, is_counted)
-    [shown] = calibration.reliability(np.full(5000, 0.5), is_right, is_counted)
-    assert (abs(odds) < 0.01, shown["right"]) == (True, 0.5)
+    [odds], counts = calibrated(np.ones((5000, 1)), kinds == 0, kinds == 1)
+    [shown] = calibration.reliability(np.full(5000, 0.5), kinds < 2, counts)
+    assert (odds, shown["right"]) == pytest.approx((0, 0.5), abs=0.01)
+
+
+def test_a_group_that_is_nearly_all_right_does_not_spoil_the_others():
+    """In the second group, more are other validation triples than could be test triples."""
+    kinds = np.arange(5000) % 5
+    is_dense = np.arange(5000) >= 4500
+    inputs = np.stack([np.ones(5000), is_dense], axis=1)
+    is_other = np.where(is_dense, kinds > 1, kinds == 1)
+    weights, _ = calibrated(inputs, kinds == 0, is_other)
+    assert weights[0] == pytest.approx(0, abs=0.05)
+    assert 3 < weights[1] < 6
