@@ -1,5 +1,6 @@
 """Fitting gradient-boosted trees with LightGBM (Ke et al. 2017), and copying them into arrays."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -110,6 +111,12 @@ def _boost(rows: list[Floats], labels: Bools, options: Json, count: int) -> Tree
 
 
 def import_lightgbm() -> Any:
+    """Load LightGBM, with threads that sleep while they wait for each other.
+
+    Threads that spin take twenty times as long on a busy machine. OpenMP reads the variable once,
+    when the first library loads it.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         import lightgbm
     except OSError as error:

@@ -32,6 +32,7 @@ from kgeflow.models.folder import (
     unrefined_fingerprint,
 )
 from kgeflow.models.known import has_known_triples
+from kgeflow.refining.boosting import import_lightgbm
 from kgeflow.refining.fitting import StageFitter
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import GivenSettings, merge_overrides
@@ -182,6 +183,7 @@ def encode_entities(model: StoredModel, encoder: str) -> Floats:
             f"text.encoder is set, but the entities of {model.path} have no descriptions or names. "
             "Ingest the graph with --entities FILE, and train on that."
         )
+    import_lightgbm()  # before torch, which would load OpenMP with spinning threads
     return encode(encoder, texts.to_pylist())
 
 
