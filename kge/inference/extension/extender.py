@@ -1,6 +1,6 @@
 """Making a copy of a model in memory that has some new entities too."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -30,6 +30,7 @@ class Extension:
     """An extended model, and what became of the entities and the triples that were given."""
 
     model: StoredModel
+    first_new_id: int
     from_triples: Ints  # the ids of the entities whose rows were fitted to triples
     from_text: Ints  # those whose rows were derived from a text
     untrained: Ints  # those that were in a triple or new, and still have no useful row
@@ -38,14 +39,31 @@ class Extension:
 
     @property
     def warning(self) -> str | None:
-        if not len(self.untrained):
-            return None
-        others = f" and {len(self.untrained) - 1:,} more" * (len(self.untrained) > 1)
-        return (
-            f"There is no trained row for {excerpt(self.model.entities[self.untrained[0]])}{others}"
-            ". A new entity needs a triple that leads to a trained one, or a text that is like "
-            "theirs. One that the model had already keeps its row, unless --fit-untrained is given."
-        )
+        return " ".join([*self._warn_of_untrained(), *self._warn_of_respellings()]) or None
+
+    def _warn_of_untrained(self) -> Iterator[str]:
+        if len(self.untrained):
+            others = f" and {len(self.untrained) - 1:,} more" * (len(self.untrained) > 1)
+            yield (
+                f"There is no trained row for {excerpt(self.model.entities[self.untrained[0]])}"
+                f"{others}. A new entity needs a triple that leads to a trained one, or a text "
+                "that is like theirs. One that the model had already keeps its row, unless "
+                "--fit-untrained is given."
+            )
+
+    def _warn_of_respellings(self) -> Iterator[str]:
+        labels = self.model.entities
+        keys = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(labels.texts), "NFD"))
+        originals = pc.index_in(keys[self.first_new_id :], keys[: self.first_new_id])
+        respelt = np.flatnonzero(originals.is_valid())
+        if len(respelt):
+            new, old = labels[self.first_new_id + respelt[0]], labels[originals[respelt[0]].as_py()]
+            others = f" So do {len(respelt) - 1:,} more." * (len(respelt) > 1)
+            yield (
+                f"The new entity {new[:100]!a} differs from {old[:100]!a} only in letter case, "
+                f"surrounding spaces or Unicode form.{others} They stay distinct, so spell an old "
+                "entity as the model does."
+            )
 
 
 def extend_model(
@@ -119,7 +137,7 @@ def extend_model(
         larger = replace(larger, unsaved=Unsaved(known, stage.arrays))
     untrained = np.flatnonzero(was_mentioned & ~labels.is_trained)
     other_triples = int((is_unknown & ~is_fitted).sum())
-    return Extension(larger, from_triples, from_text, untrained, len(fitted), other_triples)
+    return Extension(larger, old, from_triples, from_text, untrained, len(fitted), other_triples)
 
 
 def _append(labels: Labels, added: list[str]) -> Labels:

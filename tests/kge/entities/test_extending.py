@@ -182,3 +182,11 @@ def test_the_registered_model_answers_for_a_new_entity_and_forgets_it(
     assert found["embedding"][0] == found["embedding"][1]
     assert "Give the id" in found["error"][2]
     assert "no entity" in registered.predict(asked[["entity"]], {"task": "embed"})["error"][0]
+
+
+@pytest.mark.parametrize("typed", ["Caf\xe9", " caf\xe9 ", "cafe\u0301"])
+def test_a_respelt_old_entity_is_pointed_out(model, typed):
+    old = load_model(model).extend([("caf\xe9", "bought", "garden/1")])
+    with pytest.warns(UserWarning, match=r"differs from 'caf\\xe9' only in letter case"):
+        new = old.extend([(typed, "bought", "garden/2")])
+    assert len(new.entities) == len(old.entities) + 1
