@@ -17,6 +17,7 @@ from tempfile import TemporaryFile, mkdtemp
 IS_LINUX = sys.platform == "linux" and not os.environ.get("KGEFLOW_PORTABLE")
 PR_SET_PDEATHSIG = 1
 MADV_COLLAPSE = 25
+MFD_CLOEXEC = 1
 
 
 def allowed_cores() -> int:
@@ -50,7 +51,10 @@ def memory_file(name: str, size: int, folder: Path) -> int:
     """Open a file of zeros that is only in memory, or else an unlinked one in `folder`."""
     if not IS_LINUX:
         return unlinked_file(size, folder)
-    descriptor = os.memfd_create(name)
+    # conda's Python has no `os.memfd_create`, as it is built for an older C library.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.ftruncate(descriptor, size)
     return descriptor
 

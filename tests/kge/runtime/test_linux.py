@@ -16,9 +16,11 @@ def system(request, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
-def test_a_memory_file_has_zeros_and_no_name(tmp_path):
+def test_a_memory_file_has_zeros_and_no_name(tmp_path, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     with os.fdopen(linux.memory_file("table", 100, tmp_path), "rb") as file:
         assert (file.read(), list(tmp_path.iterdir())) == (bytes(100), [])
+        assert not os.get_inheritable(file.fileno())
 
 
 def test_the_clock_rises_with_work():

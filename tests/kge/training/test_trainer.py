@@ -232,7 +232,7 @@ def test_an_unchanged_run_is_skipped_unless_its_model_is_damaged(demo, tmp_path)
 def test_tables_on_disk_give_the_same_model(demo, tmp_path, monkeypatch):
     settings = TINY | {"train.steps": 20}
     in_memory = kgeflow.train(demo, tmp_path / "memory", settings).path
-    monkeypatch.setattr("os.memfd_create", None)
+    monkeypatch.setattr("kgeflow.runtime.linux.memory_file", None)
     settings["train.tables"] = "disk"
     assert tables(kgeflow.train(demo, tmp_path / "files", settings).path) == tables(in_memory)
 
