@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from kgeflow.data.ingest.readers import text
 from kgeflow.data.ingest.readers.context import ReadContext
-from kgeflow.data.ingest.readers.delimited import QUOTED_FIELD
+from kgeflow.data.ingest.readers.dialects import QUOTED_FIELD
 from kgeflow.data.ingest.readers.text import NumberedLine
 from kgeflow.errors import InputError, excerpt
 from kgeflow.runtime.progress import log

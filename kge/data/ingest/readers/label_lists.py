@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kgeflow.data.ingest.readers import text
 from kgeflow.data.ingest.readers.context import NumberedRow, ReadContext
-from kgeflow.data.ingest.readers.delimited import SEP_LINE, TAB, detect_quoting
+from kgeflow.data.ingest.readers.dialects import SEP_LINE, TAB, detect_quoting
 from kgeflow.data.ingest.readers.text import NumberedLine
 from kgeflow.data.ingest.sources.unpacking import open_unpacked
 from kgeflow.errors import InputError
