@@ -62,18 +62,21 @@ def prefetch_after(table: Floats, ids: Ints, i: int) -> None:
         _prefetch(np.int64(first) + offset)
 
 
-def _declare_prefetch(_: Any, address: Any) -> Any:
-    """Give numba LLVM's prefetch instruction, for which it has no function."""
+def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Write LLVM's prefetch instruction, for which numba has no function."""
+    number = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    to_read = number(0)
+    keep_close = number(3)
+    as_data = number(1)
+    place = builder.bitcast(pointer, cgutils.voidptr_t)
+    builder.call(function, [place, to_read, keep_close, as_data])
 
+
+def _declare_prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        to_read = number(0)
-        keep_close = number(3)
-        as_data = number(1)
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        builder.call(function, [pointer, to_read, keep_close, as_data])
+        emit_prefetch(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return numba.void(numba.int64), generate
 

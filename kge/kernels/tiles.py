@@ -1,7 +1,7 @@
 """A float32 matrix product for AVX-512 that keeps a tile of the result in registers.
 
-The right operand is copied, 64 columns at a time, into a panel that stays in cache; the left one
-is read in place, with any strides. It is only fast where there are 32 registers of 16 floats.
+The right operand is copied, up to 64 columns at a time, into a panel that stays in cache. The left
+one is read by rows. It is only fast where there are 32 registers of 16 floats.
 The scheme of panels and tiles is that of Goto and van de Geijn 2008.
 """
 
@@ -9,12 +9,13 @@ import numpy as np
 from numba.core import cgutils
 
 from kgeflow.arrays import Floats
-from kgeflow.kernels import kernel
+from kgeflow.kernels import CACHE_LINE, inline, kernel
 from kgeflow.kernels.vectors import INT64, LANES, Emitted, Value, Vectors, written_by
 
 # The size of a tile: its 24 sums, 4 loads and a broadcast fit in the registers.
 ROWS = 6
-COLUMNS = 4 * LANES
+VECTORS = 4
+COLUMNS = VECTORS * LANES
 
 
 def _tile(vectors: int) -> Emitted:
@@ -24,6 +25,9 @@ def _tile(vectors: int) -> Emitted:
         rows = [v.row_or_last(out, v.plus(row, i)) for i in range(ROWS)]
         offsets = range(0, vectors * LANES, LANES)
         sums = [[v.total() for _ in offsets] for _ in rows]
+        for i in rows:
+            for offset in offsets:
+                v.prefetch(out, i, v.plus(column, offset))
         with cgutils.for_range(v.builder, v.size(left, 1)) as k:
             loaded = [v.load_whole(panel, k.index, INT64(offset)) for offset in offsets]
             for i, totals in zip(rows, sums, strict=True):
@@ -57,35 +61,62 @@ def _transpose_square(v: Vectors, source: Value, panel: Value, row: Value, colum
         v.store(vector, panel, v.plus(column, i), row)
 
 
+@inline
+def _aligned(rows: int, columns: int) -> Floats:
+    """An empty matrix that starts on a cache line, with LANES rows to spare for a last square."""
+    size = (rows + LANES) * columns
+    space = np.empty(size + CACHE_LINE // 4, np.float32)
+    return space[-np.int64(space.ctypes.data) % CACHE_LINE // 4 :][:size].reshape(-1, columns)
+
+
+@inline
+def _transpose(source: Floats, target: Floats) -> None:
+    for row in range(0, source.shape[0], LANES):
+        for column in range(0, source.shape[1], LANES):
+            _transpose_square((source, target), row, column)
+
+
 @kernel
 def product(left: Floats, right: Floats, transposed: bool, out: Floats) -> None:
     """out [height, width] = left [height, depth] @ right, or @ right.T if `transposed`.
 
-    The rows of `right` and `out` must be contiguous.
+    The rows of `right` and `out` must be contiguous, and so must the rows or the columns of `left`.
     """
     height, width = out.shape
     depth = left.shape[1]
     if len(left) != height or right.shape != ((width, depth) if transposed else (depth, width)):
         raise ValueError("the shapes do not make a matrix product")
-    space = np.empty((depth + LANES + 1) * COLUMNS, np.float32)
-    aligned = space[(64 - space.ctypes.data % 64) // 4 :]
-    panel = aligned[: (depth + LANES) * COLUMNS].reshape(-1, COLUMNS)
+    if left.strides[0] < left.strides[1]:  # read in place, each of its floats would miss the cache
+        by_rows = _aligned(height, depth)
+        _transpose(left.T, by_rows)
+        _multiply(by_rows[:height], right, transposed, out)
+    else:
+        _multiply(left, right, transposed, out)
 
-    for column in range(0, width, COLUMNS):
-        columns = min(COLUMNS, width - column)
+
+@kernel
+def _multiply(left: Floats, right: Floats, transposed: bool, out: Floats) -> None:
+    height, width = out.shape
+    depth = left.shape[1]
+    panel = _aligned(depth, COLUMNS)
+    # The panels are about equally wide, since a narrow tile has too few sums to keep the core busy.
+    all_vectors = -(-width // LANES)
+    panels = -(-all_vectors // VECTORS)
+    for index in range(panels):
+        first = index * all_vectors // panels
+        vectors = (index + 1) * all_vectors // panels - first
+        column = first * LANES
         if transposed:
-            for j in range(0, columns, LANES):
-                for k in range(0, depth, LANES):
-                    _transpose_square((right[column:], panel), j, k)
+            _transpose(right[column : column + vectors * LANES], panel)
         else:
             for k in range(depth):
                 _copy_row((right, panel), k, column)
         for row in range(0, height, ROWS):
-            if columns > 3 * LANES:
+            if vectors == 4:
                 _tile_4((left, panel, out), row, column)
-            elif columns > 2 * LANES:
+            elif vectors == 3:
                 _tile_3((left, panel, out), row, column)
-            elif columns > LANES:
+            elif vectors == 2:
                 _tile_2((left, panel, out), row, column)
             else:
                 _tile_1((left, panel, out), row, column)

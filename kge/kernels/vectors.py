@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kgeflow.arrays import Floats
+from kgeflow.kernels import emit_prefetch
 from kgeflow.kernels.processor import HAS_AVX512
 
 Value: TypeAlias = Any  # in the IR being written
@@ -41,7 +42,7 @@ def written_by(emit: Callable[..., None]) -> Emitted:
 
 
 class Vectors:
-    """Writes the IR of vector operations on matrices.
+    """Writes the IR of vector operations on matrices whose rows are contiguous.
 
     `load` and `store` stop at the end of a row. Their `_whole` forms need LANES floats there.
     """
@@ -80,6 +81,9 @@ class Vectors:
     def store_whole(self, vector: Value, matrix: Value, row: Value, column: Value) -> None:
         self.builder.store(vector, self._vector_address(matrix, row, column), align=4)
 
+    def prefetch(self, matrix: Value, row: Value, column: Value) -> None:
+        emit_prefetch(self.builder, self.address(matrix, row, column))
+
     def total(self) -> Value:
         """Allocate a vector variable that starts at zero."""
         return cgutils.alloca_once_value(self.builder, VECTOR(None))
@@ -93,9 +97,8 @@ class Vectors:
         return self.builder.shuffle_vector(*pair, BITS(lanes))
 
     def address(self, matrix: Value, row: Value, column: Value) -> Value:
-        down, across = cgutils.unpack_tuple(self.builder, matrix.strides)
-        offset = self.builder.add(self.builder.mul(row, down), self.builder.mul(column, across))
-        return cgutils.pointer_add(self.builder, matrix.data, offset)
+        down = self.builder.mul(row, self.builder.extract_value(matrix.strides, 0))
+        return self.builder.gep(cgutils.pointer_add(self.builder, matrix.data, down), [column])
 
     def call(
         self, name: str, result: ir.Type, *arguments: Value, flags: tuple[str, ...] = ()
@@ -127,8 +130,7 @@ class Lanes:
         self.value = value
 
     def __add__(self, other: "Lanes | float") -> "Lanes":
-        value = other.value if isinstance(other, Lanes) else VECTOR([other] * LANES)
-        return self._like(self._builder.fadd(self.value, value, flags=FAST))
+        return self._like(self._builder.fadd(self.value, _value_of(other), flags=FAST))
 
     def __sub__(self, other: "Lanes") -> "Lanes":
         return self._like(self._builder.fsub(self.value, other.value, flags=FAST))
@@ -136,17 +138,40 @@ class Lanes:
     def __mul__(self, other: "Lanes") -> "Lanes":
         return self._like(self._builder.fmul(self.value, other.value, flags=FAST))
 
-    def __truediv__(self, other: "Lanes") -> "Lanes":
-        return self._like(self._builder.fdiv(self.value, other.value, flags=FAST))
-
     def __neg__(self) -> "Lanes":
         return self._like(self._builder.fneg(self.value, flags=FAST))
 
     def __abs__(self) -> "Lanes":
         return self._apply("fabs")
 
-    def sqrt(self) -> "Lanes":
-        return self._apply("sqrt")
+    def times_plus(self, factor: "Lanes | float", addend: "Lanes | float") -> "Lanes":
+        """self × factor + addend, in one instruction."""
+        operands = map(_value_of, (self, factor, addend))
+        return self._like(self._vectors.multiply_add(*operands))
+
+    def larger(self, other: "Lanes") -> "Lanes":
+        return self.if_above(other, self, other)
+
+    def if_above(self, other: "Lanes", then: "Lanes", otherwise: "Lanes") -> "Lanes":
+        is_above = self._builder.fcmp_ordered(">", self.value, other.value)
+        return self._like(self._builder.select(is_above, then.value, otherwise.value))
+
+    def rough_inverse_root(self) -> "Lanes":
+        """1 / √x for x > 0, to a relative 2⁻¹⁴."""
+        if not HAS_AVX512:
+            root = self._apply("sqrt").value
+            return self._like(self._builder.fdiv(_value_of(1.0), root, flags=FAST))
+        operands = (self.value, VECTOR(None), ir.IntType(LANES)(-1))
+        return self._like(self._vectors.call("llvm.x86.avx512.rsqrt14.ps.512", VECTOR, *operands))
+
+    def plus_twice_root(self, square: "Lanes") -> "Lanes":
+        """self + 2·√square for square > 0, to the precision of float32."""
+        if not HAS_AVX512:
+            return square._apply("sqrt").times_plus(2.0, self)
+        # One step of Newton's method is quicker than the processor's own root, on so wide a vector.
+        inverse = square.rough_inverse_root()
+        root = square * inverse
+        return root.times_plus((-root).times_plus(inverse, 3.0), self)
 
     def signed(self, by: "Lanes") -> "Lanes":
         """Negate it where `by` is negative. At 0, where abs has no slope, either sign will do."""
@@ -165,3 +190,7 @@ class Lanes:
 
     def _like(self, value: Value) -> "Lanes":
         return Lanes(self._vectors, value)
+
+
+def _value_of(operand: Lanes | float) -> Value:
+    return operand.value if isinstance(operand, Lanes) else VECTOR([operand] * LANES)

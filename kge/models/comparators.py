@@ -108,12 +108,15 @@ class Manhattan(Comparator):
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
     ) -> Array:
-        from_rounding_the_vectors = FLOAT32_EPSILON * dim**0.5 * query_norms
-        return _summation_error(dim) * -scores + from_rounding_the_vectors
+        # The compiled kernel sums 2·max(q, c), q and c apart, and ‖x‖₁ ≤ √D·‖x‖₂.
+        return 3 * _summation_error(dim) * dim**0.5 * (query_norms + candidate_norm)
 
 
-class Modulus(Manhattan):
+class Modulus(Comparator):
     """The negated distance −Σ |q − c| over D/2 complex numbers, of RotatE (Sun et al. 2019)."""
+
+    is_distance = True
+    is_matrix_product = False
 
     def paired(self, queries: Array, candidates: Array) -> Array:
         return -moduli(queries - candidates).sum(-1)
@@ -123,6 +126,12 @@ class Modulus(Manhattan):
         lengths = moduli(gaps)
         directions = gaps / join_halves(lengths, lengths)
         return directions, -directions
+
+    def rounding_bound(
+        self, dim: int, query_norms: Array, candidate_norm: float, scores: Array
+    ) -> Array:
+        from_rounding_the_vectors = FLOAT32_EPSILON * dim**0.5 * query_norms
+        return _summation_error(dim) * -scores + from_rounding_the_vectors
 
 
 class Sine(Comparator):

@@ -55,6 +55,7 @@ class WorkerStatus:
 
     def __init__(self, row: Rows | None = None) -> None:
         self._row = np.zeros(WIDTH) if row is None else row
+        self._cells: memoryview[float] = self._row.data.cast("B").cast("d")  # quicker than numpy's
         self._phase_started = time.perf_counter()
 
     @property
@@ -87,13 +88,13 @@ class WorkerStatus:
     def enter(self, phase: str) -> None:
         """Charge the time so far to the last phase, and begin another. This is a heartbeat too."""
         now = time.perf_counter()
-        self._row[SECONDS + int(self._row[PHASE])] += now - self._phase_started
-        self._row[PHASE] = PHASES.index(phase)
+        self._cells[SECONDS + int(self._cells[PHASE])] += now - self._phase_started
+        self._cells[PHASE] = PHASES.index(phase)
         self._phase_started = now
         self.beat()
 
     def beat(self) -> None:
-        self._row[BEATS] += 1
+        self._cells[BEATS] += 1
 
     # These two announce first and check afterwards, as the supervisor does when it halts. So either
     # the worker sees the halt, or the supervisor sees that it has to wait.

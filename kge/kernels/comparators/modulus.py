@@ -61,19 +61,27 @@ def paired_backward(
             de[half + k] += factor * y
 
 
-def _term(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+def _square(x: Lanes, y: Lanes) -> Lanes:
+    return x.times_plus(x, y.times_plus(y, float(TINY)))
+
+
+def _add_term(total: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+    return total.plus_twice_root(_square(a - c, b - d))
+
+
+def _add_derivatives(
+    sums: list[Lanes], weight: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes
+) -> list[Lanes]:
     x, y = a - c, b - d
-    return (x * x + y * y).sqrt()
+    # Its error is far below the noise of sampling the negatives.
+    factor = weight * _square(x, y).rough_inverse_root()
+    return [
+        factor.times_plus(slope, total) for slope, total in zip((x, y, -x, -y), sums, strict=True)
+    ]
 
 
-def _derivatives(weight: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> list[Lanes]:
-    x, y = a - c, b - d
-    factor = weight / (x * x + float(TINY) + y * y).sqrt()
-    return [factor * x, factor * y, -(factor * x), -(factor * y)]
-
-
-_forward = termwise.make_forward(2, _term)
-_backward = termwise.make_backward(2, _derivatives)
+_forward = termwise.make_forward(2, _add_term)
+_backward = termwise.make_backward(2, _add_derivatives)
 
 
 def crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:

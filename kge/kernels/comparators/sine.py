@@ -58,17 +58,21 @@ def paired_backward(
             de[half + k] += slope * a
 
 
-def _term(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
-    return abs(b * c - a * d)
+def _add_term(total: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> Lanes:
+    return abs(b * c - a * d).times_plus(2.0, total)
 
 
-def _derivatives(weight: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> list[Lanes]:
-    slope = weight.signed(b * c - a * d)
-    return [-(slope * d), slope * c, slope * b, -(slope * a)]
+def _add_derivatives(
+    sums: list[Lanes], weight: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes
+) -> list[Lanes]:
+    factor = weight.signed(b * c - a * d)
+    return [
+        factor.times_plus(slope, total) for slope, total in zip((-d, c, b, -a), sums, strict=True)
+    ]
 
 
-_forward = termwise.make_forward(2, _term)
-_backward = termwise.make_backward(2, _derivatives)
+_forward = termwise.make_forward(2, _add_term)
+_backward = termwise.make_backward(2, _add_derivatives)
 
 
 def crossed(product: Product, queries: Floats, candidates: Floats, scores: Floats) -> None:

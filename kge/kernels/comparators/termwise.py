@@ -1,7 +1,8 @@
 """The loops of `crossed` and its backward, for a distance that sums one term for each number.
 
-A comparator gives the term and its derivatives; the loops are written here. A number has `parts`
-floats, 1 if real and 2 if complex, and the matrices are viewed with a row for each part.
+A comparator says how to add a term and its derivatives to their sums, so that it can do so in the
+fewest instructions. The loops are written here. A number has `parts` floats, 1 if real and 2 if
+complex, and the matrices are viewed with a row for each part.
 
 Each comparator wraps the results in kernels of its own: numba cannot cache a kernel made here, as
 a closure over the IR's writers.
@@ -16,19 +17,20 @@ from kgeflow.arrays import Floats
 from kgeflow.kernels import inline
 from kgeflow.kernels.vectors import INT64, LANES, Emitted, Lanes, Value, Vectors, written_by
 
-# Takes the parts of a query's number and then of a candidate's, and returns their term.
-Term = Callable[..., Lanes]
-# Takes a weight and then the same, and returns weight × the term's derivative by each part.
-Derivatives = Callable[..., Sequence[Lanes]]
+# Takes a sum, then the parts of a query's number and of a candidate's, and adds twice their term.
+AddTerm = Callable[..., Lanes]
+# Takes a sum for each of those parts, a weight, and the parts. To each sum it adds the weight times
+# the term's derivative by that part.
+AddDerivatives = Callable[..., Sequence[Lanes]]
 
 # The size of a tile of scores.
 QUERIES = 4
 CANDIDATES = 2
 
 
-def make_forward(parts: int, term: Term) -> Callable[[Floats, Floats, Floats], None]:
+def make_forward(parts: int, add_term: AddTerm) -> Callable[[Floats, Floats, Floats], None]:
     """Make the loop for kernels to call that writes scores = −Σ term: [B, D], [C, D] -> [B, C]."""
-    score_tile = _score_tile(parts, term)
+    score_tile = _score_tile(parts, add_term)
 
     @inline
     def crossed(queries: Floats, candidates: Floats, scores: Floats) -> None:
@@ -43,12 +45,12 @@ def make_forward(parts: int, term: Term) -> Callable[[Floats, Floats, Floats], N
 
 
 def make_backward(
-    parts: int, derivatives: Derivatives
+    parts: int, add_derivatives: AddDerivatives
 ) -> Callable[[Floats, Floats, Floats, Floats, Floats], None]:
     """Make the loop that writes the gradients of `make_forward`'s, LANES numbers at a time."""
     rows = LANES // 2 // parts  # they and their gradients fill half of the registers
-    full_tile = _gradient_tile(parts, derivatives, rows)
-    single_row = _gradient_tile(parts, derivatives, 1)
+    full_tile = _gradient_tile(parts, add_derivatives, rows)
+    single_row = _gradient_tile(parts, add_derivatives, 1)
 
     @inline
     def backward(
@@ -82,11 +84,11 @@ def _rows_of(v: Vectors, index: Value, parts: int) -> list[Value]:
     return [v.plus(v.builder.mul(index, INT64(parts)), part) for part in range(parts)]
 
 
-def _add_to(v: Vectors, total: Value, addend: Lanes) -> None:
-    v.builder.store((Lanes(v, v.builder.load(total)) + addend).value, total)
+def _read(v: Vectors, total: Value) -> Lanes:
+    return Lanes(v, v.builder.load(total))
 
 
-def _score_tile(parts: int, term: Term) -> Emitted:
+def _score_tile(parts: int, add_term: AddTerm) -> Emitted:
     """Write the scores of QUERIES queries from the ith and CANDIDATES candidates from the jth."""
 
     def emit(v: Vectors, queries: Value, others: Value, out: Value, i: Value, j: Value) -> None:
@@ -102,7 +104,7 @@ def _score_tile(parts: int, term: Term) -> Emitted:
             for row, own in zip(rows, totals, strict=True):
                 query = number(queries, row)
                 for candidate, total in zip(candidates, own, strict=True):
-                    _add_to(v, total, term(*query, *candidate))
+                    v.builder.store(add_term(_read(v, total), *query, *candidate).value, total)
 
         width = v.size(queries, 1)
         whole = v.builder.and_(width, INT64(-LANES))
@@ -112,13 +114,14 @@ def _score_tile(parts: int, term: Term) -> Emitted:
             add_terms(v.load, whole)
         for row, own in zip(rows, totals, strict=True):
             for column, total in zip(columns, own, strict=True):
-                distance = Lanes(v, v.builder.load(total)).sum()
-                v.builder.store(v.builder.fneg(distance), v.address(out, row, column))
+                twice = _read(v, total).sum()
+                score = v.builder.fmul(twice, twice.type(-0.5))
+                v.builder.store(score, v.address(out, row, column))
 
     return written_by(emit)
 
 
-def _gradient_tile(parts: int, derivatives: Derivatives, count: int) -> Emitted:
+def _gradient_tile(parts: int, add_derivatives: AddDerivatives, count: int) -> Emitted:
     """Write the gradients of `count` queries from the ith, at the numbers from the kth.
 
     The candidates' are added up in the panel. The sums are those of the distance, so they are
@@ -140,10 +143,11 @@ def _gradient_tile(parts: int, derivatives: Derivatives, count: int) -> Emitted:
             sums = [Lanes(v, v.load_whole(panel, row, gradients)) for row in places]
             for n, (query, own) in enumerate(zip(numbers, totals, strict=True)):
                 weight = Lanes(v, v.broadcast(weights, v.plus(i, n), j.index))
-                slopes = derivatives(weight, *query, *candidate)
-                for total, slope in zip(own, slopes[:parts], strict=True):
-                    _add_to(v, total, slope)
-                sums = [total + slope for total, slope in zip(sums, slopes[parts:], strict=True)]
+                before = [*(_read(v, total) for total in own), *sums]
+                after = add_derivatives(before, weight, *query, *candidate)
+                for total, added in zip(own, after[:parts], strict=True):
+                    v.builder.store(added.value, total)
+                sums = list(after[parts:])
             for row, gradient in zip(places, sums, strict=True):
                 v.store_whole(gradient.value, panel, row, gradients)
         for own_rows, own in zip(rows, totals, strict=True):

@@ -16,13 +16,18 @@ class Buffers:
 
     def __init__(self) -> None:
         self._flat: dict[str, Floats] = {}
+        self._latest: dict[str, Floats] = {}  # most steps ask for the shape that they had before
         self._free: Floats = np.empty(0, np.float32)
 
     def empty(self, name: str, *shape: int) -> Floats:
+        latest = self._latest.get(name)
+        if latest is not None and latest.shape == shape:
+            return latest
         size = math.prod(shape)
         if name not in self._flat or len(self._flat[name]) < size:
             self._flat[name] = self._allocate(size + size // 8)
-        return self._flat[name][:size].reshape(shape)
+        self._latest[name] = self._flat[name][:size].reshape(shape)
+        return self._latest[name]
 
     def pair(self, name: str, *shape: int) -> tuple[Floats, Floats]:
         """Two arrays, for some values and their gradient."""
