@@ -13,8 +13,9 @@ from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training.status import WIDTH, Loss, WorkerStatus, WorkerStatusTable
 from kgeflow.training.step.backend import Gradients, Placement, resident_rows
 from kgeflow.training.step.numba_backend import NumbaBackend
-from kgeflow.training.step.sampler import Sampler, TrainData
+from kgeflow.training.step.sampler import Sampler
 from kgeflow.training.step.torch_backend import TorchBackend
+from kgeflow.training.step.train_data import TrainData
 from kgeflow.training.tables import (
     all_rows,
     allocate_tables,

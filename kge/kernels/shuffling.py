@@ -63,3 +63,16 @@ def draw(samples: int, count: int, size: int, key: int) -> Ints:
         for i in range(count):
             drawn[sample, i] = permuted[i]
     return drawn
+
+
+@kernel
+def draw_in_passes(first: int, count: int, size: int, key: int) -> Ints:
+    """Take `count` values, from the `first` on, of endless passes over a reshuffled range(size)."""
+    drawn = np.empty(count, np.int64)
+    done = 0
+    while done < count:
+        number, start = divmod(first + done, size)
+        for value in permute(np.arange(start, min(size, start + count - done)), size, key + number):
+            drawn[done] = value
+            done += 1
+    return drawn

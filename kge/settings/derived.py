@@ -11,7 +11,7 @@ from typing import TypeVar
 from kgeflow.errors import InputError
 from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.optimizers import OPTIMIZERS
-from kgeflow.settings.hardware import check_devices, derive_execution
+from kgeflow.settings.hardware import check_devices, derive_devices, derive_execution, uses_gpus
 from kgeflow.settings.model_defaults import ModelDefaults, defaults_for
 from kgeflow.settings.overrides import LENGTHS, Overrides, nest, section
 from kgeflow.settings.schema import FIELDS, EvaluationSettings, Settings, steps_per_epoch
@@ -23,13 +23,17 @@ NON_SOFTMAX_LR_FACTOR = 0.8
 NON_SOFTMAX_WEIGHT_FACTOR = 0.1  # the other losses' gradients are far smaller beside the penalty's
 REGULARIZER_WEIGHT_FACTORS = {"n3": 1, "lp": 0.2}
 
-SHARDED_CHUNK_FACTOR = 2  # a chunk's negatives cross the network, so more positives share them
+# More positives share a chunk's negatives where fetching those costs more than scoring them: over
+# the network, or on a GPU.
+LARGE_CHUNK_FACTOR = 2
+# A GPU's step has a fixed cost, which a small batch would not repay.
+MAX_GPU_BATCH_SIZE = 8000
+MIN_GPU_BATCHES_PER_PASS = 125  # with fewer, the usual epochs would be too few updates
+# With fewer entities for each negative, a uniform draw, which never repeats one, is nearly exact.
+MIN_ENTITIES_PER_STRATIFIED_NEGATIVE = 4
 
+MAX_SPARSENESS = 2
 MIN_VALID_TRIPLES_FOR_TRIALS = 100
-TRIALS_PER_RUN = 5  # so many trials have as many steps as the run itself
-MIN_TRIAL_TRIPLES = 200_000  # triples presented, unless the whole run has fewer
-MAX_TRIAL_NEGATIVES = 256
-MAX_WIDENED_FLOATS = 2**27  # in the entity table
 
 MAX_SCORES_FOR_FULL_RANKING = 5e9  # FB15k's test split takes 2e9
 MIN_RANKED_TRIPLES = 1000  # when only a sample of a split is ranked
@@ -47,12 +51,24 @@ class GraphSize:
     @property
     def sparseness(self) -> float:
         """How few of its pairs of entities the graph links: from 0.1 to 2, and 1 for one in 800."""
-        return _clamp(self.entities / math.sqrt(800 * self.train_triples), 0.1, 2)
+        return _clamp(self.entities / math.sqrt(800 * self.train_triples), 0.1, MAX_SPARSENESS)
 
     @property
-    def default_epochs(self) -> int:
-        """The length of a cold start: from 10 to 80 epochs, and more for fewer triples."""
+    def full_epochs(self) -> int:
+        """A cold start with uniform negatives: from 10 to 80 epochs, and more for fewer triples."""
         return _clamp(3_300_000 // self.train_triples, 10, 80)
+
+    @property
+    def short_epochs(self) -> int:
+        """What stratified negatives need, which is more where an entity has few triples."""
+        degree = 2 * self.train_triples / self.entities
+        epochs = max(1_200_000 // self.train_triples, int(43 / math.sqrt(degree)))
+        return _clamp(epochs, 5, self.full_epochs)
+
+    def default_epochs(self, sampler: str, is_on_gpu: bool) -> int:
+        """The length of a cold start. A GPU's larger batches give fewer updates in an epoch."""
+        is_short = sampler == "stratified" and not is_on_gpu
+        return self.short_epochs if is_short else self.full_epochs
 
 
 def check_consistent(overrides: Overrides) -> None:
@@ -74,6 +90,12 @@ def check_consistent(overrides: Overrides) -> None:
             "Settings negatives.typed and negatives.from_batch cannot both be set: a batch that is "
             "sorted by type is no fair sample of the answers. Unset one."
         )
+    for key in ("negatives.typed", "negatives.from_batch"):
+        if overrides.get(key) and overrides.get("negatives.sampler") == "stratified":
+            raise InputError(
+                f"Setting negatives.sampler cannot be 'stratified' with {key}, which adds to "
+                "uniform negatives. Unset one."
+            )
     if overrides.get("train.trials") and "train.max_seconds" in overrides:
         raise InputError(
             "Settings train.trials and train.max_seconds cannot both be set: trials that a clock "
@@ -94,7 +116,9 @@ def resolve(overrides: Overrides, graph: GraphSize) -> Settings:
     defaults = defaults_for(values["model.name"])
     _derive_model(values, defaults)
     _derive_loss_and_lr(values, defaults)
+    derive_devices(values)
     _derive_batches(values, defaults, graph)
+    _derive_negatives(values, defaults, graph)
     _derive_regularizer(values, defaults, graph)
     _derive_schedule(values, graph)
     _derive_trials(values, overrides, defaults, graph)
@@ -118,27 +142,6 @@ def evaluation_settings_for(
     values |= {key: trained_with[key] for key in (*LENGTHS, "train.batch_size", "negatives.count")}
     _derive_evaluation(values, graph)
     return section(values, "evaluation", EvaluationSettings)
-
-
-def trial_settings(settings: Settings, graph: GraphSize) -> Overrides:
-    """What makes a run into a trial: a fifth of its length, fewer negatives, one validation."""
-    run_steps = settings.train.length_for(graph.train_triples)
-    steps = _clamp(
-        MIN_TRIAL_TRIPLES // settings.train.batch_size, run_steps // TRIALS_PER_RUN, run_steps
-    )
-    return {
-        "train.trials": 0,
-        "train.steps": steps,
-        "train.validate_every": max(1, steps),
-        "negatives.count": min(settings.negatives.count, MAX_TRIAL_NEGATIVES),
-    }
-
-
-def wider_dim(settings: Settings, graph: GraphSize) -> int | None:
-    """Twice `model.dim`, for a trial, or None if the tables or the steps would grow too costly."""
-    dim = 2 * settings.model.dim
-    has_matrices = MODELS[settings.model.name].relation_dim(dim) > dim
-    return None if has_matrices or dim * graph.entities > MAX_WIDENED_FLOATS else dim
 
 
 def rounded(value: float) -> float:
@@ -182,18 +185,33 @@ def _derive_loss_and_lr(values: Overrides, defaults: ModelDefaults) -> None:
 
 
 def _derive_batches(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
-    """Batches grow with the triples, and negatives with the square root of the entities."""
+    """Batches grow with the triples, and much further on a GPU."""
     usual_batch_size = _clamp(graph.train_triples // 25_000 * 500, 250, defaults.batch_size)
+    if uses_gpus(values):
+        largest = graph.train_triples // MIN_GPU_BATCHES_PER_PASS // 500 * 500
+        usual_batch_size = _clamp(largest, usual_batch_size, MAX_GPU_BATCH_SIZE)
     batch_size = values.setdefault("train.batch_size", usual_batch_size)
     values.setdefault("partition.strategy", defaults.partition)
 
-    chunk_factor = SHARDED_CHUNK_FACTOR if values["train.tables"] == "sharded" else 1
+    is_costly_to_fetch = values["train.tables"] == "sharded" or uses_gpus(values)
+    chunk_factor = LARGE_CHUNK_FACTOR if is_costly_to_fetch else 1
     values.setdefault("negatives.chunk", min(chunk_factor * defaults.chunk, batch_size))
 
+
+def _derive_negatives(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
+    """Negatives grow with the square root of the entities. A given number is drawn uniformly."""
+    is_left_open = not any(
+        values.get(f"negatives.{key}") for key in ("count", "from_batch", "typed")
+    )
     # From 0.5 to 4, in steps of 0.5.
     count_factor = _clamp(round(2 * math.sqrt(graph.entities / 16_000)), 1, 8) / 2
     negatives = int(count_factor * defaults.negatives)
-    values.setdefault("negatives.count", min(negatives, graph.entities))
+    count = values.setdefault("negatives.count", min(negatives, graph.entities))
+
+    has_many_entities = graph.entities >= MIN_ENTITIES_PER_STRATIFIED_NEGATIVE * count
+    # Only the softmax corrects for how often an entity is drawn.
+    may_stratify = is_left_open and has_many_entities and values["loss.name"] == "softmax"
+    values.setdefault("negatives.sampler", defaults.sampler if may_stratify else "uniform")
 
 
 def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
@@ -209,10 +227,9 @@ def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: Graph
 
 def _derive_schedule(values: Overrides, graph: GraphSize) -> None:
     """A run stops early, unless it is given a length."""
-    epochs = graph.default_epochs
     epoch_steps = steps_per_epoch(graph.train_triples, values["train.batch_size"])
-    # A dozen validations on a large sample: more on a small one would keep the luckiest model.
-    usual_interval = max(math.ceil(epochs / 12) * epoch_steps, 200)
+    # At most a dozen validations on a large sample: more on a small one would keep the luckiest.
+    usual_interval = max(math.ceil(graph.full_epochs / 12) * epoch_steps, 200)
     values.setdefault("train.validate_every", usual_interval if graph.valid_triples else 0)
 
     # A validation computes as many scores as the training since the last one did. A score costs
@@ -224,7 +241,9 @@ def _derive_schedule(values: Overrides, graph: GraphSize) -> None:
     if any(key in values for key in LENGTHS):
         values.setdefault("train.patience", 0)
     else:
-        values["train.epochs"] = epochs
+        values["train.epochs"] = graph.default_epochs(
+            values["negatives.sampler"], uses_gpus(values)
+        )
         values.setdefault("train.patience", 5)  # enough to outlast a plateau as the lr falls
     for key in LENGTHS:
         values.setdefault(key, None)

@@ -24,7 +24,7 @@ ALWAYS_HASHED = {f"{name}.{key}" for name, keys in _RELEASED.items() for key in 
 
 # Any other setting is hashed only when it is not neutral. It is neutral at the value that trains
 # as kgeflow did before the setting existed: its default, unless another value is listed here.
-NEUTRAL_VALUES: Overrides = {"train.staleness": 0}
+NEUTRAL_VALUES: Overrides = {"train.staleness": 0, "negatives.sampler": "uniform"}
 
 # These change how a training is run, and never its result.
 OPERATIONAL = (

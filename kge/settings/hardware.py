@@ -54,26 +54,30 @@ def check_devices(overrides: Overrides) -> None:
         )
 
 
-def derive_execution(values: Overrides, triples: int) -> None:
-    """Fill in where and how a graph of so many training triples is trained.
-
-    `auto` takes a GPU if there is one, unless numba or several workers were asked for.
-    """
+def derive_devices(values: Overrides) -> None:
+    """`auto` takes a GPU if there is one, unless numba or several workers were asked for."""
     wanted = values["train.device"]
     suits_the_cpu = values["train.backend"] == "numba" or values.get("train.workers", 1) > 1
     if wanted == "auto" and suits_the_cpu:
         wanted = CPU
     is_local = not values["cluster.hosts"]  # or else each rank looks for its own device
-    devices = resolve_devices(wanted, must_exist=is_local)
-    values["train.device"] = ",".join(devices)
+    values["train.device"] = ",".join(resolve_devices(wanted, must_exist=is_local))
 
+
+def uses_gpus(values: Overrides) -> bool:
+    return CPU not in values["train.device"].split(",")
+
+
+def derive_execution(values: Overrides, triples: int) -> None:
+    """Fill in how a graph of so many training triples is trained on the chosen devices."""
+    devices = values["train.device"].split(",")
     if values["train.tables"] == "sharded":
         values.setdefault("train.staleness", 2)  # a step for the rows, and one for the gradients
         values.setdefault("train.sync_interval", 0)  # the ranks keep in step anyway
-    if CPU in devices:
-        _derive_for_cpu(values, triples, min_workers=len(devices))
-    else:
+    if uses_gpus(values):
         _derive_for_gpus(values, len(devices))
+    else:
+        _derive_for_cpu(values, triples, min_workers=len(devices))
     workers = values["train.workers"]
     values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
 

@@ -19,6 +19,7 @@ class ModelDefaults(NamedTuple):
     lr: float = 0.25  # of Adagrad; in units of ρ for the distances that sum a term for each number
     matrix_lr_share: float = 1
     negatives: int = 512  # for a graph of 16,000 entities
+    sampler: str = "uniform"  # if the graph is large enough
     batch_size: int = 500  # for a large graph
     # A negative's gradient is summed over its chunk, whose queries are alike when a worker has few
     # relations. With chunks of 1,000, that cost `relation` 0.012 MRR on FB15k-237 at 8 workers.
@@ -28,7 +29,7 @@ class ModelDefaults(NamedTuple):
 
 
 # By comparator: the dot product, the L2 distance, and the distances that sum a term per number.
-BILINEAR = ModelDefaults(regularizer_weight=0.05)
+BILINEAR = ModelDefaults(regularizer_weight=0.05, sampler="stratified")
 EUCLIDEAN = ModelDefaults(loss="logsigmoid", gamma=6, temperature=2, lr=0.15, negatives=256)
 TERMWISE = ModelDefaults(loss="logsigmoid", gamma=9, lr=0.58, negatives=64)
 

@@ -180,6 +180,13 @@ class NegativeSettings(Section):
         description="How many negatives each training triple is compared with. They are drawn "
         "at random from the entities. More give a more accurate model and slower steps.",
     )
+    sampler: Literal["uniform", "stratified"] = Field(
+        description="How they are drawn. `uniform` gives every entity the same chance in each "
+        "draw. `stratified` goes through the entities in shuffled passes, in which each comes in "
+        "proportion to the square root of its number of triples, and learns in fewer epochs. It "
+        "is the default for ComplEx, DistMult and SimplE with `softmax` on over a thousand "
+        "entities, unless you give `negatives.count`, `negatives.from_batch` or `negatives.typed`.",
+    )
     from_batch: int = Field(
         0,
         ge=0,
@@ -190,8 +197,8 @@ class NegativeSettings(Section):
     chunk: int = Field(
         ge=1,
         description="How many training triples share one draw of negatives; 1 gives each its own. "
-        "Larger chunks are faster, and go best with `partition.strategy=random`. Under torchrun, "
-        "where negatives cross the network, the default is twice as large.",
+        "Larger chunks are faster, and go best with `partition.strategy=random`. The default is "
+        "twice as large on a GPU, and under torchrun, where negatives cross the network.",
     )
     typed: float = Field(
         0.0,
@@ -208,6 +215,10 @@ class NegativeSettings(Section):
     )
 
     @property
+    def is_stratified(self) -> bool:
+        return self.sampler == "stratified"
+
+    @property
     def typed_count(self) -> int:
         return round(self.typed * self.count)
 
@@ -222,7 +233,7 @@ class TrainSettings(Section):
     batch_size: int = Field(
         ge=1,
         description="How many triples each step learns from. Larger batches take less time for "
-        "each triple, and give fewer updates in an epoch.",
+        "each triple, and give fewer updates in an epoch. The default is larger on a GPU.",
     )
     optimizer: OptimizerName = Field(
         "adagrad",

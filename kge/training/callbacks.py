@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kgeflow.runtime.progress import Progress
-from kgeflow.settings.derived import TRIALS_PER_RUN
+from kgeflow.settings.trials import TRIALS_PER_RUN
 
 if TYPE_CHECKING:
     from kgeflow.evaluation.metrics import Metrics

@@ -11,7 +11,8 @@ from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries, read_sample
 from kgeflow.models.types import EntityTypes
 from kgeflow.training.planning.plan import TrainingPlan
-from kgeflow.training.step.sampler import TrainData
+from kgeflow.training.step.negatives import stratified_pool
+from kgeflow.training.step.train_data import TrainData
 
 Allocate = Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]  # zeros, for a field's name
 
@@ -48,6 +49,10 @@ def load_train_data(
         by_kind = arrays["entities"][np.argsort(kinds[arrays["entities"]], kind="stable")]
         keep("by_kind", by_kind)
         keep("kind_spans", np.searchsorted(kinds[by_kind], kinds[:, None] + [0, 1]))
+    if settings.negatives.is_stratified:
+        pool, log_shares = stratified_pool(arrays["entities"], dataset.entities.train_degree)
+        keep("pool", pool)
+        keep("log_shares", log_shares)
     if settings.needs_known_answers and stop > start:
         index = Queries.with_known_answers(
             arrays["triples"].astype(np.int64), dataset.stream("train")

@@ -7,18 +7,22 @@ regularisers that are ten times apart.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import geometric_mean
+
+import numpy as np
 
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import log
-from kgeflow.settings.derived import rounded, trial_settings
+from kgeflow.settings.derived import rounded
 from kgeflow.settings.overrides import Overrides, format_overrides
+from kgeflow.settings.trials import heaviest_weight, longer_settings, trial_settings
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 from kgeflow.training.planning.warm_start import DIM, WEIGHT
 
 WEIGHT_RATIO = 3  # between neighbouring candidates
 FULL_LENGTH_WEIGHT_FACTOR = 1.3  # a longer run overfits more than its trial
-MIN_GAIN_TO_WIDEN = 1.02  # the ratio of MRRs that is worth twice the floats
-WIDENED_EPOCHS_FACTOR = 1.25
+UNDERFITTING_WEIGHT_FACTOR = 0.65  # a trial's few steps are noisy, which a regulariser damps
+MIN_GAIN_TO_WIDEN = 1.03  # the ratio of MRRs that is worth twice the floats
 MRR_NOISE = 0.001
 
 
@@ -50,19 +54,29 @@ def tune(
         trials.append({"settings": candidate, "validation_mrr": mrr})
         return mrr
 
-    chosen: Overrides = {}
     budget = 1 if is_weight_fixed else train.trials - bool(wider)
-    mrrs = hill_climb(lambda weight: mrr_with({WEIGHT: weight}), first_weight, budget)
-    if budget > 1:
-        chosen[WEIGHT] = rounded(FULL_LENGTH_WEIGHT_FACTOR * interpolate_peak(mrrs))
+    heaviest = heaviest_weight(plan.settings, plan.graph)
+    mrrs = hill_climb(lambda weight: mrr_with({WEIGHT: weight}), first_weight, heaviest, budget)
+    best = max(mrrs, key=mrrs.__getitem__)
 
-    weight = max(mrrs, key=mrrs.__getitem__)
-    if wider and mrr_with({WEIGHT: weight, DIM: wider}) > MIN_GAIN_TO_WIDEN * mrrs[weight]:
+    # A model that did no better with a lighter regulariser has no need of more floats either.
+    may_underfit = budget == 1 or best < first_weight
+    is_widened = False
+    if wider and may_underfit:
+        is_widened = mrr_with({WEIGHT: best, DIM: wider}) > MIN_GAIN_TO_WIDEN * mrrs[best]
+
+    chosen: Overrides = {}
+    if budget > 1:
+        factor = UNDERFITTING_WEIGHT_FACTOR if is_widened else FULL_LENGTH_WEIGHT_FACTOR
+        chosen[WEIGHT] = min(heaviest, rounded(factor * interpolate_peak(mrrs)))
+    if is_widened:
         chosen[DIM] = wider
-        # A model that still gains from floats is far from overfitting, and gains from time too.
-        if train.epochs and plan.has_derived_length:
-            chosen["train.epochs"] = math.ceil(WIDENED_EPOCHS_FACTOR * train.epochs)
-    log.info("The trials chose %s", format_overrides(chosen) or "to change nothing")
+    if is_widened and plan.has_derived_length:
+        longer = longer_settings(plan.settings, plan.graph)
+        chosen |= {key: value for key, value in longer.items() if key not in plan.overrides}
+    before = plan.settings.flat()
+    changes = {key: value for key, value in chosen.items() if value != before[key]}
+    log.info("The trials chose %s", format_overrides(changes) or "to change nothing")
 
     # These would be derived anew, and otherwise, now that more settings are given.
     kept = {f"train.{key}": getattr(train, key) for key in ("trials", "patience", "precision")}
@@ -70,7 +84,9 @@ def tune(
     return replace(tuned, fingerprint=plan.fingerprint)
 
 
-def hill_climb(mrr_of: Callable[[float], float], start: float, budget: int) -> dict[float, float]:
+def hill_climb(
+    mrr_of: Callable[[float], float], start: float, heaviest: float, budget: int
+) -> dict[float, float]:
     """Try `start`, then go on at whichever end is clearly best. Return MRRs by rising weight."""
     mrrs = {start: mrr_of(start)}
 
@@ -80,8 +96,8 @@ def hill_climb(mrr_of: Callable[[float], float], start: float, budget: int) -> d
     while len(mrrs) < budget:
         if is_clearly_best(min(mrrs)):
             weight = rounded(min(mrrs) / WEIGHT_RATIO)
-        elif is_clearly_best(max(mrrs)):
-            weight = rounded(max(mrrs) * WEIGHT_RATIO)
+        elif is_clearly_best(max(mrrs)) and max(mrrs) * FULL_LENGTH_WEIGHT_FACTOR < heaviest:
+            weight = min(heaviest, rounded(max(mrrs) * WEIGHT_RATIO))
         else:
             break
         mrrs[weight] = mrr_of(weight)
@@ -89,12 +105,16 @@ def hill_climb(mrr_of: Callable[[float], float], start: float, budget: int) -> d
 
 
 def interpolate_peak(mrrs: dict[float, float]) -> float:
-    """The best weight: the top of a parabola through it and its neighbours, if it has both."""
+    """The best weight: the top of a parabola through it and its neighbours, if it has both.
+
+    If it has one neighbour, and that did as well, the peak is halfway between them.
+    """
     weights = list(mrrs)
     values = list(mrrs.values())
     best = values.index(max(values))
-    if best in (0, len(values) - 1):
-        return weights[best]
-    rise = values[best] - values[best - 1]
-    fall = values[best] - values[best + 1]
-    return float(weights[best] * WEIGHT_RATIO ** ((rise - fall) / (rise + fall) / 2))
+    near = slice(max(0, best - 1), best + 2)
+    if len(values[near]) < 3:
+        is_tied = min(values[near]) >= values[best] - MRR_NOISE
+        return geometric_mean(weights[near]) if is_tied else weights[best]
+    curvature, slope, _ = np.polyfit(np.log(weights[near]), values[near], 2)
+    return math.exp(-slope / (2 * curvature))

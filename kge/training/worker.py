@@ -17,7 +17,8 @@ from kgeflow.settings.schema import Settings
 from kgeflow.training.planning.schedule import lr_at, steps_per_point
 from kgeflow.training.status import Halted, WorkerStatus
 from kgeflow.training.step.backend import Placement, make_backend, resident_rows, warm_up
-from kgeflow.training.step.sampler import Sampler, TrainData
+from kgeflow.training.step.sampler import Sampler
+from kgeflow.training.step.train_data import TrainData
 from kgeflow.training.tables import allocate_tables, embeddings, scorer_for
 
 

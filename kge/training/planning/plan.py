@@ -15,11 +15,12 @@ from kgeflow.models.folder import MODEL
 from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.progress import log
-from kgeflow.settings.derived import GraphSize, resolve, wider_dim
+from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.fingerprint import hashed_settings
 from kgeflow.settings.hardware import shard_over_hosts
 from kgeflow.settings.overrides import LENGTHS, Overrides, merge_overrides
 from kgeflow.settings.schema import Settings, steps_per_epoch
+from kgeflow.settings.trials import wider_dim
 from kgeflow.training.planning.memory import SAFE_SHARE, MemoryEstimate
 from kgeflow.training.planning.warm_start import DIM, WEIGHT, WarmStartSource
 from kgeflow.training.tables import scorer_for
@@ -95,8 +96,9 @@ class TrainingPlan:
         triples = self.graph.train_triples
         epochs = train.length_for(triples) / steps_per_epoch(triples, train.batch_size)
         earlier = self.warm_start.epochs if self.warm_start else None
-        left_undone = 0 if earlier is None else self.graph.default_epochs - earlier
-        return max(epochs, left_undone) / self.graph.default_epochs
+        cold = self.graph.default_epochs(self.settings.negatives.sampler, train.uses_gpus)
+        left_undone = 0 if earlier is None else cold - earlier
+        return max(epochs, left_undone) / cold
 
     @property
     def wider_dim(self) -> int | None:

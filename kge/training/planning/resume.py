@@ -19,7 +19,14 @@ LIMITS = (*LENGTHS, "train.max_seconds", "train.patience")
 PLACEMENT = ("train.device", "train.backend", "train.tables", "train.staleness")
 # The settings that a resumed run may change.
 CHANGEABLE = (*LIMITS, *PLACEMENT, "train.sync_interval", "train.threads", *OPERATIONAL)
-KEPT_DURING_TRIALS = ("train.device", "train.workers", "train.trials")
+# These follow the hardware or the release, and trials can be compared only if they stay the same.
+KEPT_DURING_TRIALS = (
+    "train.device",
+    "train.workers",
+    "train.trials",
+    "train.batch_size",
+    "negatives.sampler",
+)
 START_ANEW = "leave out --resume to start anew"
 
 

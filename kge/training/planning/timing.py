@@ -15,8 +15,8 @@ import numpy as np
 from kgeflow.arrays import RELATION, Ints
 from kgeflow.data.dataset import TRIPLES_PER_READ, Dataset
 from kgeflow.models.labels import Labels
-from kgeflow.settings.derived import trial_settings
 from kgeflow.settings.overrides import flatten
+from kgeflow.settings.trials import trial_settings
 from kgeflow.training.local.executor import LocalExecutor
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 
@@ -26,8 +26,8 @@ MAX_TABLE_FLOATS = 2**24  # more than a cache holds, so that a row costs as in a
 VALIDATED_TRIPLES = 256
 MAX_START_SECONDS = 3  # a longer start has compiled kernels, which the real one will find
 # What the trials will do is not known beforehand, so these lie between the extremes.
-TRIALS_RUN_SHARE = 0.85
-WIDENING_FACTOR = 1.3  # the main fit takes 2.5 times as long if they widen it, and often they don't
+TRIALS_RUN_SHARE = 0.65
+WIDENING_FACTOR = 1.25  # the main fit takes twice as long if they widen it, and mostly they don't
 
 
 @dataclass(frozen=True)

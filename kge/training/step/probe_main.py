@@ -19,7 +19,8 @@ from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.overrides import Overrides
 from kgeflow.training.status import WorkerStatus
 from kgeflow.training.step.backend import Placement, make_backend, resident_rows
-from kgeflow.training.step.sampler import Sampler, TrainData
+from kgeflow.training.step.sampler import Sampler
+from kgeflow.training.step.train_data import TrainData
 from kgeflow.training.tables import all_rows, allocate_tables, initialize_tables, scorer_for
 
 MODELS = ("ComplEx", "RotatE")  # one is scored by a matrix product, and one by Triton's kernel

@@ -3,51 +3,22 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kgeflow.arrays import RELATION, Floats, Ints, blocks
-from kgeflow.kernels.rows import assign_slots
-from kgeflow.kernels.shuffling import draw, key_for, permute
+from kgeflow.kernels.shuffling import key_for, permute
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings, steps_per_epoch
 from kgeflow.training.step import limits
+from kgeflow.training.step.negatives import negatives_for
+from kgeflow.training.step.train_data import TrainData
 
 SUBSAMPLING_SMOOTHING = 6  # added to a triple's frequency, as in the RotatE code
-
-
-class TrainData(NamedTuple):
-    """The arrays that a worker draws from. Those that the settings have no use for are None."""
-
-    triples: Ints  # [triples, 3]
-    entities: Ints  # the ids of the active ones
-    relations: Ints  # likewise
-    weights: Floats | None = None  # [triples]
-    spans: Ints | None = None  # [triples, side, 2]: where in `known` a query's answers lie
-    known: Ints | None = None  # the answers in the whole training split
-    by_kind: Ints | None = None  # the active entities, with those of the same types side by side
-    kind_spans: Ints | None = None  # [entities, 2]: where in `by_kind` each one's kind lies
-
-    def subset(self, rows: slice) -> "TrainData":
-        return self._replace(
-            triples=self.triples[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            spans=None if self.spans is None else self.spans[rows],
-        )
-
-    def dummy(self) -> "TrainData":
-        """Arrays of the same kinds, for one triple of entity 0 and relation 0."""
-        dummy = TrainData._make(
-            None if array is None else np.zeros((1, *array.shape[1:]), array.dtype)
-            for array in self
-        )
-        if dummy.kind_spans is not None:
-            dummy.kind_spans[:, 1] = 1
-        return dummy
 
 
 @dataclass(frozen=True)
@@ -90,7 +61,7 @@ class Batch:
     answers: Ints  # [B] entity ids
     weights: Floats  # [B] of each triple in the objective
     unit_weight: float  # that of a triple without an edge or subsampling weight
-    negatives: Matrix  # [draws, n] entity ids: the uniform ones, then those from the batch
+    negatives: Matrix  # [draws, n] entity ids: the drawn ones, then those from the batch
     chunk: int  # how many positives share a draw
     corrections: Matrix  # [draws, n]: −log of how often each negative is expected in a draw
     # Further answers to mask: spans [B, 2] into an array of entity ids.
@@ -176,67 +147,14 @@ class Sampler:
         """The negatives and their corrections, each [draws, n]."""
         wanted = self.settings.negatives
         shape = (math.ceil(len(answers) / wanted.chunk), wanted.total)
-        key = key_for(self.settings.train.seed, "negatives", self.worker, step)
-        negatives = lazy_if_large(shape, partial(self._draw, key, answers))
-        return negatives, lazy_if_large(shape, partial(self._corrections, negatives, answers))
+        source = negatives_for(self.data, self.settings, self.worker, step, answers)
 
-    def _draw(self, key: int, answers: Ints, draws: slice) -> Ints:
-        self.on_draw()
-        wanted = self.settings.negatives
-        entities = self.data.entities
-        drawn = draw(draws.stop - draws.start, wanted.count, len(entities), key + draws.start)
-        if self.data.by_kind is not None:
-            starts, sizes = self._kinds_to_draw(answers, draws)
-            typed = slice(wanted.typed_count)
-            uniforms = draw(len(drawn), wanted.typed_count, 2**40, key + draws.start)
-            negatives = entities.take(drawn)
-            negatives[:, typed] = self.data.by_kind[starts + uniforms % sizes]
-            return negatives
-        if not wanted.from_batch:
-            return entities.take(drawn)
-        positions = wanted.chunk * np.r_[draws][:, None] + np.arange(wanted.from_batch)
-        return np.hstack([entities.take(drawn), answers.take(positions, mode="wrap")])
+        def draw(draws: slice) -> Ints:
+            self.on_draw()
+            return source.draw(draws)
 
-    def _kinds_to_draw(self, answers: Ints, draws: slice) -> tuple[Ints, Ints]:
-        """The start and the size in `by_kind` of each typed negative's kind: two of [draws, n].
-
-        A chunk's answers take turns to lend their kinds.
-        """
-        assert self.data.kind_spans is not None
-        wanted = self.settings.negatives
-        firsts = wanted.chunk * np.r_[draws][:, None]
-        lengths = np.minimum(wanted.chunk, len(answers) - firsts)
-        positions = firsts + np.arange(wanted.typed_count) * lengths // wanted.typed_count
-        spans = self.data.kind_spans.take(answers[positions], axis=0)
-        return spans[..., 0], spans[..., 1] - spans[..., 0]
-
-    def _typed_corrections(self, drawn: Ints, answers: Ints, draws: slice) -> Floats:
-        assert self.data.kind_spans is not None
-        wanted = self.settings.negatives
-        entities = len(self.data.entities)
-        offsets = entities * np.arange(len(drawn))[:, None]
-        lent = np.sort(offsets + self._kinds_to_draw(answers, draws)[0], axis=None)
-        spans = self.data.kind_spans.take(drawn, axis=0)
-        own = offsets + spans[..., 0]
-        turns = lent.searchsorted(own, "right") - lent.searchsorted(own)
-        uniform = (wanted.count - wanted.typed_count) / entities
-        expected = uniform + turns / (spans[..., 1] - spans[..., 0])
-        corrections: Floats = -np.log(expected, dtype=np.float32)
-        return corrections
-
-    def _corrections(self, negatives: Matrix, answers: Ints, draws: slice) -> Floats:
-        """The log-Q correction of a sampled softmax (Bengio and Senécal 2008)."""
-        wanted = self.settings.negatives
-        if self.data.by_kind is not None:
-            return self._typed_corrections(negatives[draws], answers, draws)
-        uniform = wanted.count / len(self.data.entities)
-        if not wanted.from_batch:
-            return np.full((draws.stop - draws.start, wanted.count), -math.log(uniform), np.float32)
-        drawn = negatives[draws]
-        distinct, slots = assign_slots(np.concatenate([answers, drawn.ravel()]))
-        in_batch = np.bincount(slots[: len(answers)], minlength=len(distinct)) / len(answers)
-        corrections: Floats = -np.log(uniform + wanted.from_batch * in_batch, dtype=np.float32)
-        return corrections[slots[len(answers) :]].reshape(drawn.shape)
+        drawn = lazy_if_large(shape, draw)
+        return drawn, lazy_if_large(shape, lambda draws: source.corrections(drawn[draws], draws))
 
     def _weights(self, chosen: Ints, unit_weight: float) -> Floats:
         weights = np.full(len(chosen), unit_weight, np.float32)

@@ -14,7 +14,8 @@ from kgeflow.training.planning.schedule import (
     next_round,
     steps_by_worker,
 )
-from kgeflow.training.step.sampler import Sampler, TrainData
+from kgeflow.training.step.sampler import Sampler
+from kgeflow.training.step.train_data import TrainData
 from kgeflow.training.tables import scorer_for
 
 CANDIDATES = np.arange(0, 2000, 2)

@@ -1,0 +1,61 @@
+"""The settings of the trials that come before a run, and the limits of what they may choose."""
+
+import math
+
+from kgeflow.models.definitions import MODELS
+from kgeflow.settings.derived import MAX_SPARSENESS, GraphSize, rounded
+from kgeflow.settings.overrides import Overrides
+from kgeflow.settings.schema import Settings
+
+TRIALS_PER_RUN = 5  # so many trials have as many steps as the run itself
+MIN_TRIAL_TRIPLES = 200_000  # triples presented, unless the whole run has fewer
+MAX_TRIAL_NEGATIVES = 256
+CHEAP_CHUNK = 250
+MAX_WIDENED_FLOATS = 2**27  # in the entity table
+WIDENED_EPOCHS_FACTOR = 2
+MAX_WIDENED_EPOCHS_FACTOR = 1.25  # of `GraphSize.full_epochs`
+
+
+def trial_settings(settings: Settings, graph: GraphSize) -> Overrides:
+    """What makes a run into a trial: a fifth of its length, cheaper negatives, one validation."""
+    run_steps = settings.train.length_for(graph.train_triples)
+    least = min(run_steps, MIN_TRIAL_TRIPLES // settings.train.batch_size)
+    steps = max(least, run_steps // TRIALS_PER_RUN)
+    return {
+        "train.trials": 0,
+        "train.steps": steps,
+        "train.validate_every": max(1, steps),
+        **_cheaper_negatives(settings, min(settings.negatives.count, MAX_TRIAL_NEGATIVES)),
+    }
+
+
+def heaviest_weight(settings: Settings, graph: GraphSize) -> float:
+    """The regulariser's weight on the sparsest graphs. Much more shrinks the rows to nothing."""
+    return rounded(settings.regularizer.weight * MAX_SPARSENESS / graph.sparseness)
+
+
+def wider_dim(settings: Settings, graph: GraphSize) -> int | None:
+    """Twice `model.dim`, for a trial, or None if the tables or the steps would grow too costly."""
+    dim = 2 * settings.model.dim
+    has_matrices = MODELS[settings.model.name].relation_dim(dim) > dim
+    return None if has_matrices or dim * graph.entities > MAX_WIDENED_FLOATS else dim
+
+
+def longer_settings(settings: Settings, graph: GraphSize) -> Overrides:
+    """For a model that is far from overfitting, and gains more from epochs than negatives."""
+    assert settings.train.epochs
+    most = math.ceil(MAX_WIDENED_EPOCHS_FACTOR * graph.full_epochs)
+    longer = {"train.epochs": min(WIDENED_EPOCHS_FACTOR * settings.train.epochs, most)}
+    count = settings.negatives.count
+    return longer | _cheaper_negatives(settings, max(count // 2, min(count, MAX_TRIAL_NEGATIVES)))
+
+
+def _cheaper_negatives(settings: Settings, count: int) -> Overrides:
+    """Only `count` negatives. Stratified ones lose little by being shared more widely, too."""
+    negatives = settings.negatives
+    chunk = max(negatives.chunk, CHEAP_CHUNK) if negatives.is_stratified else negatives.chunk
+    return {
+        "negatives.count": count,
+        "negatives.sampler": negatives.sampler,
+        "negatives.chunk": chunk,
+    }
