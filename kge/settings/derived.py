@@ -6,7 +6,7 @@ there already. Nothing here depends on a clock or on free memory.
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from kgeflow.errors import InputError
 from kgeflow.models.definitions import MODELS, Numbers
@@ -23,12 +23,7 @@ NON_SOFTMAX_LR_FACTOR = 0.8
 NON_SOFTMAX_WEIGHT_FACTOR = 0.1  # the other losses' gradients are far smaller beside the penalty's
 REGULARIZER_WEIGHT_FACTORS = {"n3": 1, "lp": 0.2}
 
-# More positives share a chunk's negatives where fetching those costs more than scoring them: over
-# the network, or on a GPU.
-LARGE_CHUNK_FACTOR = 2
-# A GPU's step has a fixed cost, which a small batch would not repay.
-MAX_GPU_BATCH_SIZE = 8000
-MIN_GPU_BATCHES_PER_PASS = 125  # with fewer, the usual epochs would be too few updates
+LARGE_CHUNK_FACTOR = 2  # for large batches, and where a chunk's negatives cross the network
 # With fewer entities for each negative, a uniform draw, which never repeats one, is nearly exact.
 MIN_ENTITIES_PER_STRATIFIED_NEGATIVE = 4
 
@@ -69,6 +64,21 @@ class GraphSize:
         """The length of a cold start. A GPU's larger batches give fewer updates in an epoch."""
         is_short = sampler == "stratified" and not is_on_gpu
         return self.short_epochs if is_short else self.full_epochs
+
+
+class LargeBatches(NamedTuple):
+    """The limits within which batches may grow past a model's usual size."""
+
+    max_size: int
+    min_per_pass: int  # over the triples; with fewer, the usual epochs would be too few updates
+
+    def size_for(self, graph: GraphSize, least: int) -> int:
+        affordable = graph.train_triples // self.min_per_pass // 500 * 500
+        return _clamp(affordable, least, self.max_size)
+
+
+STRATIFIED_BATCHES = LargeBatches(max_size=1000, min_per_pass=250)
+GPU_BATCHES = LargeBatches(max_size=8000, min_per_pass=125)  # which repay a step's fixed cost
 
 
 def check_consistent(overrides: Overrides) -> None:
@@ -117,8 +127,8 @@ def resolve(overrides: Overrides, graph: GraphSize) -> Settings:
     _derive_model(values, defaults)
     _derive_loss_and_lr(values, defaults)
     derive_devices(values)
-    _derive_batches(values, defaults, graph)
     _derive_negatives(values, defaults, graph)
+    _derive_batches(values, defaults, graph)
     _derive_regularizer(values, defaults, graph)
     _derive_schedule(values, graph)
     _derive_trials(values, overrides, defaults, graph)
@@ -184,20 +194,6 @@ def _derive_loss_and_lr(values: Overrides, defaults: ModelDefaults) -> None:
     values.setdefault("train.matrix_lr_share", defaults.matrix_lr_share if is_identity else 1)
 
 
-def _derive_batches(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
-    """Batches grow with the triples, and much further on a GPU."""
-    usual_batch_size = _clamp(graph.train_triples // 25_000 * 500, 250, defaults.batch_size)
-    if uses_gpus(values):
-        largest = graph.train_triples // MIN_GPU_BATCHES_PER_PASS // 500 * 500
-        usual_batch_size = _clamp(largest, usual_batch_size, MAX_GPU_BATCH_SIZE)
-    batch_size = values.setdefault("train.batch_size", usual_batch_size)
-    values.setdefault("partition.strategy", defaults.partition)
-
-    is_costly_to_fetch = values["train.tables"] == "sharded" or uses_gpus(values)
-    chunk_factor = LARGE_CHUNK_FACTOR if is_costly_to_fetch else 1
-    values.setdefault("negatives.chunk", min(chunk_factor * defaults.chunk, batch_size))
-
-
 def _derive_negatives(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
     """Negatives grow with the square root of the entities. A given number is drawn uniformly."""
     is_left_open = not any(
@@ -212,6 +208,21 @@ def _derive_negatives(values: Overrides, defaults: ModelDefaults, graph: GraphSi
     # Only the softmax corrects for how often an entity is drawn.
     may_stratify = is_left_open and has_many_entities and values["loss.name"] == "softmax"
     values.setdefault("negatives.sampler", defaults.sampler if may_stratify else "uniform")
+
+
+def _derive_batches(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:
+    """Batches grow with the triples: further with stratified negatives, and furthest on a GPU."""
+    size = _clamp(graph.train_triples // 25_000 * 500, 250, defaults.batch_size)
+    if uses_gpus(values):
+        size = GPU_BATCHES.size_for(graph, least=size)
+    elif values["negatives.sampler"] == "stratified":
+        size = STRATIFIED_BATCHES.size_for(graph, least=size)
+    batch_size = values.setdefault("train.batch_size", size)
+    values.setdefault("partition.strategy", defaults.partition)
+
+    has_large_chunks = size > defaults.batch_size or values["train.tables"] == "sharded"
+    chunk_factor = LARGE_CHUNK_FACTOR if has_large_chunks else 1
+    values.setdefault("negatives.chunk", min(chunk_factor * defaults.chunk, batch_size))
 
 
 def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:

@@ -66,9 +66,10 @@ def tune(
         is_widened = mrr_with({WEIGHT: best, DIM: wider}) > MIN_GAIN_TO_WIDEN * mrrs[best]
 
     chosen: Overrides = {}
-    if budget > 1:
+    peak = interpolate_peak(mrrs)
+    if peak != first_weight:  # which was derived for the full length
         factor = UNDERFITTING_WEIGHT_FACTOR if is_widened else FULL_LENGTH_WEIGHT_FACTOR
-        chosen[WEIGHT] = min(heaviest, rounded(factor * interpolate_peak(mrrs)))
+        chosen[WEIGHT] = rounded(factor * peak)
     if is_widened:
         chosen[DIM] = wider
     if is_widened and plan.has_derived_length:
@@ -96,8 +97,8 @@ def hill_climb(
     while len(mrrs) < budget:
         if is_clearly_best(min(mrrs)):
             weight = rounded(min(mrrs) / WEIGHT_RATIO)
-        elif is_clearly_best(max(mrrs)) and max(mrrs) * FULL_LENGTH_WEIGHT_FACTOR < heaviest:
-            weight = min(heaviest, rounded(max(mrrs) * WEIGHT_RATIO))
+        elif is_clearly_best(max(mrrs)) and max(mrrs) * WEIGHT_RATIO <= heaviest:
+            weight = rounded(max(mrrs) * WEIGHT_RATIO)
         else:
             break
         mrrs[weight] = mrr_of(weight)
