@@ -17,7 +17,15 @@ import kgeflow
 from kgeflow.training.callbacks import Callback
 from kgeflow.training.checkpoint import RunRecord
 
-from support import REPOSITORY, checkpoints, read_labels, read_split, train_in_process, write_source
+from support import (
+    REPOSITORY,
+    checkpoints,
+    random_splits,
+    read_labels,
+    read_split,
+    train_in_process,
+    write_source,
+)
 
 GIVEN = {"model.dim": 4, "train.steps": 20, "train.precision": "fp32"}
 # Each public name's parameters, fields, members and bases, as JSON.
@@ -154,9 +162,12 @@ def test_the_released_api_is_still_there(release):
         assert all("empty" not in default for _, _, default in added), name
 
 
-def test_a_training_that_the_release_stopped_in_a_trial_goes_on(release, stored, tmp_path):
+def test_a_training_that_the_release_stopped_in_a_trial_goes_on(release, tmp_path):
+    """The graph is large enough that a new run would draw its negatives in another way."""
+    source = write_source(tmp_path / "source", **random_splits(0, 1500, 3, 4000))
+    dataset = kgeflow.ingest(source, tmp_path / "dataset").path
     settings = GIVEN | {"train.trials": 3, "train.checkpoint_seconds": 1e-6}
-    release(STOP_IN_A_TRIAL, stored / "dataset", tmp_path / "model", json.dumps(settings))
+    release(STOP_IN_A_TRIAL, dataset, tmp_path / "model", json.dumps(settings))
     record = json.loads((checkpoints(tmp_path / "model")[-1] / "run.json").read_text())
 
     class Titles(Callback):
@@ -164,10 +175,11 @@ def test_a_training_that_the_release_stopped_in_a_trial_goes_on(release, stored,
             fits.append((trainer.title, trainer.step))
 
     fits = []
-    train_in_process(stored / "dataset", tmp_path / "model", resume=True, callbacks=[Titles()])
+    train_in_process(dataset, tmp_path / "model", resume=True, callbacks=[Titles()])
     assert (fits[0], fits[-1]) == (("trial 2 of 3", 3), ("train", 0))
     assert (
         json.loads((tmp_path / "model/history.json").read_text())["trials"][:1] == record["trials"]
     )
     manifest = json.loads((tmp_path / "model/model.json").read_text())
     assert manifest["fingerprint"] == record["fingerprint"]
+    assert manifest["negatives"]["sampler"] == "uniform"

@@ -23,7 +23,6 @@ NON_SOFTMAX_LR_FACTOR = 0.8
 NON_SOFTMAX_WEIGHT_FACTOR = 0.1  # the other losses' gradients are far smaller beside the penalty's
 REGULARIZER_WEIGHT_FACTORS = {"n3": 1, "lp": 0.2}
 
-LARGE_CHUNK_FACTOR = 2  # for large batches, and where a chunk's negatives cross the network
 # With fewer entities for each negative, a uniform draw, which never repeats one, is nearly exact.
 MIN_ENTITIES_PER_STRATIFIED_NEGATIVE = 4
 
@@ -220,9 +219,12 @@ def _derive_batches(values: Overrides, defaults: ModelDefaults, graph: GraphSize
     batch_size = values.setdefault("train.batch_size", size)
     values.setdefault("partition.strategy", defaults.partition)
 
-    has_large_chunks = size > defaults.batch_size or values["train.tables"] == "sharded"
-    chunk_factor = LARGE_CHUNK_FACTOR if has_large_chunks else 1
-    values.setdefault("negatives.chunk", min(chunk_factor * defaults.chunk, batch_size))
+    chunk = defaults.chunk
+    if size > defaults.batch_size:
+        chunk *= 2
+    if values["train.tables"] == "sharded":  # a chunk's negatives cross the network
+        chunk *= 2
+    values.setdefault("negatives.chunk", min(chunk, batch_size))
 
 
 def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:

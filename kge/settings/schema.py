@@ -198,8 +198,8 @@ class NegativeSettings(Section):
         ge=1,
         description="How many training triples share one draw of negatives; 1 gives each its own. "
         "Larger chunks are faster, and go best with `partition.strategy=random`. The default is "
-        "doubled on a large graph with stratified negatives or a GPU, and under torchrun, where "
-        "negatives cross the network.",
+        "doubled on a large graph with stratified negatives or a GPU, and again under torchrun, "
+        "where negatives cross the network.",
     )
     typed: float = Field(
         0.0,

@@ -66,8 +66,7 @@ def tune(
         is_widened = mrr_with({WEIGHT: best, DIM: wider}) > MIN_GAIN_TO_WIDEN * mrrs[best]
 
     chosen: Overrides = {}
-    peak = interpolate_peak(mrrs)
-    if peak != first_weight:  # which was derived for the full length
+    if budget > 1 and (peak := interpolate_peak(mrrs)) != first_weight:  # which suits a whole run
         factor = UNDERFITTING_WEIGHT_FACTOR if is_widened else FULL_LENGTH_WEIGHT_FACTOR
         chosen[WEIGHT] = rounded(factor * peak)
     if is_widened:

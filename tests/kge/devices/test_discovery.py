@@ -4,6 +4,7 @@ import kgeflow
 from kgeflow import InputError
 from kgeflow.devices import discovery
 from kgeflow.devices.probing import Probe
+from kgeflow.settings.derived import GraphSize, resolve
 
 from processes import cli
 from support import train_in_process
@@ -79,3 +80,18 @@ def test_tables_that_a_gpu_cannot_hold_are_refused_with_the_way_out(gpus, demo):
 def test_settings_that_gpus_cannot_honour(gpus, demo, given, told):
     with pytest.raises(InputError, match=told):
         kgeflow.plan(demo, {"train": given}, timed=False)
+
+
+@pytest.mark.parametrize(
+    ("triples", "overrides", "expected"),
+    [
+        (30_000, {}, (500, 125, 80)),
+        (270_000, {}, (2000, 250, 12)),
+        (5_000_000, {}, (8000, 250, 10)),
+        (270_000, {"train.batch_size": 100}, (100, 100, 12)),
+        (270_000, {"train.device": "cpu"}, (1000, 250, 7)),
+    ],
+)
+def test_a_gpu_gets_batches_as_large_as_the_graph_allows(gpus, triples, overrides, expected):
+    settings = resolve(overrides, GraphSize(15_000, triples, 1000))
+    assert (settings.train.batch_size, settings.negatives.chunk, settings.train.epochs) == expected

@@ -30,6 +30,7 @@ LATER_SETTINGS = {
     "target.relations": None,
     "negatives.typed": 0,
     "text.encoder": None,
+    "negatives.sampler": "uniform",
 }
 
 

@@ -48,6 +48,7 @@ def test_values_need_no_quotes(assignment, value):
         ({"model.dim": 7, "model.name": "simple"}, "model.dim cannot be 7: SimplE"),
         ({"train.trials": 3, "train.max_seconds": 9}, "cannot both be set"),
         ({"train.optimizer": "per_use_adagrad", "regularizer.over": "tables"}, "over=rows"),
+        ({"negatives": {"sampler": "stratified", "typed": 0.5}}, "'stratified' with.*typed"),
         ({"model.dim": 7}, "model.dim cannot be 7: ComplEx.*Use 8"),
     ],
 )
@@ -165,3 +166,22 @@ def test_another_tools_name_for_a_setting_suggests_ours(typed, meant):
 
 def test_every_synonym_names_a_setting():
     assert SYNONYMS.keys() <= FIELDS.keys()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "graph", "expected"),
+    [
+        ({}, GRAPH, ("stratified", 7, 1000, 250)),
+        ({}, GraphSize(40_000, 80_000, 3000), ("stratified", 21, 500, 125)),
+        ({}, GraphSize(500_000, 2_000_000, 3000), ("stratified", 10, 1000, 250)),
+        ({}, GraphSize(1000, 30_000, 3000), ("uniform", 80, 500, 125)),
+        ({"negatives.count": 512}, GRAPH, ("uniform", 12, 500, 125)),
+        ({"negatives.from_batch": 9}, GRAPH, ("uniform", 12, 500, 125)),
+        ({"loss.name": "logsigmoid"}, GRAPH, ("uniform", 12, 500, 125)),
+        ({"negatives": {"count": 9, "sampler": "stratified"}}, GRAPH, ("stratified", 7, 1000, 250)),
+    ],
+)
+def test_the_length_and_the_batches_suit_the_negatives(overrides, graph, expected):
+    settings = resolved(overrides, graph=graph)
+    train, negatives = settings.train, settings.negatives
+    assert (negatives.sampler, train.epochs, train.batch_size, negatives.chunk) == expected

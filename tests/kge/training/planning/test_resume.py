@@ -5,7 +5,6 @@ import pytest
 
 import kgeflow
 from kgeflow import InputError
-from kgeflow.settings import derived
 from kgeflow.training.checkpoint import CheckpointManager
 
 from processes import cli_json
@@ -83,7 +82,7 @@ def test_a_run_resumed_again_and_again_is_the_undisturbed_one(demo, tmp_path, un
 
 @pytest.mark.slow
 def test_the_trials_resume_too(demo, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(derived, "MIN_TRIAL_TRIPLES", 0)
+    monkeypatch.setattr("kgeflow.settings.trials.MIN_TRIAL_TRIPLES", 0)
     settings = TINY | {"train.batch_size": 10**4, "train.validate_every": 50}
     whole, model = train_in_process(demo, tmp_path / "whole", settings).path, tmp_path / "model"
     interrupted(demo, model, settings, when=lambda record: record.position == "step 2 of trial 2")

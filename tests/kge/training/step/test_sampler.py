@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +16,7 @@ from kgeflow.training.planning.schedule import (
     next_round,
     steps_by_worker,
 )
+from kgeflow.training.step.negatives import stratified_pool
 from kgeflow.training.step.sampler import Sampler
 from kgeflow.training.step.train_data import TrainData
 from kgeflow.training.tables import scorer_for
@@ -145,3 +148,41 @@ def test_typed_negatives_have_the_answers_types_and_exact_corrections(share):
         counts = np.bincount(drawn[:, chunk].ravel()) / len(batches)
         assert counts[drawn[:, chunk]].mean() == pytest.approx(expected[:, chunk].mean(), rel=0.03)
         np.testing.assert_allclose(counts[drawn[:, chunk]], expected[:, chunk], rtol=0.5)
+
+
+def stratified(degrees, count, chunk):
+    """A sampler of batches of 6, whose entities with a negative degree are inactive."""
+    overrides = {"negatives": {"sampler": "stratified", "count": count, "chunk": chunk}}
+    source = sampler(6, merge_overrides(overrides, {"train.batch_size": 6}))
+    pool, log_shares = stratified_pool(np.flatnonzero(np.array(degrees) >= 0), np.array(degrees))
+    return replace(source, data=source.data._replace(pool=pool, log_shares=log_shares))
+
+
+@given(st.lists(st.integers(-9, 500), max_size=30), st.integers(1, 40), st.integers(1, 6))
+def test_each_stratified_pass_estimates_every_active_entitys_score_once(degrees, count, chunk):
+    degrees = [0, *degrees]
+    source = stratified(degrees, count, chunk)
+    size = len(source.data.pool)
+    batches = [source.batch(step) for step in range(2 * size // count + 1)]
+    drawn = np.concatenate([batch.negatives for batch in batches], None)
+    weights = np.exp(np.concatenate([batch.corrections for batch in batches], None))
+    for own in (slice(size), slice(size, 2 * size)):
+        totals = np.bincount(drawn[own], weights[own], len(degrees)) * count / size
+        np.testing.assert_allclose(totals, np.array(degrees) >= 0, atol=1e-5)
+
+
+def test_stratified_passes_follow_the_root_of_the_degree_and_are_shuffled_anew():
+    source = stratified([0, 3, 8, 35] * 10, count=120, chunk=6)
+    first, second = (source.batch(step).negatives[0] for step in range(2))
+    assert np.bincount(first).tolist() == np.bincount(second).tolist() == [1, 2, 3, 6] * 10
+    assert first.tolist() != second.tolist()
+    assert first.tolist() != replace(source, worker=1).batch(0).negatives[0].tolist()
+
+
+def test_stratified_negatives_that_are_too_many_to_hold_are_the_same(monkeypatch):
+    source = stratified(range(50), count=7, chunk=2)
+    whole = source.batch(3)
+    monkeypatch.setattr("kgeflow.training.step.limits.MAX_NEGATIVES_HELD", 7)
+    lazy = source.batch(3)
+    assert lazy.negatives[1:3].tolist() == whole.negatives[1:3].tolist()
+    assert lazy.corrections[1:3].tolist() == whole.corrections[1:3].tolist()
