@@ -63,7 +63,7 @@ def main() -> int:
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("graphs", nargs="*", default=[*MAIN_GRAPHS, *OTHER_GRAPHS], metavar="GRAPH")
     arguments = parser.parse_args()
-    release = released.unpack(released.REPOSITORY / "build" / "commits" / released.COMMIT)
+    release = released.unpack(released.folder_for())
     with TemporaryDirectory() as scratch:
         results = [compare(name, Path(scratch), release) for name in arguments.graphs]
     header = ["released, now", "valid MRR", "test MRR", "seconds", "ratio", "check"]

@@ -22,7 +22,7 @@ from hosts import Hosts
 from size import generate
 
 MAX_MRR_LOSS = 0.01
-MIN_SPEEDUP = 1.3
+MIN_SPEEDUP = 1.7
 MAX_MEMORY_RATIO = 0.65  # of each host's memory to the one worker's
 WITHOUT_VALIDATION = {"train.steps": 800, "train.validate_every": 0}
 LARGE_GRAPH = (3_000_000, 3_000_000)  # triples, and the entities that they are drawn from

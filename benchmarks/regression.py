@@ -157,13 +157,13 @@ def compare_speed(environment: dict[str, str], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["tables", "speed", "record"])
-    parser.add_argument("--commit", default=released.COMMIT)
+    parser.add_argument("--commit", default="HEAD")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if arguments.what == "record":
         return record()
     commit = run(["git", "-C", released.REPOSITORY, "rev-parse", arguments.commit]).strip()
-    folder = released.REPOSITORY / "build" / "commits" / commit
+    folder = released.folder_for(commit)
     environment = released.unpack(folder, commit)
     if arguments.what == "tables":
         return compare_tables(folder, environment)

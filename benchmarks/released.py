@@ -17,6 +17,11 @@ def is_in_history(commit: str = COMMIT) -> bool:
     return subprocess.run(line, capture_output=True).returncode == 0
 
 
+def folder_for(commit: str = COMMIT) -> Path:
+    """Where the benchmarks keep a commit, with its compiled kernels and its results."""
+    return REPOSITORY / "build" / "commits" / commit
+
+
 def unpack(folder: Path, commit: str = COMMIT) -> dict[str, str]:
     """Put the commit's package in `folder`. Return the variables that make Python import it."""
     for source, package in PACKAGES.items():

@@ -7,6 +7,7 @@ The exit status is 1 if a ratio is below its minimum. docs/benchmarks.md has the
 """
 
 import json
+import re
 import shutil
 import sys
 from argparse import ArgumentParser
@@ -18,7 +19,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import dglke
-from harness import CORES, graph, kgeflow, median_and_range, note, print_table, run
+import released
+from harness import CORES, command, graph, kgeflow, median_and_range, note, print_table, run
 
 BATCH = 1000
 NEGATIVES = 200
@@ -98,6 +100,7 @@ class Bench:
     """Runs both sides of the comparisons on FB15k-237."""
 
     def __init__(self, scratch: Path, dglke_prefix: Path) -> None:
+        self._release = released.unpack(released.folder_for())
         self._dataset = scratch / "dataset"
         self._models = scratch / "models"
         kgeflow("ingest", graph("fb15k-237"), "--out", self._dataset)
@@ -110,14 +113,18 @@ class Bench:
             self._training(DISTMULT, min_ratio=2),
             self._training(TRANSE, min_ratio=2),
             self._training(COMPLEX, min_ratio=2.5),
-            self._training(ROTATE, min_ratio=40),
-            self._training(TRANSE_L1, min_ratio=8),
+            self._training(ROTATE, min_ratio=70),
+            self._training(TRANSE_L1, min_ratio=16),
             self._training(RESCAL, min_ratio=3),
             self._training(TRANSR, min_ratio=3),
+            self._since_release(DISTMULT, min_ratio=1.25),
+            self._since_release(COMPLEX, min_ratio=1.25),
+            self._since_release(ROTATE, min_ratio=1.4),
+            self._since_release(TRANSE_L1, min_ratio=1.25),
             Comparison(
                 "training DistMult, two workers", two_workers, "one worker", one_worker, 1.7
             ),
-            Comparison("training DistMult", one_worker, "its matrix products", self._products, 0.5),
+            Comparison("training DistMult", one_worker, "its matrix products", self._products, 0.7),
             # With the batch sizes at which DGL-KE ranks fastest.
             self._evaluation(DISTMULT, dglke_triples=1600, dglke_batch=32, min_ratio=8),
             self._evaluation(ROTATE, dglke_triples=32, dglke_batch=1, min_ratio=40),
@@ -134,6 +141,11 @@ class Bench:
         ours = partial(self._train, model)
         return Comparison(f"training {model.name}", ours, "DGL-KE", peer, min_ratio)
 
+    def _since_release(self, model: Model, min_ratio: float) -> Comparison:
+        ours = partial(self._train, model)
+        peer = partial(self._train, model, env=self._release)
+        return Comparison(f"training {model.name}", ours, "the release", peer, min_ratio)
+
     def _evaluation(
         self, model: Model, dglke_triples: int, dglke_batch: int, min_ratio: float
     ) -> Comparison:
@@ -141,13 +153,12 @@ class Bench:
         ours = partial(self._evaluate, model)
         return Comparison(f"filtered evaluation, {model.name}", ours, "DGL-KE", peer, min_ratio)
 
-    def _train(self, model: Model, workers: int = 1) -> float:
+    def _train(self, model: Model, workers: int = 1, env: dict[str, str] | None = None) -> float:
         out = self._models / model.name
         shutil.rmtree(out, ignore_errors=True)  # or an unchanged run would be skipped
         settings = model.settings(workers)
-        cores = CORES[:workers]
-        report = kgeflow("train", self._dataset, "--out", out, settings=settings, cores=cores)
-        return float(report["triples_per_second"])
+        line = command("train", self._dataset, "--out", out, "--json", settings=settings)
+        return float(json.loads(run(line, CORES[:workers], env))["triples_per_second"])
 
     def _evaluate(self, model: Model) -> float:
         report = kgeflow("evaluate", self._models / model.name, self._dataset, cores=ONE_CORE)
@@ -180,7 +191,7 @@ def measure(comparison: Comparison, rounds: int) -> tuple[list[str], bool]:
 def main() -> int:
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="the comparisons whose title has this text")
+    parser.add_argument("--only", default="", help="a regular expression for the titles to run")
     dglke.add_prefix_argument(parser)
     arguments = parser.parse_args()
     if len(CORES) < 2:
@@ -189,9 +200,9 @@ def main() -> int:
     with TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), arguments.dglke)
         bench.warm_up()
-        chosen = [each for each in bench.comparisons() if arguments.only in each.title]
+        chosen = [each for each in bench.comparisons() if re.search(arguments.only, each.title)]
         if not chosen:
-            sys.exit(f"No comparison has {arguments.only!r} in its title.")
+            sys.exit(f"No comparison has a title that matches {arguments.only!r}.")
         results = [measure(comparison, arguments.rounds) for comparison in chosen]
     header = ["", "per second", "against", "per second", "ratio (range)", "at least"]
     print_table(header, [row for row, _ in results])

@@ -9,6 +9,9 @@ from kgeflow.settings.schema import Settings
 
 TRIALS_PER_RUN = 5  # so many trials have as many steps as the run itself
 MIN_TRIAL_TRIPLES = 200_000  # triples presented, unless the whole run has fewer
+# On a large, dense graph, a trial ends once it has presented this many, in all and for each entity.
+ENOUGH_TRIPLES = 2_500_000
+ENOUGH_TRIPLES_PER_ENTITY = 200
 MAX_TRIAL_NEGATIVES = 256
 CHEAP_CHUNK = 250
 MAX_WIDENED_FLOATS = 2**27  # in the entity table
@@ -19,8 +22,10 @@ MAX_WIDENED_EPOCHS_FACTOR = 1.25  # of `GraphSize.full_epochs`
 def trial_settings(settings: Settings, graph: GraphSize) -> Overrides:
     """What makes a run into a trial: a fifth of its length, cheaper negatives, one validation."""
     run_steps = settings.train.length_for(graph.train_triples)
-    least = min(run_steps, MIN_TRIAL_TRIPLES // settings.train.batch_size)
-    steps = max(least, run_steps // TRIALS_PER_RUN)
+    batch_size = settings.train.batch_size
+    least = min(run_steps, MIN_TRIAL_TRIPLES // batch_size)
+    enough = max(ENOUGH_TRIPLES, ENOUGH_TRIPLES_PER_ENTITY * graph.entities) // batch_size
+    steps = max(least, min(enough, run_steps // TRIALS_PER_RUN))
     return {
         "train.trials": 0,
         "train.steps": steps,

@@ -6,6 +6,7 @@ from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.settings.overrides import flatten, merge_overrides, parse_assignment, read_config
 from kgeflow.settings.schema import FIELDS
 from kgeflow.settings.synonyms import SYNONYMS
+from kgeflow.settings.trials import trial_settings
 
 GRAPH = GraphSize(entities=15_000, train_triples=270_000, valid_triples=17_000)
 
@@ -185,3 +186,15 @@ def test_the_length_and_the_batches_suit_the_negatives(overrides, graph, expecte
     settings = resolved(overrides, graph=graph)
     train, negatives = settings.train, settings.negatives
     assert (negatives.sampler, train.epochs, train.batch_size, negatives.chunk) == expected
+
+
+@pytest.mark.parametrize(
+    ("graph", "steps"),
+    [
+        (GraphSize(100, 1000, 100), 640),  # the whole run
+        (GRAPH, 7 * 540 // 5),
+        (GraphSize(20_000, 5_000_000, 1000), 4000),  # 200 triples for each entity
+    ],
+)
+def test_a_trial_is_a_fifth_of_the_run_within_limits(graph, steps):
+    assert trial_settings(resolved({}, graph=graph), graph)["train.steps"] == steps
