@@ -28,9 +28,9 @@ STOP_REASONS = {
     "max_seconds": "ran out of time",
 }
 RECIPES_LEGEND = (
-    "The seconds are the wall time of `kgeflow train` on two cores of an AMD EPYC (Zen 5; for "
-    "best-wn18rr, a slower Zen 3). The published MRR is the one that the settings' authors report. "
-    "A dash is not measured."
+    "The seconds are the wall time of `kgeflow train` on two cores of an AMD EPYC (Zen 5), or of "
+    "a slower processor for default, best-fb15k-237 and best-wn18rr. The published MRR is the one "
+    "that the settings' authors report. A dash is not measured."
 )
 
 # What a command returns: its result for --json, and the same as text.

@@ -219,12 +219,11 @@ def _derive_batches(values: Overrides, defaults: ModelDefaults, graph: GraphSize
     batch_size = values.setdefault("train.batch_size", size)
     values.setdefault("partition.strategy", defaults.partition)
 
-    chunk = defaults.chunk
-    if size > defaults.batch_size:
-        chunk *= 2
-    if values["train.tables"] == "sharded":  # a chunk's negatives cross the network
-        chunk *= 2
-    values.setdefault("negatives.chunk", min(chunk, batch_size))
+    # A chunk doubles for large batches, and again where its negatives cross the network.
+    doublings = (size > defaults.batch_size) + (values["train.tables"] == "sharded")
+    if values.get("train.workers", 1) > 2:  # twice cost 0.006 MRR on FB15k-237 at 8 workers
+        doublings = min(doublings, 1)
+    values.setdefault("negatives.chunk", min(defaults.chunk * 2**doublings, batch_size))
 
 
 def _derive_regularizer(values: Overrides, defaults: ModelDefaults, graph: GraphSize) -> None:

@@ -125,7 +125,7 @@ class LossSettings(Section):
         ge=0,
         description="Also train the model to predict the relation from the head and the tail, by "
         "a softmax over all relations with this weight; 0 is off. It can raise accuracy: the "
-        "recipe `best-fb15k-237` uses 1. RESCAL, TransR, RotatE and pRotatE ignore it.",
+        "recipe `best-fb15k-237` uses 1.5. RESCAL, TransR, RotatE and pRotatE ignore it.",
     )
     edge_weights: bool = Field(
         True,
@@ -198,8 +198,8 @@ class NegativeSettings(Section):
         ge=1,
         description="How many training triples share one draw of negatives; 1 gives each its own. "
         "Larger chunks are faster, and go best with `partition.strategy=random`. The default is "
-        "doubled on a large graph with stratified negatives or a GPU, and again under torchrun, "
-        "where negatives cross the network.",
+        "doubled on a large graph with stratified negatives or a GPU, and under torchrun, where "
+        "negatives cross the network. It is doubled twice only for two ranks.",
     )
     typed: float = Field(
         0.0,

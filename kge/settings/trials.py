@@ -15,7 +15,7 @@ ENOUGH_TRIPLES_PER_ENTITY = 200
 MAX_TRIAL_NEGATIVES = 256
 CHEAP_CHUNK = 250
 MAX_WIDENED_FLOATS = 2**27  # in the entity table
-WIDENED_EPOCHS_FACTOR = 2
+WIDENED_EPOCHS_FACTOR = 2.2
 MAX_WIDENED_EPOCHS_FACTOR = 1.25  # of `GraphSize.full_epochs`
 
 
@@ -50,7 +50,7 @@ def longer_settings(settings: Settings, graph: GraphSize) -> Overrides:
     """For a model that is far from overfitting, and gains more from epochs than negatives."""
     assert settings.train.epochs
     most = math.ceil(MAX_WIDENED_EPOCHS_FACTOR * graph.full_epochs)
-    longer = {"train.epochs": min(WIDENED_EPOCHS_FACTOR * settings.train.epochs, most)}
+    longer = {"train.epochs": min(round(WIDENED_EPOCHS_FACTOR * settings.train.epochs), most)}
     count = settings.negatives.count
     return longer | _cheaper_negatives(settings, max(count // 2, min(count, MAX_TRIAL_NEGATIVES)))
 

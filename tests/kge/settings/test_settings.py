@@ -176,6 +176,8 @@ def test_every_synonym_names_a_setting():
         ({}, GraphSize(40_000, 80_000, 3000), ("stratified", 21, 500, 125)),
         ({}, GraphSize(500_000, 2_000_000, 3000), ("stratified", 10, 1000, 250)),
         ({}, GraphSize(1000, 30_000, 3000), ("uniform", 80, 500, 125)),
+        ({"train.tables": "sharded", "train.workers": 2}, GRAPH, ("stratified", 7, 1000, 500)),
+        ({"train.tables": "sharded", "train.workers": 8}, GRAPH, ("stratified", 7, 1000, 250)),
         ({"negatives.count": 512}, GRAPH, ("uniform", 12, 500, 125)),
         ({"negatives.from_batch": 9}, GRAPH, ("uniform", 12, 500, 125)),
         ({"loss.name": "logsigmoid"}, GRAPH, ("uniform", 12, 500, 125)),

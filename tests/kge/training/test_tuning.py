@@ -60,7 +60,7 @@ def test_a_model_that_underfits_trades_negatives_for_width_and_epochs(sparse, ov
 
     tuned = tuning.tune(plan_training(sparse.dataset, overrides), [], run_trial).settings
     first = sparse.settings
-    assert (tuned.model.dim, tuned.train.epochs) == (512, 2 * first.train.epochs)
+    assert (tuned.model.dim, tuned.train.epochs) == (512, round(2.2 * first.train.epochs))
     assert tuned.regularizer.weight == pytest.approx(0.65 * 0.0333, rel=0.01)
     halved = {"count": first.negatives.count // 2, "chunk": chunk}
     assert tuned.negatives == first.negatives.model_copy(update=halved)
