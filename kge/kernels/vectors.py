@@ -129,9 +129,6 @@ class Lanes:
         self._builder = vectors.builder
         self.value = value
 
-    def __add__(self, other: "Lanes | float") -> "Lanes":
-        return self._like(self._builder.fadd(self.value, _value_of(other), flags=FAST))
-
     def __sub__(self, other: "Lanes") -> "Lanes":
         return self._like(self._builder.fsub(self.value, other.value, flags=FAST))
 

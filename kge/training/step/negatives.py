@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from kgeflow.kernels.rows import assign_slots
 from kgeflow.kernels.shuffling import draw, draw_in_passes, key_for
 from kgeflow.settings.schema import NegativeSettings, Settings
 from kgeflow.training.step.train_data import TrainData
+
+if TYPE_CHECKING:
+    from kgeflow.training.step.sampler import Matrix
 
 MEAN_COPIES_IN_POOL = 3  # more would follow the degrees more finely, and make a pass longer
 
@@ -30,8 +34,8 @@ class Negatives(ABC):
         """The entity ids: [draws, n]."""
 
     @abstractmethod
-    def corrections(self, drawn: Ints, draws: slice) -> Floats:
-        """−log of how often each of `drawn` is expected in its draw: [draws, n].
+    def corrections(self, negatives: "Matrix", draws: slice) -> Floats:
+        """−log of how often each of negatives[draws] is expected in its draw: [draws, n].
 
         This is the log-Q correction of a sampled softmax (Bengio and Senécal 2008).
         """
@@ -61,11 +65,12 @@ class UniformNegatives(Negatives):
         positions = wanted.chunk * np.r_[draws][:, None] + np.arange(wanted.from_batch)
         return np.hstack([drawn, self.answers.take(positions, mode="wrap")])
 
-    def corrections(self, drawn: Ints, draws: slice) -> Floats:
+    def corrections(self, negatives: "Matrix", draws: slice) -> Floats:
         wanted = self._wanted
         uniform = wanted.count / len(self.data.entities)
         if not wanted.from_batch:
-            return np.full(drawn.shape, -math.log(uniform), np.float32)
+            return np.full((draws.stop - draws.start, wanted.count), -math.log(uniform), np.float32)
+        drawn = negatives[draws]
         size = len(self.answers)
         distinct, slots = assign_slots(np.concatenate([self.answers, drawn.ravel()]))
         in_batch = np.bincount(slots[:size], minlength=len(distinct)) / size
@@ -85,9 +90,10 @@ class TypedNegatives(Negatives):
         drawn[:, :count] = self.data.by_kind[starts + offsets]
         return drawn
 
-    def corrections(self, drawn: Ints, draws: slice) -> Floats:
+    def corrections(self, negatives: "Matrix", draws: slice) -> Floats:
         assert self.data.kind_spans is not None
         wanted = self._wanted
+        drawn = negatives[draws]
         entities = len(self.data.entities)
         offsets = entities * np.arange(len(drawn))[:, None]
         lent = np.sort(offsets + self._kinds_to_draw(draws)[0], axis=None)
@@ -130,9 +136,9 @@ class StratifiedNegatives(Negatives):
         places = draw_in_passes(first, count, len(self.data.pool), key)
         return self.data.pool.take(places).astype(np.int64).reshape(-1, wanted.count)
 
-    def corrections(self, drawn: Ints, draws: slice) -> Floats:
+    def corrections(self, negatives: "Matrix", draws: slice) -> Floats:
         assert self.data.log_shares is not None
-        return -math.log(self._wanted.count) - self.data.log_shares.take(drawn)
+        return -math.log(self._wanted.count) - self.data.log_shares.take(negatives[draws])
 
 
 def stratified_pool(entities: Ints, degrees: Ints) -> tuple[Ints, Floats]:

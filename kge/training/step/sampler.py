@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -154,7 +154,7 @@ class Sampler:
             return source.draw(draws)
 
         drawn = lazy_if_large(shape, draw)
-        return drawn, lazy_if_large(shape, lambda draws: source.corrections(drawn[draws], draws))
+        return drawn, lazy_if_large(shape, partial(source.corrections, drawn))
 
     def _weights(self, chosen: Ints, unit_weight: float) -> Floats:
         weights = np.full(len(chosen), unit_weight, np.float32)
