@@ -25,7 +25,8 @@ class Recipe:
         settings: The settings, by dotted key.
         mrr: The filtered MRR on the test split, if it was measured.
         seconds: The wall time of `kgeflow train` on two cores, if it was measured. They were an
-            AMD Zen 5's, or a slower processor's for `default`, `best-fb15k-237` and `best-wn18rr`.
+            AMD Zen 5's, or a slower processor's for `default`, and for the `best-` recipes but
+            `best-codex-s`.
         cost: That time divided by DGL-KE's for its published ComplEx run on FB15k, on the same
             cores.
         published_mrr: The MRR that DGL-KE or the RotatE code reports, if the settings are theirs.
