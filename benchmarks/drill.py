@@ -1,6 +1,6 @@
 """Injects faults into real trainings, and counts hangs, orphans and lost runs.
 
-    python benchmarks/drill.py [--faults 100] [--seed 0]
+    python benchmarks/drill.py [--faults 100] [--seed 0] [--on-disk]
 
 The exit status is 1 unless all three are zero. docs/benchmarks.md has the method.
 """
@@ -35,6 +35,7 @@ SETTINGS = {
     "train.checkpoint_seconds": 0.15,
     "train.stall_seconds": STALL_SECONDS,
 }
+ON_DISK = {"train.buckets": 6, "train.buckets_in_memory": 3}
 SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "exception": signal.SIGUSR1}
 # Python runs this as it starts, so an exception can come between any two lines of kgeflow.
 SITECUSTOMIZE = """
@@ -111,20 +112,21 @@ class Training:
 
 
 class Drill:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, is_on_disk: bool = False) -> None:
+        self._settings = SETTINGS | (ON_DISK if is_on_disk else {})
         self._scratch, self._dataset = scratch, scratch / "dataset"
         (scratch / "sitecustomize.py").write_text(SITECUSTOMIZE)
         kgeflow("ingest", "demo", "--out", self._dataset)
         for name in ("warm", "undisturbed"):
             started = time.monotonic()
-            kgeflow("train", self._dataset, "--out", scratch / name, settings=SETTINGS)
+            kgeflow("train", self._dataset, "--out", scratch / name, settings=self._settings)
         self._seconds = time.monotonic() - started
 
     def verdict(self, fault: Fault) -> str | None:
         """What went wrong, if anything did."""
         out = Path(mkdtemp(dir=self._scratch), "model")
         checkpoints = Path(f"{out}.checkpoints")
-        overrides = SETTINGS | {"train.workers": fault.workers}
+        overrides = self._settings | {"train.workers": fault.workers}
         line = command(
             "train", self._dataset, f"--out={out}", "--resume", "--json", settings=overrides
         )
@@ -186,10 +188,11 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--at-once", type=int, default=2, help="trainings side by side")
+    parser.add_argument("--on-disk", action="store_true", help="with the entity table in buckets")
     arguments = parser.parse_args()
     chosen, counts = faults(arguments.faults, arguments.seed), Counter[tuple[str, str | None]]()
     with TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.at_once) as threads:
-        verdicts = threads.map(Drill(Path(scratch)).verdict, chosen)
+        verdicts = threads.map(Drill(Path(scratch), arguments.on_disk).verdict, chosen)
         for fault, verdict in zip(chosen, verdicts, strict=True):
             note(f"{fault}: {verdict or 'survived'}")
             counts[f"{fault.kind} in a {fault.victim}", verdict] += 1

@@ -1,12 +1,13 @@
-"""Samples the memory and the disk that a command uses while it runs."""
+"""Samples the memory and the disk that a command uses while it runs, and limits its memory."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,8 +15,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from harness import note
+
 # The memory mappings that hold embeddings or optimiser state.
-TABLE = re.compile(r"(memfd:kgeflow-|/)(entity|relation|projection)(\.state|\.npy| |$)")
+TABLE = re.compile(r"(memfd:kgeflow-|/)(entity|relation|projection|rows|state)(\.state|\.npy| |$)")
 LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 
 
@@ -47,6 +50,30 @@ def watch(command: Sequence[str], folder: Path, every: float) -> tuple[Any, list
         return printed, [*readings, Reading(time.time(), 0, 0, size_of(folder))]
 
 
+@contextmanager
+def memory_limit(limit: float) -> Iterator[list[str]]:
+    """Yield the words that start a command in a control group of its own, below this process's.
+
+    Its limit counts the page cache too. Where no such group can be made, there are no words.
+    """
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    groups = {controller: path for _, controller, path in (own.split(":", 2) for own in lines)}
+    controller, file = ("memory", "limit_in_bytes") if "memory" in groups else ("", "max")
+    group = Path("/sys/fs/cgroup", controller, groups[controller][1:], f"kgeflow-{os.getpid()}")
+    try:
+        group.mkdir()
+        (group / f"memory.{file}").write_text(str(int(limit)))
+        words = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")]
+    except OSError as error:
+        note(f"The memory is measured, but not limited: {error}")
+        words = []
+    try:
+        yield words
+    finally:
+        with suppress(OSError):
+            group.rmdir()
+
+
 def peak(readings: Sequence[Reading]) -> Reading:
     """Return the reading with the most memory that lasted for two readings.
 
@@ -57,11 +84,12 @@ def peak(readings: Sequence[Reading]) -> Reading:
 
 
 def size_of(folder: Path) -> int:
-    size = 0
+    """The bytes of a folder's files. One with several names counts once."""
+    sizes = {}
     with suppress(FileNotFoundError):  # files come and go
-        for file in folder.rglob("*"):
-            size += file.stat().st_size
-    return size
+        for status in map(Path.stat, folder.rglob("*")):
+            sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def _memory(parent: psutil.Process) -> tuple[int, int]:

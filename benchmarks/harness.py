@@ -82,7 +82,7 @@ def describe_machine() -> str:
     blas = (
         f"{library['internal_api']} ({library.get('architecture')} kernels)"
         for library in threadpool_info()
-        if library["user_api"] == "blas"
+        if library["user_api"] == "blas" and "faiss" not in library["filepath"]
     )
     processor = next(names, platform.machine())
     return f"{processor}, {len(CORES)} cores; numpy {np.__version__} on {next(blas, 'its BLAS')}"

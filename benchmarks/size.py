@@ -1,8 +1,9 @@
 """Runs the whole pipeline on large graphs, and measures each stage's time and memory.
 
-    KGEFLOW_DATA=graphs python benchmarks/size.py [10M 100M decagon]
+    KGEFLOW_DATA=graphs python benchmarks/size.py [10M 100M decagon 200M]
 
-It needs 10 GB of memory and 40 GB of disk. The exit status is 1 if a check fails.
+It needs 10 GB of memory and 40 GB of disk, or 60 GB for the graph 200M, which runs only if it is
+named. The exit status is 1 if a check fails.
 """
 
 import os
@@ -10,7 +11,7 @@ import sqlite3
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +24,7 @@ from pyarrow import csv
 from kgeflow.arrays import Ints, blocks
 from kgeflow.models.folder import MODEL
 
-from gauges import watch
+from gauges import memory_limit, watch
 from harness import command, graph, kgeflow, note, print_table
 
 GENERATED = {"10M": (10**7, 500_000), "100M": (10**8, 5_000_000)}  # triples, entities
@@ -36,7 +37,11 @@ SETTINGS = {
     "negatives.count": 128,
     "negatives.chunk": 250,
 }
+# This graph's tables and triples do not fit in the memory that its run is given.
+LARGEST = {"200M": (2 * 10**8, 30_000_000)}
+LARGEST_SETTINGS = {"model.dim": 64, "train.optimizer": "row_adagrad", "train.memory_gb": 8}
 MAX_GROWTH = 1.5  # of a stage's time per triple, from 10M to 100M
+MAX_INGESTION_GROWTH = 1.25
 MAX_MEMORY = 4e9
 RANKING_STAGES = ("validation", "test")
 
@@ -46,6 +51,12 @@ class Stage(NamedTuple):
 
     seconds: float
     memory: int  # at its peak, outside the tables
+    total_memory: int  # with them
+    disk: int  # all that the run holds, at its peak
+
+    def __str__(self) -> str:
+        memory = f"{self.memory / 1e9:.1f} GB ({self.total_memory / 1e9:.1f} with the tables)"
+        return f"{self.seconds:.0f} s, {memory}, {self.disk / 1e9:.1f} GB of disk"
 
 
 def draw_skewed_ids(generator: np.random.Generator, count: int, among: int) -> Ints:
@@ -54,8 +65,11 @@ def draw_skewed_ids(generator: np.random.Generator, count: int, among: int) -> I
     return ranks * 2_654_435_761 % among  # so that a frequent id is not a low one
 
 
-def generate(folder: Path, triples: int, entities: int) -> Path:
-    """Write a random graph's three splits into a new folder."""
+def generate(folder: Path, triples: int, entities: int, uses_all: bool = False) -> Path:
+    """Write a random graph's three splits into a new folder.
+
+    With `uses_all`, each entity is the head of a training triple. Otherwise some are in none.
+    """
     generator = np.random.default_rng(0)
     held_out = int(HELD_OUT * triples)
     schema = pa.schema([(name, pa.int64()) for name in ("head", "relation", "tail")])
@@ -68,6 +82,9 @@ def generate(folder: Path, triples: int, entities: int) -> Path:
                 columns = [
                     draw_skewed_ids(generator, count, n) for n in (entities, RELATIONS, entities)
                 ]
+                if uses_all and split == "train":
+                    firsts = np.arange(rows.start, min(rows.stop, entities))
+                    columns[0][: len(firsts)] = firsts
                 writer.write_table(pa.table(columns, schema=schema))
     return folder
 
@@ -82,19 +99,27 @@ def task_spans(home: Path) -> Iterator[tuple[str, float, float]]:
 
 def measure(name: str, scratch: Path) -> tuple[int, dict[str, Stage]]:
     """Run `kgeflow run` once. Return the number of training triples, and each stage's use."""
-    source = generate(scratch / name, *GENERATED[name]) if name in GENERATED else graph(name)
+    sizes = (GENERATED | LARGEST).get(name)
+    source = generate(scratch / name, *sizes, uses_all=name in LARGEST) if sizes else graph(name)
     home = scratch / "home"
     os.environ["KGEFLOW_HOME"] = str(home)
-    line = command("run", source, "--json", settings=SETTINGS)
-    result, readings = watch(line, home / "models", every=1)
+    settings = SETTINGS | {"index.enabled": False}
+    with ExitStack() as limits:
+        prefix = []
+        if name in LARGEST:
+            settings |= LARGEST_SETTINGS
+            prefix = limits.enter_context(memory_limit(1e9 * settings["train.memory_gb"]))
+        line = command("run", source, "--json", settings=settings)
+        result, readings = watch([*prefix, *line], home, every=1)
     spans = list(task_spans(home))
 
     def stage(*tasks: str) -> Stage:
         matching = [(start, end) for task, start, end in spans if task in tasks]
         start = min(start for start, _ in matching)
         end = max(end for _, end in matching)
-        during = [r.memory - r.tables for r in readings if start - 1 <= r.time <= end + 1]
-        return Stage(end - start, max(during))
+        during = [r for r in readings if start - 1 <= r.time <= end + 1]
+        peaks = np.max([(r.memory - r.tables, r.memory, r.disk) for r in during], axis=0)
+        return Stage(end - start, *peaks.tolist())
 
     report = MODEL.read_manifest(Path(result["model_path"]))["report"]
     train = stage("partition", "train")
@@ -108,6 +133,7 @@ def measure(name: str, scratch: Path) -> tuple[int, dict[str, Stage]]:
         "validation": train._replace(seconds=validation),
         "test": stage("evaluate", "merge_shards"),
         "publish": stage("publish"),
+        "gate and report": stage("gate", "report"),
     }
     note(f"{name}: {result['metrics']['queries']:,} test queries; {stages}")
     return round(report["seconds"] * report["triples_per_second"] / 2), stages
@@ -115,6 +141,10 @@ def measure(name: str, scratch: Path) -> tuple[int, dict[str, Stage]]:
 
 def failed_checks(runs: dict[str, tuple[int, dict[str, Stage]]]) -> Iterator[str]:
     for name, (_, stages) in runs.items():
+        if name in LARGEST:
+            limit = 1e9 * LARGEST_SETTINGS["train.memory_gb"]
+            yield from (f"{name}: memory in {s}" for s in stages if stages[s].total_memory > limit)
+            continue
         yield from (f"{name}: memory in {s}" for s in stages if stages[s].memory > MAX_MEMORY)
         if sum(stages[stage].seconds for stage in RANKING_STAGES) > stages["train"].seconds:
             yield f"{name}: ranking took longer than training"
@@ -123,7 +153,7 @@ def failed_checks(runs: dict[str, tuple[int, dict[str, Stage]]]) -> Iterator[str
         for stage in [stage for stage in small if stage not in RANKING_STAGES]:
             growth = (large[stage].seconds / many) / (small[stage].seconds / few)
             note(f"{stage}: the time per triple grows {growth:.2f} ×")
-            if growth > MAX_GROWTH:
+            if growth > (MAX_INGESTION_GROWTH if stage == "ingest" else MAX_GROWTH):
                 yield f"the time per triple in {stage}"
 
 
@@ -139,10 +169,7 @@ def main() -> int:
         with TemporaryDirectory() as scratch:
             runs[name] = measure(name, Path(scratch))
     columns = [stages for _, stages in runs.values()]
-    rows = [
-        [stage, *(f"{c[stage].seconds:.0f} s, {c[stage].memory / 1e9:.1f} GB" for c in columns)]
-        for stage in columns[0]
-    ]
+    rows = [[stage, *(column[stage] for column in columns)] for stage in columns[0]]
     print_table(["", *runs], rows)
     failures = list(failed_checks(runs))
     for failure in failures:

@@ -21,7 +21,7 @@ from kgeflow.flows.deployment.form import FormSettings
 from kgeflow.flows.result import RunResult
 from kgeflow.models.folder import MODEL, SECOND_STAGE
 from kgeflow.refining.stage import RefineReport
-from kgeflow.runtime.machine import usable_cores
+from kgeflow.runtime.machine import limit_memory, usable_cores, usable_memory
 from kgeflow.settings.overrides import Overrides, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import Settings
@@ -32,6 +32,7 @@ from kgeflow.tasks.store.jobs import TrainingJob
 from kgeflow.tasks.store.leases import Lease
 
 SHARD_RUNNER: Any = ThreadPoolTaskRunner(max_workers=usable_cores())
+ORCHESTRATION_BYTES = 600 * 10**6  # Prefect and MLflow in this process, and an embedded server
 
 
 def end_mlflow_runs(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -91,7 +92,9 @@ def pipeline(
     gate = tasks.gate.with_options(**retries)
     report = tasks.report.with_options(**retries)
 
-    with tasks.take_lease() as lease:
+    memory = usable_memory(overrides.get("train.memory_gb"))
+    for_stages = max(memory - ORCHESTRATION_BYTES, memory // 2)
+    with tasks.take_lease() as lease, limit_memory(for_stages):
         ingested = tasks.ingest(source, lease, overrides, ingestion, credentials)
         champion = tasks.find_champion(name, lease)
         changes = tasks.check(name, ingested.dataset, champion, overrides)
@@ -103,6 +106,7 @@ def pipeline(
             model = tasks.refit(job, model, lease, overrides)
         if not job.is_registered:
             model = tasks.refine(job, model, lease, overrides)
+            tasks.index(model, overrides)
         metrics = tasks.evaluate(model, job.dataset, overrides, None, shards, device)
         target_metrics = None
         if targets := overrides.get("target.relations"):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kgeflow.flows.checkup import Check, DoctorReport, doctor
     from kgeflow.flows.launch import run
     from kgeflow.flows.result import RunResult
+    from kgeflow.indexing.stage import IndexReport, index
     from kgeflow.inference.model import Model, Neighbour, Prediction
     from kgeflow.inference.reranking.reasons import Reason, Rule
     from kgeflow.loading import load_model
@@ -41,6 +42,7 @@ __all__ = [
     "DoctorReport",
     "EvaluationReport",
     "ExtendReport",
+    "IndexReport",
     "IngestReport",
     "InputError",
     "KgeflowError",
@@ -59,6 +61,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "extend",
+    "index",
     "ingest",
     "load_model",
     "plan",
@@ -78,6 +81,7 @@ _HOMES = {
     "flows.checkup": ("Check", "DoctorReport", "doctor"),
     "flows.launch": ("run",),
     "flows.result": ("RunResult",),
+    "indexing.stage": ("IndexReport", "index"),
     "inference.model": ("Model", "Neighbour", "Prediction"),
     "inference.reranking.reasons": ("Reason", "Rule"),
     "loading": ("load_model",),

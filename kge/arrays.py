@@ -1,5 +1,6 @@
 """The types of the arrays that the engine passes around, and ways to walk and search them."""
 
+import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ HEAD, RELATION, TAIL = range(3)
 TRIPLE_COLUMNS = ("head", "relation", "tail")
 
 FLOATS_PER_ROW_BLOCK = 2**20
+MIN_RELEASED_BYTES = 2**27  # a smaller table may as well stay in memory
+HUGE_PAGE = 2**21
 
 
 def blocks(stop: int, size: int, start: int = 0) -> Iterator[slice]:
@@ -59,8 +62,33 @@ def row_blocks(table: Floats, count: int | None = None) -> Iterator[slice]:
     return blocks(len(table) if count is None else count, rows_per_block)
 
 
-def first_non_finite_row(table: Floats) -> int | None:
+def scan_rows(table: Floats) -> Iterator[slice]:
+    """Walk a table as `row_blocks` does, and release each block after its use."""
     for rows in row_blocks(table):
+        yield rows
+        release_rows(table, rows)
+
+
+def release_rows(table: Floats, rows: slice) -> None:
+    """Take rows of a large table that is mapped from a file out of this process's memory.
+
+    They stay in the file, with any changes. Other tables are left alone.
+    """
+    mapped = table if isinstance(table, np.memmap) else getattr(table, "base", None)
+    while isinstance(mapped, np.ndarray) and not isinstance(mapped.base, mmap.mmap):
+        mapped = mapped.base
+    if not isinstance(mapped, np.memmap) or mapped.nbytes < MIN_RELEASED_BYTES:
+        return
+    mapping: Any = mapped.base
+    part = table[rows]
+    offset = part.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+    start = offset - offset % HUGE_PAGE  # the system maps a row's neighbours with it
+    if part.size and hasattr(mmap, "MADV_DONTNEED"):  # which Windows lacks
+        mapping.madvise(mmap.MADV_DONTNEED, start, offset + part.nbytes - start)
+
+
+def first_non_finite_row(table: Floats) -> int | None:
+    for rows in scan_rows(table):
         finite = np.isfinite(table[rows]).all(axis=1)
         if not finite.all():
             return int(rows.start + finite.argmin())

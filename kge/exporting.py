@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kgeflow.arrays import Floats, row_blocks
+from kgeflow.arrays import Floats, scan_rows
 from kgeflow.display import escape
 from kgeflow.errors import InputError
 from kgeflow.io.atomic import atomic_dir, output_lock
@@ -71,8 +71,8 @@ def _write_rows(file: Path, labels: Labels, vectors: dict[str, Floats]) -> None:
     """Write a row for each label, with a column for each of `vectors`, a block at a time."""
 
     def to_arrow(rows: slice) -> pa.Table:
-        texts = labels.texts[rows].cast(pa.string())
-        columns = {"id": np.arange(rows.start, rows.stop), "label": texts}
+        ids = np.arange(rows.start, rows.stop)
+        columns = {"id": ids, "label": labels.strings_at(ids)}
         columns |= {name: own[rows] for name, own in labels.attributes.items()}
         columns |= {"active": labels.active[rows], "train_degree": labels.train_degree[rows]}
         for name, table in vectors.items():
@@ -82,7 +82,7 @@ def _write_rows(file: Path, labels: Labels, vectors: dict[str, Floats]) -> None:
     schema = to_arrow(slice(0, 0)).schema
     widest = max(vectors.values(), key=np.size)
     with file.open("wb") as out, pq.ParquetWriter(out, schema, use_dictionary=False) as writer:
-        for rows in row_blocks(widest):
+        for rows in scan_rows(widest):
             writer.write_table(to_arrow(rows))
 
 
@@ -93,10 +93,9 @@ def _write_projector(model: StoredModel, folder: Path) -> None:
     """
     labels = model.entities
     table = model.tables["entity"]
-    active = np.flatnonzero(labels.active)
     columns = {"label": labels.texts}
     if labels.has_names:
-        shown = pc.coalesce(labels.attributes[NAME], labels.texts.cast(pa.string()))
+        shown = pc.coalesce(labels.attributes[NAME].cast(pa.large_string()), labels.texts)
         columns = {"label": shown, "entity": labels.texts}
     columns["train_degree"] = pa.array(labels.train_degree).cast(pa.string())
     if TYPE in labels.attributes:
@@ -109,8 +108,8 @@ def _write_projector(model: StoredModel, folder: Path) -> None:
         (folder / METADATA).open("w", encoding="utf-8") as metadata,
     ):
         print(*columns, sep="\t", file=metadata)
-        for block in row_blocks(table, len(active)):
-            ids = active[block]
+        for block in scan_rows(table):
+            ids = block.start + np.flatnonzero(labels.active[block])
             np.savetxt(vectors, table[ids], "%.9g", "\t")
             for cells in zip(*(own.take(ids).to_pylist() for own in columns.values()), strict=True):
                 # The projector knows no quotes, so a tab or a line break would shift its cells.

@@ -24,6 +24,7 @@ from kgeflow.io.folders import Json, PathLike, absolute, file_digest, fingerprin
 from kgeflow.loading import CompiledDevice, encoder_for, open_model
 from kgeflow.models.folder import (
     ATTACHMENTS,
+    INDEX,
     KNOWN_TRIPLES,
     MODEL,
     SECOND_STAGE,
@@ -131,7 +132,7 @@ def save_extended(model: StoredModel, target: Path) -> None:
     """Write a model that was extended in memory."""
     assert model.unsaved is not None
     with output_lock(MODEL, target), atomic_dir(MODEL, target) as folder:
-        link_files(model.path, folder, MODEL.contents - ATTACHMENTS - REWRITTEN)
+        link_files(model.path, folder, MODEL.contents - ATTACHMENTS - REWRITTEN - {INDEX})
         np.save(folder / "entity.npy", model.tables["entity"])
         model.entities.write(folder / ENTITIES)
         if has_known_triples(model):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Bools, Floats, row_blocks
+from kgeflow.arrays import Bools, Floats, scan_rows
 from kgeflow.models.algebra import Array, library_of
 
 ADAGRAD_EPSILON = 1e-10
@@ -37,6 +37,12 @@ def add_to_rows(array: Array, ids: Array, values: Array) -> None:
         np.add.at(array, ids, values)
     else:
         array.index_add_(0, ids, values)
+
+
+def reset_state(state: Floats) -> None:
+    for rows in scan_rows(state):
+        if state[rows].any():  # a new file's zeros need not be written
+            state[rows] = 0
 
 
 class Optimizer(ABC):
@@ -65,7 +71,7 @@ class Optimizer(ABC):
 
         From zeros, an adaptive optimiser would move every float by the whole learning rate.
         """
-        state.fill(0)
+        reset_state(state)
 
 
 class Adagrad(Optimizer):
@@ -84,9 +90,11 @@ class Adagrad(Optimizer):
 
     def warm_start(self, state: Floats, history: RowHistory) -> None:
         """Each row gets the sum that it would have gathered in its earlier uses."""
-        measured = history.all_reduce(state.sum(dtype=np.float64)) / state.shape[1]
+        own = sum(state[rows].sum(dtype=np.float64) for rows in scan_rows(state))
+        measured = history.all_reduce(own) / state.shape[1]
         total = measured * history.trained_triples / history.measured_triples
-        state[:] = history.usage[:, None] * total
+        for rows in scan_rows(state):
+            state[rows] = history.usage[rows, None] * total
 
 
 class RowAdagrad(Adagrad):
@@ -143,15 +151,16 @@ class Adam(Optimizer):
     def warm_start(self, state: Floats, history: RowHistory) -> None:
         """v is a mean and not a sum, so one value serves every inherited row."""
         width = state.shape[1] // 2
-        total = 0.0
-        for rows in row_blocks(state):
+        total = touched_rows = 0.0
+        for rows in scan_rows(state):
             touched = state[rows][state[rows, -1] > 0]
             total += (touched[:, width:-1].mean(axis=1) / (1 - BETA_2 ** touched[:, -1])).sum()
-        total = history.all_reduce(total)
-        touched_rows = history.all_reduce(float(np.count_nonzero(state[:, -1])))
-        state.fill(0)
-        state[history.is_inherited, width:-1] = total / max(1, touched_rows)
-        state[history.is_inherited, -1] = ADAM_SETTLED_UPDATES
+            touched_rows += len(touched)
+        settled = np.zeros(state.shape[1])
+        settled[width:-1] = history.all_reduce(total) / max(1, history.all_reduce(touched_rows))
+        settled[-1] = ADAM_SETTLED_UPDATES
+        for rows in scan_rows(state):
+            state[rows] = history.is_inherited[rows, None] * settled
 
 
 class DenseAdam(Adam):

@@ -1,6 +1,6 @@
 """The stages that a flow spreads over several tasks: evaluate and recommend.
 
-`evaluate` and `recommend` are plain functions, which submit the shards to the flow's task runner.
+`evaluate` and `recommend` are plain functions, which give the shards to a `ShardRunner`.
 """
 
 from pathlib import Path
@@ -18,7 +18,6 @@ from kgeflow.models.folder import MODEL, before_refit
 from kgeflow.recommending import job as recommending
 from kgeflow.recommending.job import RecommendationJob
 from kgeflow.recommending.recommender import Request
-from kgeflow.runtime.machine import usable_cores
 from kgeflow.settings.derived import evaluation_settings_for
 from kgeflow.settings.overrides import GivenSettings, flatten, merge_overrides, section
 from kgeflow.settings.schema import RecommendSettings
@@ -26,6 +25,7 @@ from kgeflow.tasks import ui
 from kgeflow.tasks.registry import publishing
 from kgeflow.tasks.registry.publishing import RegisteredVersion
 from kgeflow.tasks.retries import retry_options, task_with_retries
+from kgeflow.tasks.runners import shard_runner
 from kgeflow.training.planning.plan import size_of
 
 
@@ -47,12 +47,14 @@ def evaluate(
     if not size.test_triples:
         return None
     trained_with = dict(flatten(MODEL.read_manifest(model)))
-    chosen = evaluation_settings_for(trained_with, merge_overrides(settings), size)
+    overrides = merge_overrides(settings)
+    chosen = evaluation_settings_for(trained_with, overrides, size)
     scope = Scope(tuple(relations) if relations else None, baseline=True)
-    job = EvaluationJob.create(model, dataset, "test", shards, chosen, device, scope)
-    with job.running():  # if this is interrupted or cancelled, the shards give up
-        futures = [evaluate_shard.submit(job, shard) for shard in range(job.shards)]
-        tallies = [future.result() for future in futures]
+    with shard_runner(overrides) as runner:
+        shards = runner.cores if shards is None else shards
+        device = runner.device_for(device)
+        job = EvaluationJob.create(model, dataset, "test", shards, chosen, device, scope)
+        tallies = runner.run(evaluate_shard, job)
     return merge_shards(job, tallies)
 
 
@@ -88,18 +90,20 @@ def recommend(
     if not wanted.relations:
         return None
     request = Request(
-        tuple(wanted.relations), wanted.side, wanted.top, min_probability=wanted.min_probability
+        tuple(wanted.relations),
+        wanted.side,
+        wanted.top,
+        min_probability=wanted.min_probability,
+        exact=wanted.exact,
     )
     table = recommending.find_table(model, request)
     if table is None:
-        with scratch_dir(model) as scratch:
+        with scratch_dir(model) as scratch, shard_runner(overrides) as runner:
             job = RecommendationJob(
-                model, dataset, request, shards or usable_cores(), device, scratch
+                model, dataset, request, shards or runner.cores, runner.device_for(device), scratch
             )
-            with job.running():
-                futures = [recommend_shard.submit(job, shard) for shard in range(job.shards)]
-                parts = [future.result() for future in futures]
-            table = join_shards(job, parts)
+            job.check()
+            table = join_shards(job, runner.run(recommend_shard, job))
     publish = publish_recommendations.with_options(**retry_options(overrides))
     publish(version, table, recommending.request_fingerprint(request))
     return table

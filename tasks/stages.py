@@ -27,6 +27,7 @@ from kgeflow.errors import InputError
 from kgeflow.evaluation import drift as drifting
 from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.indexing.stage import index_if_wanted
 from kgeflow.io.folders import Json
 from kgeflow.io.locks import wait_for_turn
 from kgeflow.models.folder import StoredModel
@@ -49,6 +50,7 @@ from kgeflow.tasks.registry.gate import GateResult, run_gate
 from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.registry.publishing import RegisteredVersion
 from kgeflow.tasks.retries import task_that_downloads, task_with_retries
+from kgeflow.tasks.runners import check_runner
 from kgeflow.tasks.store import champion as stored_champion
 from kgeflow.tasks.store import datasets, jobs
 from kgeflow.tasks.store.champion import Champion
@@ -78,6 +80,7 @@ def ingest(
     overrides = merge_overrides(settings)
     if overrides.get("text.encoder"):
         check_installed()
+    check_runner(overrides)
     options = IngestOptions.model_validate(options or {})
     if not options.target_relations:
         options = options.model_copy(update={"target_relations": overrides.get("target.relations")})
@@ -206,6 +209,15 @@ def refine(job: TrainingJob, model: Path, lease: Lease, settings: GivenSettings 
         return model
     ui.show_text("second-stage", RefineReport.of(target).reason)
     return target
+
+
+@task_with_retries
+def index(model: Path, settings: GivenSettings = None) -> None:
+    """Add an approximate index to the model's folder, if `index.enabled` calls for one."""
+    with wait_for_turn(model):
+        report = index_if_wanted(model, merge_overrides(settings))
+    if report:
+        ui.show_text("index", report.summary)
 
 
 @task(cache_policy=NO_CACHE)

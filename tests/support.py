@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.sources.demo import write_demo
 from kgeflow.settings.overrides import merge_overrides
+from kgeflow.training.buckets.executor import BucketExecutor
 from kgeflow.training.callbacks import Callback
 from kgeflow.training.local.executor import InProcessExecutor
 from kgeflow.training.planning.plan import plan_run
@@ -106,6 +107,22 @@ def write_model(folder, name, entity, relation, entities, relations, reciprocal=
     return folder
 
 
+def write_clustered_model(folder, name="DistMult", count=6000, dim=48):
+    """Entities in tight clusters. The queries of `near` lie in one, and those of `far` in none."""
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(count // 60, dim))
+    entity = centres.repeat(60, axis=0) + 0.3 * generator.normal(size=(count, dim))
+    entity[count // 2 :] = generator.normal(size=(count // 2, dim))  # and as many in no cluster
+    signs = generator.choice([-1, 1], dim)
+    relation = np.array([np.ones(dim), signs] if name == "DistMult" else [0 * signs, 3 * signs])
+    labels = [f"e{number}" for number in range(count)]
+    write_model(folder, name, entity, relation, labels, ["near", "far"])
+    heads = np.arange(count // 2, dtype=np.int32).repeat(2)
+    known = {"head": heads, "relation": np.int32([0, 1] * (count // 2)), "tail": heads ^ 1}
+    pq.write_table(pa.table(known | {"trained": heads >= 0}), folder / "known.parquet")
+    return folder
+
+
 def deactivate(label_file, labels):
     table = pq.read_table(label_file)
     active = pa.array([label not in labels for label in table["label"].to_pylist()])
@@ -136,7 +153,16 @@ def read_split(dataset, split):
 def train_in_process(dataset, out, settings=None, resume=False, warm_start=None, callbacks=()):
     """`kgeflow.train` without worker processes, which take most of a small training's time."""
     plan = plan_run(Dataset.open(dataset), merge_overrides(settings), warm_start)
-    return train_from_plan(plan, out, resume, callbacks, InProcessExecutor)
+    return train_from_plan(plan, out, resume, callbacks, in_process_executor)
+
+
+class InProcessBucketExecutor(InProcessExecutor, BucketExecutor):
+    pass
+
+
+def in_process_executor(plan, *arguments):
+    kind = InProcessBucketExecutor if plan.settings.train.is_bucketed else InProcessExecutor
+    return kind(plan, *arguments)
 
 
 class InterruptAt(Callback):

@@ -49,6 +49,7 @@ RESULTS: dict[str, Any] = {
     "plan": kgeflow.PlanReport,
     "train": kgeflow.TrainReport,
     "refine": kgeflow.RefineReport,
+    "index": kgeflow.IndexReport,
     "extend": kgeflow.ExtendReport,
     "rules": list[kgeflow.Rule],
     "evaluate": kgeflow.EvaluationReport,

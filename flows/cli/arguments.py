@@ -165,6 +165,8 @@ def _add_stages(add: AddCommand) -> None:
     )
     _add_settings(refine, ENCODER_EXAMPLE)
 
+    add(commands.index, model="a model folder")
+
     extend = add(commands.extend, model=MODEL)
     _add_optional(extend, "triples", "triples about the new entities, in any format of `ingest`")
     _add_out(extend, "MODEL")
@@ -499,6 +501,9 @@ def _add_link_options(parser: ArgumentParser) -> None:
         "--any-type",
         action="store_true",
         help="also offer entities whose types the relation does not have in train",
+    )
+    parser.add_argument(
+        "--exact", action="store_true", help="score every entity, even if the model has an index"
     )
     parser.add_argument(
         "--allow-self",

@@ -104,6 +104,16 @@ def refine(arguments: Namespace) -> Outcome:
     return report, f"Mined {report.rules:,} rules. {report.reason}\nModel: {report.path}"
 
 
+def index(arguments: Namespace) -> Outcome:
+    """Add an approximate index to a model, so that `predict` and `recommend` are quicker.
+
+    It is used only for the relations where it finds at least 0.95 of the exact top ten. `train` and
+    `run` add one to a large model by themselves. It needs the extra `index`.
+    """
+    report = kgeflow.index(arguments.model)
+    return report, f"{report.summary}\nIndex: {report.path}"
+
+
 def extend(arguments: Namespace) -> Outcome:
     """Add new entities to a model in seconds, without training it again.
 

@@ -43,6 +43,7 @@ def predict(arguments: Namespace) -> Outcome:
         min_probability=arguments.min_probability,
         explain=arguments.explain,
         any_type=arguments.any_type,
+        exact=arguments.exact,
     )
     predictor = _open_predictor(arguments, arguments.device)
     answers = predictor.completions(queries, options)
@@ -121,6 +122,7 @@ def recommend(arguments: Namespace) -> Outcome:
         min_probability=arguments.min_probability,
         type=arguments.type,
         any_type=arguments.any_type,
+        exact=arguments.exact,
         names=_read_names(arguments),
         device=arguments.device,
     )

@@ -29,8 +29,8 @@ STOP_REASONS = {
 }
 RECIPES_LEGEND = (
     "The seconds are the wall time of `kgeflow train` on two cores of an AMD EPYC (Zen 5), or of "
-    "a slower processor for default, best-fb15k-237 and best-wn18rr. The published MRR is the one "
-    "that the settings' authors report. A dash is not measured."
+    "a slower processor for default, and for the best- recipes but best-codex-s. The published "
+    "MRR is the one that the settings' authors report. A dash is not measured."
 )
 
 # What a command returns: its result for --json, and the same as text.
@@ -70,6 +70,9 @@ def describe_plan(report: PlanReport) -> str:
         f"Disk:   {usage(report.disk_bytes, report.free_disk_bytes)} free",
         f"        the model and its last checkpoint; up to {peak} during a long run",
     ]
+    if (train := report.settings["train"])["buckets"] > 1:
+        buckets = f"{train['buckets_in_memory']} of {train['buckets']} buckets"
+        lines.append(f"Tables: on disk, with {buckets} in memory at a time")
     if report.gpu_bytes:
         lines.append(f"GPU:    {usage(report.gpu_bytes, report.gpu_limit_bytes)}")
     if report.seconds is not None:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.arrays import Bools, Ints
+from kgeflow.io.spilling import append_by_file
 
 KEYS_PER_BUCKET = 2**22
 KEY_BITS = 63
@@ -78,9 +79,7 @@ class _KeyLayout:
         keys |= np.minimum(heads, tails) << self.low_shift
         keys |= np.maximum(heads, tails) >> self.bucket_bits << 2
         keys |= (heads > tails) << 1
-        last_bucket = 2**self.bucket_bits - 1
-        buckets = (heads + tails) & last_bucket
-        return keys, buckets.astype(np.min_scalar_type(last_bucket))  # which sorts much faster
+        return keys, (heads + tails) & (2**self.bucket_bits - 1)
 
     def decode(self, keys: Ints, bucket: int) -> Ints:
         lows = (keys >> self.low_shift) % 2**self.entity_bits
@@ -92,12 +91,7 @@ class _KeyLayout:
 
 def _append_to_buckets(folder: Path, triples: Ints, graph: int, layout: _KeyLayout) -> None:
     keys, buckets = layout.encode(triples, graph)
-    order = np.argsort(buckets, kind="stable")
-    parts = np.split(keys[order], np.cumsum(np.bincount(buckets))[:-1])
-    for bucket, part in enumerate(parts):
-        if len(part):
-            with (folder / str(bucket)).open("ab") as file:
-                file.write(part.data)
+    append_by_file(folder, buckets, keys)
 
 
 def _match_bucket(keys: Ints, bucket: int, layout: _KeyLayout, relations: int) -> Matches:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kgeflow.arrays import RELATION, Floats, Ints, blocks
+from kgeflow.arrays import RELATION, Floats, Ints, blocks, release_rows
 from kgeflow.devices.discovery import CPU
 from kgeflow.errors import DivergedError
 from kgeflow.evaluation.queries import Queries
@@ -98,6 +98,7 @@ class Ranker:
             scores = score_exactly(query_of[rows], ids[columns[is_other]])
             above += np.bincount(rows[scores > answer_scores[rows]], minlength=len(answers))
             tied += np.bincount(rows[scores == answer_scores[rows]], minlength=len(answers))
+            release_rows(self._tables["entity"], slice(ids[0], ids[-1] + 1))
         ranks: Floats = 1 + above + tied / 2
         return ranks
 

@@ -11,6 +11,7 @@ from ..models.folder import StoredModel
 from ..models.known import AnswerIndex, self_linking_relations
 from ..models.scorer import Side
 from ..models.types import Types
+from .index import EntityIndex, IndexedSearch
 from .reranking.reranker import Reranked, Reranker
 from .reranking.stored import SecondStage
 from .search import SPARE_ANSWERS, NumpyDevice, Pairs, Search, SearchDevice, SearchOptions
@@ -27,6 +28,7 @@ class Filters(NamedTuple):
     min_probability: float = 0.0
     types: Types = ()  # if there are any, an answer must have one, whatever the schema says
     any_type: bool = False  # even one that the schema does not have for the relation
+    exact: bool = False  # even if the model has an index
 
 
 class Answers(NamedTuple):
@@ -72,9 +74,15 @@ class _Queries(NamedTuple):
 class LinkPredictor:
     """Completes triples and finds neighbours, in a model's ids. Threads can share one."""
 
-    def __init__(self, stored: StoredModel, device: SearchDevice | None = None) -> None:
+    def __init__(
+        self,
+        stored: StoredModel,
+        device: SearchDevice | None = None,
+        index: EntityIndex | None = None,
+    ) -> None:
+        """An `index` is used in the place of the model's own."""
         self._stored = stored
-        self._search = Search(stored, device or NumpyDevice())
+        self._search = IndexedSearch(stored, device or NumpyDevice(), index)
 
     @cached_property
     def reranker(self) -> Reranker:
@@ -91,6 +99,8 @@ class LinkPredictor:
         if part == RELATION:
             return self._complete_relations(queries, filters)
         side = Side.HEAD if part == HEAD else Side.TAIL
+        if filters.among is not None or filters.types or filters.any_type:
+            filters = filters._replace(exact=True)  # the index's recall was measured without those
         schema = self._stored.schema
         if filters.types or filters.any_type or not schema.types or not len(queries):
             return self._complete_entities(queries, side, self._narrowed(filters))
@@ -124,13 +134,13 @@ class LinkPredictor:
         excluded = [_known_answers(queries, side.answer, filters)]
         if not filters.allow_self:
             excluded.append(Pairs.one_each(anchors).take(~self._links_itself[relations]))
-        options = SearchOptions(filters.top, filters.among, Pairs.join(excluded))
+        options = SearchOptions(filters.top, filters.among, Pairs.join(excluded), filters.exact)
         asked = _Queries(anchors, relations, side, options)
         if filters.embeddings_only or not self._stored.is_refined:
             return _by_embeddings(self._search, asked)
 
         reranker = self.reranker
-        reranked = reranker.rank(anchors, relations, side)
+        reranked = reranker.rank(anchors, relations, side, filters.exact)
         trained = reranker.known_answers(anchors, relations, side)
         if reranker.stage.ranker is None:
             pairs, scores, _ = _by_embeddings(reranker.search, asked)

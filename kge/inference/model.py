@@ -209,6 +209,7 @@ class Model:
         explain: bool = ...,
         type: str | Iterable[str] | None = ...,
         any_type: bool = ...,
+        exact: bool = ...,
     ) -> list[Prediction]: ...
     @overload
     def predict(
@@ -226,6 +227,7 @@ class Model:
         explain: bool = ...,
         type: str | Iterable[str] | None = ...,
         any_type: bool = ...,
+        exact: bool = ...,
     ) -> DataFrame: ...
     def predict(
         self,
@@ -242,6 +244,7 @@ class Model:
         explain: bool = False,
         type: str | Iterable[str] | None = None,
         any_type: bool = False,
+        exact: bool = False,
     ) -> list[Prediction] | DataFrame:
         """Find the most plausible ways to complete a triple. Give exactly two of its three parts.
 
@@ -264,6 +267,7 @@ class Model:
             type: Offer only entities of this type, or of any of several.
             any_type: Also offer entities whose types the relation does not have in the training
                 triples.
+            exact: Score every entity, even if the model has an approximate index.
 
         Returns:
             The completed triples with their scores, best first. For a DataFrame, the columns
@@ -280,6 +284,7 @@ class Model:
             explain,
             type,
             any_type,
+            exact,
         )
         if _is_frame(head):
             from .frames import ranking_frame, read_queries

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import HEAD, RELATION, TAIL, Floats, Ints
 from ..errors import InputError, as_labels, excerpt
-from ..models.folder import StoredModel
+from ..models.folder import INDEX, StoredModel
 from ..models.known import AnswerIndex, require_known_triples, stream_known
 from ..models.labels import NAME, UNKNOWN, Labels
 from ..models.scorer import Side
@@ -59,6 +59,7 @@ class Options(NamedTuple):
     explain: bool = False
     type: str | Iterable[str] | None = None
     any_type: bool = False
+    exact: bool = False
 
     def checked(self) -> "Options":
         """Refuse mistaken options. Return them with candidates that can be read more than once."""
@@ -107,6 +108,7 @@ class Options(NamedTuple):
             min_probability=self.min_probability,
             types=model.schema.types.resolve(self.type) if self.type else (),
             any_type=self.any_type,
+            exact=self.exact,
         )
 
     def candidate_ids(self, resolver: LabelResolver, kind: str) -> Ints | None:
@@ -167,7 +169,7 @@ class BatchPredictor:
 
     def warm_up(self) -> None:
         """Read and index now what the first query would otherwise wait for."""
-        if self._stored.is_refined:
+        if self._stored.is_refined or (self._stored.path / INDEX).exists():
             self._links.complete(np.zeros((1, 3), np.int64), TAIL, Filters(1))
 
     def completions(self, queries: Iterable[Query], options: Options) -> list[Ranking | InputError]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bools, Floats, Ints, blocks, row_blocks
+from ..arrays import Bools, Floats, Ints, blocks, release_rows, row_blocks
 from ..errors import KgeflowError
 from ..models.algebra import Array, library_of, root
 from ..models.comparators import Comparator
@@ -27,6 +27,7 @@ GROUPS_PER_ANSWER = 4  # at least, so that few of the best scores share a group
 # A search rounds to float32, in a way that depends on the batch. Its callers ask for so many more
 # answers than they need, and let exact scores decide which stay.
 SPARE_ANSWERS = 2
+MAX_RESIDENT_BYTES = 2**31  # a larger table is not kept in memory from one search to the next
 NO_IDS: Ints = np.empty(0, np.int64)
 
 
@@ -114,6 +115,7 @@ class SearchOptions(NamedTuple):
     top: int
     among: Ints | None = None  # sorted ids, or None for every entity
     excluded: Pairs = Pairs()
+    exact: bool = True  # or else an `IndexedSearch` may use its index
 
     def of_queries(self, queries: Ints) -> "SearchOptions":
         return self._replace(excluded=self.excluded.of_queries(queries))
@@ -268,8 +270,13 @@ class Search:
                 scores = score(put(ids))
             scores[:, put(np.flatnonzero(~self._eligible[ids]))] = -np.inf
             top_k.add(scores, ids)
+            self._release(slice(ids[0], ids[-1] + 1))
         best = top_k.best()
         return Pairs(queries[best.queries], best.ids)
+
+    def _release(self, rows: slice) -> None:
+        if self._tables["entity"].nbytes > MAX_RESIDENT_BYTES:
+            release_rows(self._tables["entity"], rows)
 
     @cached_property
     def _entity_table(self) -> Array:
@@ -278,8 +285,12 @@ class Search:
     @cached_property
     def _half_squared_norms(self) -> Array:
         library = library_of(self._entity_table)
-        parts = (self._entity_table[rows] for rows in row_blocks(self._tables["entity"]))
-        return library.concatenate([library.einsum("ed,ed->e", part, part) for part in parts]) / 2
+        squares = []
+        for rows in row_blocks(self._tables["entity"]):
+            part = self._entity_table[rows]
+            squares.append(library.einsum("ed,ed->e", part, part))
+            self._release(rows)
+        return library.concatenate(squares) / 2
 
     @cached_property
     def _inverse_norms(self) -> Array:

@@ -1,5 +1,6 @@
 """Opening a model folder, and checking that its files agree with each other."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from ..errors import InputError
 from ..io.folders import FolderFormat, Json, PathLike, absolute, file_digest, fingerprint_of
 from .definitions import MODELS
 from .labels import ENTITIES, RELATIONS, Labels
-from .scorer import Scorer
+from .scorer import Scorer, Side
 from .types import Schema
 
 KNOWN_TRIPLES = "known.parquet"
@@ -23,6 +24,7 @@ HISTORY = "history.json"
 STAGE_ARRAYS = "second-stage.npz"
 SECOND_STAGE = "second_stage"  # the key of the rest of it, in a refined model's manifest
 REPORT = "report.html"
+INDEX = "index.npz"
 RECOMMENDATIONS = "recommendations.parquet"
 ATTACHMENTS = frozenset({REPORT, RECOMMENDATIONS})  # a flow adds them, and no prediction reads them
 BEFORE_REFIT = "before-refit"  # a refit model's subfolder, which is a model too
@@ -44,6 +46,7 @@ MODEL = FolderFormat(
             KNOWN_TRIPLES,
             HISTORY,
             STAGE_ARRAYS,
+            INDEX,
             *ATTACHMENTS,
         }
     ),
@@ -107,6 +110,16 @@ class StoredModel:
     def is_imported(self) -> bool:
         """Whether another tool trained it."""
         return "origin" in self.manifest
+
+    @property
+    def is_barely_trained(self) -> bool:
+        """Whether kgeflow trained it for under an epoch. A warm start builds on earlier ones."""
+        if self.lineage or "report" not in self.manifest:
+            return False
+        batches = math.ceil(
+            self.relations.train_degree.sum() / self.manifest["train"]["batch_size"]
+        )
+        return bool(self.manifest["report"]["steps"] < len(Side) * batches)
 
     @property
     def is_extended(self) -> bool:

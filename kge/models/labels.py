@@ -1,5 +1,6 @@
 """Reading and writing the label files of datasets and models, in which row i names id i."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from ..io.folders import FolderFormat
 
 ENTITIES = "entities.parquet"
 RELATIONS = "relations.parquet"
+MAX_STRING_BYTES = 2**31 - 2  # in one array of Arrow's type `string`
+MAX_LABELS_IN_DICT = 2**21  # at over 100 bytes each. More are looked up by bisection
 UNKNOWN = -1  # the id of a label that is not there
 COLUMNS = ("id", "label", "active", "train_degree")  # any further one is an attribute
 
@@ -36,22 +39,25 @@ class Labels:
     @classmethod
     def read(cls, path: Path, folder_format: FolderFormat) -> "Labels":
         with folder_format.reading(path):
-            table = pq.ParquetFile(path).read().sort_by("id")
-            if not np.array_equal(table["id"], np.arange(len(table))):
+            table = pq.ParquetFile(path, pre_buffer=False).read(use_threads=False)
+            if not _counts_from_zero(table["id"]):
+                table = pa.table(list(map(_join, table.columns)), table.column_names).sort_by("id")
+            if not _counts_from_zero(table["id"]):
                 raise ValueError("its ids do not count from 0 without gaps")
-            return cls.of(table)
+            labels = cls.of(table)
+        del table
+        pa.default_memory_pool().release_unused()  # or it keeps several times the labels' size
+        return labels
 
     @classmethod
     def of(cls, table: pa.Table) -> "Labels":
         """Take a table that is in the order of the ids."""
         return cls(
-            texts=table["label"].cast(pa.large_string()).combine_chunks(),
+            texts=_join(table["label"].cast(pa.large_string())),
             active=np.array(table["active"]),
             train_degree=np.array(table["train_degree"]),
             attributes={
-                name: table[name].combine_chunks()
-                for name in table.column_names
-                if name not in COLUMNS
+                name: _join(table[name]) for name in table.column_names if name not in COLUMNS
             },
         )
 
@@ -119,6 +125,10 @@ class Labels:
         """The labels of some ids."""
         return list(self.texts.take(ids).to_pylist())
 
+    def strings_at(self, ids: Ints) -> pa.Array:
+        """The same in Arrow's type `string`. A slice of `texts` could lie beyond its reach."""
+        return self.texts.take(ids).cast(pa.string())
+
     def name_at(self, index: int) -> str | None:
         name: str | None = self.attributes[NAME][index].as_py() if self.has_names else None
         return name
@@ -134,10 +144,22 @@ class Labels:
 
     def id_of(self, label: str) -> int:
         """The id of a label, or UNKNOWN."""
-        return self._ids.get(label, UNKNOWN) if isinstance(label, str) else UNKNOWN
+        if not isinstance(label, str):
+            return UNKNOWN
+        if len(self) <= MAX_LABELS_IN_DICT:
+            return self._ids.get(label, UNKNOWN)
+        place = bisect_left(self._order, label, key=self.__getitem__)
+        is_found = place < len(self) and self[self._order[place]] == label
+        return int(self._order[place]) if is_found else UNKNOWN
 
     def ids_of(self, other: "Labels") -> Ints:
         """For each id of `other`, the id that its label has here, or UNKNOWN."""
+        shared = min(len(self), len(other))
+        # A model has its dataset's ids, and so do later datasets. That saves a large hash table.
+        if self.texts[:shared].equals(other.texts[:shared]):
+            ids = np.arange(len(other), dtype=np.int32)
+            ids[shared:] = UNKNOWN
+            return ids
         return np.array(pc.index_in(other.texts, self.texts).fill_null(UNKNOWN))
 
     def are_active(self, ids: Ints) -> Bools:
@@ -162,5 +184,21 @@ class Labels:
         return ids
 
     @cached_property
+    def _order(self) -> Ints:
+        """The ids in the order of their labels."""
+        return np.asarray(pc.sort_indices(self.texts), np.int32)
+
+    @cached_property
     def _ids(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.texts.to_pylist())}
+
+
+def _counts_from_zero(ids: pa.ChunkedArray) -> bool:
+    return np.array_equal(ids, np.arange(len(ids), dtype=np.int32))
+
+
+def _join(column: pa.ChunkedArray) -> pa.Array:
+    """Make a column one array, of a type that holds it."""
+    if column.type == pa.string() and column.nbytes > MAX_STRING_BYTES:
+        column = column.cast(pa.large_string())
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

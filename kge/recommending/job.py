@@ -29,15 +29,20 @@ class RecommendationJob:
     device: str
     scratch: Path
 
+    def check(self) -> None:
+        """Refuse a mistaken request, and warn of untrained labels, before any shard starts."""
+        _open(self).warn_of_untrained()
+
     def running(self) -> AbstractContextManager[None]:
-        """Check the request, and be the block in which `ShardMonitor.running` says to wait."""
-        recommender = _open(self)
-        recommender.warn_of_untrained()
-        return recommender.monitor.running(self.shards)
+        """The block in which `ShardMonitor.running` says to wait for this process's shards."""
+        return _open(self).monitor.running(self.shards)
 
 
 def request_fingerprint(request: Request) -> str:
-    return fingerprint_of(asdict(request))
+    fields = asdict(request)
+    if not request.exact:  # so that a table from before that field is not made again
+        del fields["exact"]
+    return fingerprint_of(fields)
 
 
 def find_table(model: Path, request: Request) -> Path | None:

@@ -43,6 +43,7 @@ class Request:
     min_probability: float = 0.0
     type: tuple[str, ...] | None = None
     any_type: bool = False
+    exact: bool = False
 
 
 class Recommender:
@@ -69,6 +70,7 @@ class Recommender:
             min_probability=request.min_probability,
             type=request.type,
             any_type=request.any_type,
+            exact=request.exact,
         ).checked()
         options.check_second_stage(model)
         self._model = model
@@ -124,7 +126,7 @@ class Recommender:
         for name, part in self._columns.items():
             ids = triples[:, part]
             own = self._resolver.labels[KINDS[part]]
-            labels[name] = own.texts.take(ids).cast(pa.string())
+            labels[name] = own.strings_at(ids)
             if own.has_names:
                 names[f"{name}_name"] = own.attributes[NAME].take(ids)
         self.monitor.advance(len(queries))

@@ -61,6 +61,7 @@ def recommend(
     min_probability: float = 0.0,
     type: str | Iterable[str] | None = None,
     any_type: bool = False,
+    exact: bool = False,
     names: Mapping[str, str] | None = None,
     device: DeviceSpec = "auto",
 ) -> RecommendReport:
@@ -88,6 +89,7 @@ def recommend(
         min_probability: Leave out the links whose probability is below this.
         type: Offer only entities of this type, or of any of several.
         any_type: Also offer entities whose types the relation does not have in training triples.
+        exact: Score every entity, even if the model has an approximate index.
         names: Readable names by label, over the model's own. Names add columns such as `head_name`.
         device: Where to compute: "cpu", "cuda", a list of GPUs such as "cuda:0,cuda:1", or "auto"
             for a GPU if there is one.
@@ -114,6 +116,7 @@ def recommend(
         min_probability=min_probability,
         type=as_labels(type, "type"),
         any_type=any_type,
+        exact=exact,
     )
     texts = None if names is None else {label: str(name) for label, name in names.items()}
     recommender = Recommender(open_model(model).with_names(texts), request, device)

@@ -2,11 +2,13 @@
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.models.folder import StoredModel
-from kgeflow.runtime.progress import log
+from kgeflow.runtime.machine import usable_memory
+from kgeflow.runtime.progress import format_bytes, log
 from kgeflow.settings.overrides import Overrides, section
-from kgeflow.settings.schema import PublishSettings, RankerSettings, steps_per_epoch
+from kgeflow.settings.schema import PublishSettings, RankerSettings
 
-MAX_TRIPLES_BY_DEFAULT = 20_000_000  # indexing them takes about 3 GB
+MAX_TRIPLES_BY_DEFAULT = 20_000_000
+BYTES_PER_TRIPLE = 150  # while the graph is indexed
 
 
 def should_refine(model: StoredModel, dataset: Dataset, overrides: Overrides) -> bool:
@@ -15,17 +17,17 @@ def should_refine(model: StoredModel, dataset: Dataset, overrides: Overrides) ->
     if enabled == "false":
         return False
     triples = dataset.sizes["train"]
-    one_epoch = steps_per_epoch(triples, model.manifest["train"]["batch_size"])
-    # A warm start builds on earlier epochs, however short it is itself.
-    is_brief = not model.lineage and model.manifest["report"]["steps"] < one_epoch
+    need = BYTES_PER_TRIPLE * triples + model.tables["entity"].nbytes  # which each query scans
     if not section(overrides, "publish", PublishSettings).known_triples:
         cause = "it needs the graph, which publish.known_triples=false keeps out of the registry"
     elif not dataset.split("valid", model.targets).size:
         cause = "there are no validation triples to fit it on"
-    elif enabled == "auto" and is_brief:
+    elif enabled == "auto" and model.is_barely_trained:
         cause = "the training was shorter than one epoch. ranker.enabled=true would add one"
     elif enabled == "auto" and triples > MAX_TRIPLES_BY_DEFAULT:
         cause = "the graph is very large. ranker.enabled=true would add one"
+    elif enabled == "auto" and need > usable_memory(overrides.get("train.memory_gb")):
+        cause = f"it would need {format_bytes(need)} of memory. ranker.enabled=true would try"
     else:
         return True
     log.info("The model gets no second stage: %s.", cause)

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
@@ -60,12 +61,25 @@ def memory_file(name: str, size: int, folder: Path) -> int:
 
 
 def unlinked_file(size: int, folder: Path) -> int:
-    """Open a nameless file of zeros. Linux reserves its space, or a full disk would mean SIGBUS."""
+    """Open a nameless file of zeros."""
     with TemporaryFile(dir=folder) as file:
-        file.truncate(size)
-        if IS_LINUX:
-            os.posix_fallocate(file.fileno(), 0, size)
+        fill_with_zeros(file.fileno(), size)
         return os.dup(file.fileno())
+
+
+def fill_with_zeros(descriptor: int, size: int) -> None:
+    """Grow an empty file. Linux reserves its space, or a full disk would mean SIGBUS if mapped."""
+    os.ftruncate(descriptor, size)
+    if IS_LINUX:
+        os.posix_fallocate(descriptor, 0, size)
+
+
+def open_direct(path: Path) -> int:
+    """Open a file to read and write whole pages past the system's cache, or else through it."""
+    if IS_LINUX:
+        with suppress(OSError):  # some file systems refuse
+            return os.open(path, os.O_RDWR | os.O_DIRECT)
+    return os.open(path, os.O_RDWR)
 
 
 def make_huge_page(address: int, size: int) -> bool:

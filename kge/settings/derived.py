@@ -139,6 +139,12 @@ def resolve(overrides: Overrides, graph: GraphSize) -> Settings:
             "Under torchrun, a step cannot touch every row, as train.optimizer=dense_adam and "
             "regularizer.over=tables do. Use train.optimizer=adam and regularizer.over=triples."
         )
+    if settings.train.is_bucketed and settings.needs_whole_graph:
+        raise InputError(
+            f"Setting train.buckets cannot be {settings.train.buckets}: a step needs the whole "
+            "graph with negatives.mask_known, loss.subsampling, train.optimizer=dense_adam or "
+            "regularizer.over=tables. Unset those, or the buckets."
+        )
     return settings
 
 

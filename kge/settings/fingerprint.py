@@ -24,22 +24,30 @@ ALWAYS_HASHED = {f"{name}.{key}" for name, keys in _RELEASED.items() for key in 
 
 # Any other setting is hashed only when it is not neutral. It is neutral at the value that trains
 # as kgeflow did before the setting existed: its default, unless another value is listed here.
-NEUTRAL_VALUES: Overrides = {"train.staleness": 0, "negatives.sampler": "uniform"}
+NEUTRAL_VALUES: Overrides = {
+    "train.staleness": 0,
+    "train.buckets": 1,
+    "train.buckets_in_memory": 1,
+    "negatives.sampler": "uniform",
+}
 
-# These change how a training is run, and never its result.
+# These change how a training is run, and its result only through the buckets that they call for.
 OPERATIONAL = (
     "train.checkpoint_seconds",
     "train.stall_seconds",
     "train.recoveries",
     "train.tables",
+    "train.memory_gb",
 )
 # These change how a version is made or judged, and not what it holds. Each is a key's start.
 NOT_IN_A_REQUEST = (
     "evaluation.",
     "gate.",
+    "index.",
     "recommend.",
     "publish.retry",
     "cluster.port",
+    "cluster.scheduler",
     *OPERATIONAL,
 )
 

@@ -80,6 +80,22 @@ def derive_execution(values: Overrides, triples: int) -> None:
         _derive_for_cpu(values, triples, min_workers=len(devices))
     workers = values["train.workers"]
     values.setdefault("train.sync_interval", 500 * workers if workers > 1 else 0)
+    _derive_buckets(values)
+
+
+def _derive_buckets(values: Overrides) -> None:
+    """A table in memory is one bucket. How many one on disk needs is for the plan to say."""
+    if values["train.tables"] != "disk":
+        values["train.buckets"] = 1
+    buckets = values.setdefault("train.buckets", 1)
+    held = values["train.buckets_in_memory"] = min(
+        buckets, values.get("train.buckets_in_memory", 2)
+    )
+    if held == 1 < buckets:
+        raise InputError(
+            "Setting train.buckets_in_memory cannot be 1: a triple's head and tail may be in two "
+            "buckets. Use 2 or more."
+        )
 
 
 def _derive_for_cpu(values: Overrides, triples: int, min_workers: int) -> None:

@@ -23,12 +23,26 @@ else:
     OptimizerName = Literal[*OPTIMIZERS]
 
 # The sections that have no effect on the trained model.
-NOT_FOR_TRAINING = {"evaluation", "cluster", "retrain", "gate", "publish", "recommend", "ranker"}
+NOT_FOR_TRAINING = {
+    "evaluation",
+    "cluster",
+    "retrain",
+    "gate",
+    "publish",
+    "recommend",
+    "ranker",
+    "index",
+}
+
+MAX_BUCKETS = 512
 
 
-def steps_per_epoch(triples: int, batch_size: int) -> int:
-    """Count the steps that present each triple once for its head and once for its tail."""
-    return len(Side) * math.ceil(triples / batch_size)
+def steps_per_epoch(triples: int, batch_size: int, cuts: int = 0) -> int:
+    """Count the steps that present each triple once for its head and once for its tail.
+
+    That is enough for any so many `cuts` through the triples, which no batch may span.
+    """
+    return len(Side) * min(triples, math.ceil(triples / batch_size) + cuts)
 
 
 def _normalize_model_name(name: str) -> str:
@@ -40,6 +54,9 @@ def _normalize_model_name(name: str) -> str:
 
 def _normalize_switch(value: object) -> str:
     return str(value).lower()
+
+
+Switch = Annotated[Literal["auto", "true", "false"], BeforeValidator(_normalize_switch)]
 
 
 def _normalize_hosts(hosts: object) -> str | None:
@@ -327,7 +344,8 @@ class TrainSettings(Section):
         300.0,
         ge=0,
         description="Write a checkpoint after every so many seconds of training, for `--resume` "
-        "to go on from. 0 writes one only when the run is stopped or ends.",
+        "to go on from. 0 writes one only when the run is stopped or ends. For tables on disk, "
+        "the default rises to 50 seconds for each gigabyte.",
     )
     stall_seconds: float = Field(
         120.0,
@@ -343,10 +361,29 @@ class TrainSettings(Section):
     tables: Literal["auto", "device", "host", "disk", "sharded"] = Field(
         "auto",
         description="Where the entities' embeddings are kept during training: in the GPU's memory "
-        "(`device`), in main memory (`host`), or in files beside the output (`disk`). `auto` is "
-        "`device` for a lone worker on a GPU that has room, and else `host`. Use `disk` only if "
-        "they do not fit in memory, as it can be a hundred times slower. Under torchrun it is "
+        "(`device`), in main memory (`host`), or in files beside the output (`disk`), of which a "
+        "few buckets are in memory at a time. `auto` is `device` for a lone worker on a GPU that "
+        "has room, `host` if they fit `train.memory_gb`, and else `disk`. Under torchrun it is "
         "always `sharded`: split over the ranks.",
+    )
+    memory_gb: float | None = Field(
+        None,
+        gt=0,
+        description="The most memory that the run may hold, in gigabytes, over all its processes. "
+        "Unset, it is the machine's memory, or its container's limit.",
+    )
+    buckets: int = Field(
+        ge=1,
+        le=MAX_BUCKETS,
+        description="With the tables on disk, how many buckets the entities are divided into. The "
+        "default is at least 32, and as many as `train.memory_gb` calls for. At 1 the table is "
+        "mapped whole, which is very slow unless it is small. Giving more chooses `disk`.",
+    )
+    buckets_in_memory: int = Field(
+        ge=1,
+        description="How many of those buckets are trained on at a time. One more is in memory, "
+        "on its way to or from the disk. More mean less waiting for the disk, and more varied "
+        "negatives. The default is at most a quarter of the buckets.",
     )
     staleness: int = Field(
         ge=0,
@@ -385,14 +422,28 @@ class TrainSettings(Section):
     def is_sharded(self) -> bool:
         return self.tables == "sharded"
 
+    @property
+    def is_bucketed(self) -> bool:
+        return self.buckets > 1
+
+    @property
+    def swaps(self) -> int:
+        """How often an epoch replaces a bucket in memory with another (Mohoney et al. 2021)."""
+        on_disk = self.buckets - self.buckets_in_memory
+        return on_disk + sum(range(on_disk, 0, -max(1, self.buckets_in_memory - 1)))
+
     def device_of(self, worker: int) -> str:
         return self.devices[worker % len(self.devices)]
 
-    def length_for(self, triples: int) -> int:
-        """Return the run's length in steps, on a graph with so many training triples."""
+    def steps_per_epoch(self, triples: int, workers: int | None = None) -> int:
+        """An epoch's steps, for triples that some `workers` share: by default, all of them."""
+        return steps_per_epoch(triples, self.batch_size, self.swaps * (workers or self.workers))
+
+    def length_for(self, triples: int, workers: int | None = None) -> int:
+        """Return the run's length in steps, on so many training triples."""
         if self.epochs is None:
             return self.steps or 0
-        return self.epochs * steps_per_epoch(triples, self.batch_size)
+        return self.epochs * self.steps_per_epoch(triples, workers)
 
 
 class PartitionSettings(Section):
@@ -429,14 +480,23 @@ class TextSettings(Section):
 class RankerSettings(Section):
     """The second stage, which ranks the best answers again, with probabilities and reasons."""
 
-    enabled: Annotated[Literal["auto", "true", "false"], BeforeValidator(_normalize_switch)] = (
-        Field(
-            "auto",
-            description="Whether `kgeflow run` refines the model. `auto` does so unless the "
-            "training was shorter than one epoch, or the graph has over 20 million training "
-            "triples. A model is never refined without validation triples, or with "
-            "`publish.known_triples=false`.",
-        )
+    enabled: Switch = Field(
+        "auto",
+        description="Whether `kgeflow run` refines the model. `auto` does so unless the training "
+        "was shorter than one epoch, the graph has over 20 million training triples, or it would "
+        "not fit in memory. A model is never refined without validation triples, or with "
+        "`publish.known_triples=false`.",
+    )
+
+
+class IndexSettings(Section):
+    """The approximate index, with which a large model answers link queries more quickly."""
+
+    enabled: Switch = Field(
+        "auto",
+        description="Whether `kgeflow train` and `kgeflow run` build one. `auto` does so from "
+        "200,000 entities on, unless the training was shorter than one epoch. It needs the extra "
+        "`index`.",
     )
 
 
@@ -473,7 +533,7 @@ class EvaluationSettings(Section):
 
 
 class ClusterSettings(Section):
-    """Training on several machines."""
+    """Training, evaluating and recommending on several machines."""
 
     hosts: Annotated[str | None, BeforeValidator(_normalize_hosts)] = Field(
         None,
@@ -492,6 +552,12 @@ class ClusterSettings(Section):
         ge=1,
         le=65_535,
         description="The port on the first machine that the processes connect to.",
+    )
+    scheduler: str | None = Field(
+        None,
+        description="The address of a Dask scheduler, as in `tcp://head:8786`. `kgeflow run` then "
+        "evaluates and recommends on its workers, and not in threads of its own. It needs the "
+        "extra `cluster`.",
     )
 
     @property
@@ -578,6 +644,9 @@ class RecommendSettings(Section):
         le=1,
         description="Leave out the links whose probability is below this. It needs a second stage.",
     )
+    exact: bool = Field(
+        False, description="Score every entity, even if the model has an approximate index."
+    )
 
 
 class Settings(Section):
@@ -592,6 +661,7 @@ class Settings(Section):
     target: TargetSettings
     text: TextSettings
     ranker: RankerSettings
+    index: IndexSettings
     evaluation: EvaluationSettings
     cluster: ClusterSettings
     retrain: RetrainSettings
@@ -613,6 +683,11 @@ class Settings(Section):
     def touches_every_row(self) -> bool:
         """Whether a step updates every embedding, and not only those of its batch."""
         return self.optimizer.is_dense or self.regularizer.is_dense
+
+    @property
+    def needs_whole_graph(self) -> bool:
+        """Whether a step needs more than the triples and the rows of a few buckets."""
+        return self.needs_known_answers or self.touches_every_row
 
     def flat(self) -> dict[str, Any]:
         """Return every value by its dotted key, as in "train.lr"."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from kgeflow.arrays import Floats
+from kgeflow.arrays import Floats, scan_rows
 from kgeflow.errors import InputError
 from kgeflow.io.atomic import atomic_dir, remove_dir
 from kgeflow.io.folders import FolderFormat, Json, write_json
@@ -151,7 +151,8 @@ class Checkpoint:
         with CHECKPOINT.reading(self.path / name), (self.path / name).open("rb") as file:
             np.lib.format.read_magic(file)
             shape, *_ = np.lib.format.read_array_header_1_0(file)
-            if shape != array.shape or file.readinto(array.data) != array.nbytes:
+            read = (file.readinto(array[rows].data) for rows in scan_rows(array))
+            if shape != array.shape or sum(read) != array.nbytes:
                 raise ValueError(f"it does not hold {array.shape} floats")
 
 

@@ -10,9 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from kgeflow.arrays import Floats, Ints, first_non_finite_row
+from kgeflow.arrays import Floats, Ints, first_non_finite_row, scan_rows
 from kgeflow.errors import DivergedError, TrainingError
 from kgeflow.evaluation.metrics import Metrics
+from kgeflow.optimizers import reset_state
 from kgeflow.training.checkpoint import Checkpoint, checksums_of
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.planning.schedule import steps_by_worker
@@ -29,7 +30,7 @@ class Executor(ABC):
     """Holds one fit's tables for the length of a `with` block, and has workers train them.
 
     `LocalExecutor` uses processes on this machine, `ShardedExecutor` torchrun's ranks, and
-    `InProcessExecutor` the calling thread.
+    `InProcessExecutor` the calling thread. `BucketExecutor` is a local one for a table on disk.
     """
 
     status: WorkerStatusTable  # from the start of the block on
@@ -100,7 +101,10 @@ ExecutorFactory = Callable[[TrainingPlan, Path, Sequence[int]], Executor]
 
 @dataclass(frozen=True)
 class EmbeddingTables:
-    """The rows that this process holds, and all that is done to them between steps."""
+    """The rows that this process holds, and all that is done to them between steps.
+
+    A table may be a mapped file that is larger than memory, so each is walked a block at a time.
+    """
 
     plan: TrainingPlan
     tables: Tables
@@ -117,7 +121,9 @@ class EmbeddingTables:
         # No step will reach an inactive row. As zeros, it is known to mean nothing.
         for name, labels in {"entity": dataset.entities, "relation": dataset.relations}.items():
             is_inactive = np.isin(self.held[name], np.flatnonzero(~labels.active))
-            self.tables[name].rows[is_inactive] = 0
+            rows = self.tables[name].rows
+            for block in scan_rows(rows):
+                rows[block][is_inactive[block]] = 0
         if source := self.plan.warm_start:
             for name, table in self.tables.items():
                 source.copy_rows(name, self.held[name], into=table.rows)
@@ -135,7 +141,7 @@ class EmbeddingTables:
 
     def reset_optimizer(self) -> None:
         for table in self.tables.values():
-            table.state.fill(0)
+            reset_state(table.state)
 
     def check_finite(self, step: int) -> None:
         for name, table in self.tables.items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kgeflow.arrays import RELATION
+from kgeflow.arrays import RELATION, Bools, Ints
 from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries, read_sample
 from kgeflow.models.types import EntityTypes
@@ -27,7 +27,7 @@ def load_train_data(
     settings = plan.settings
     dataset = plan.dataset
     arrays = {"triples": allocate("triples", (stop - start, 3), np.int32)}
-    if dataset.is_weighted and settings.loss.edge_weights:
+    if plan.uses_weights:
         arrays["weights"] = allocate("weights", (stop - start,), np.float32)
     with DATASET.reading(dataset.path / "train"):
         positions_of = plan.partition.row_assigner(settings.train.seed)
@@ -38,28 +38,41 @@ def load_train_data(
             if weights is not None and "weights" in arrays:
                 arrays["weights"][positions[own] - start] = weights[own]
 
-    def keep(name: str, array: NDArray[Any]) -> None:
-        arrays[name] = allocate(name, array.shape, array.dtype)
-        arrays[name][...] = array
-
-    keep("entities", np.flatnonzero(dataset.entities.active))
-    keep("relations", np.flatnonzero(dataset.relations.active))
-    if settings.negatives.typed_count:
-        kinds, _ = EntityTypes(dataset.entities).kinds
-        by_kind = arrays["entities"][np.argsort(kinds[arrays["entities"]], kind="stable")]
-        keep("by_kind", by_kind)
-        keep("kind_spans", np.searchsorted(kinds[by_kind], kinds[:, None] + [0, 1]))
-    if settings.negatives.is_stratified:
-        pool, log_shares = stratified_pool(arrays["entities"], dataset.entities.train_degree)
-        keep("pool", pool)
-        keep("log_shares", log_shares)
+    further = NegativeSources(plan).among(slice(None))
     if settings.needs_known_answers and stop > start:
         index = Queries.with_known_answers(
             arrays["triples"].astype(np.int64), dataset.stream("train")
         )
-        keep("spans", index.spans)
-        keep("known", index.known)
+        further |= {"spans": index.spans, "known": index.known}
+    for name, array in further.items():
+        arrays[name] = allocate(name, array.shape, array.dtype)
+        arrays[name][...] = array
     return TrainData(**arrays)
+
+
+class NegativeSources:
+    """Makes the arrays of `TrainData` that negatives are drawn from."""
+
+    def __init__(self, plan: TrainingPlan) -> None:
+        self._settings = plan.settings.negatives
+        self._dataset = plan.dataset
+        is_typed = self._settings.typed_count
+        self._kinds = EntityTypes(plan.dataset.entities).kinds[0] if is_typed else None
+
+    def among(self, ids: Ints | slice, is_used: Bools | bool = True) -> dict[str, NDArray[Any]]:
+        """The arrays by name, for a table whose rows are those of the entities `ids`."""
+        labels = self._dataset.entities
+        entities = np.flatnonzero(labels.active[ids] & is_used)
+        arrays: dict[str, NDArray[Any]] = {"entities": entities}
+        arrays["relations"] = np.flatnonzero(self._dataset.relations.active)
+        if self._kinds is not None:
+            kinds = self._kinds[ids]
+            by_kind = arrays["by_kind"] = entities[np.argsort(kinds[entities], kind="stable")]
+            arrays["kind_spans"] = np.searchsorted(kinds[by_kind], kinds[:, None] + [0, 1])
+        if self._settings.is_stratified:
+            degrees = labels.train_degree[ids]
+            arrays["pool"], arrays["log_shares"] = stratified_pool(entities, degrees)
+        return arrays
 
 
 def load_validation_sample(plan: TrainingPlan) -> Queries:

@@ -17,7 +17,6 @@ from kgeflow.io.folders import fingerprint_of
 from kgeflow.models.folder import ATTACHMENTS, BEFORE_REFIT, HISTORY, MODEL, StoredModel
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides, merge_overrides
-from kgeflow.settings.schema import steps_per_epoch
 from kgeflow.training.callbacks import Callback
 from kgeflow.training.checkpoint import checkpoints_of
 from kgeflow.training.planning.plan import TrainingPlan, plan_training, plan_warm_start, shaped_like
@@ -82,7 +81,7 @@ def _plan_refit(
     overrides = merge_overrides(shaped_like(source, overrides), FIXED_SETTINGS)
     cold = plan_training(whole, overrides).settings.train
     triples = whole.sizes["train"]
-    one_epoch = steps_per_epoch(triples, cold.batch_size)
+    one_epoch = cold.steps_per_epoch(triples)
     steps = max(one_epoch, math.ceil(LENGTH_SHARE * cold.length_for(triples))) if has_work else 0
     overrides = merge_overrides(overrides, {"train.steps": steps})
     return plan_warm_start(whole, overrides, source, stays_clean=False)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from kgeflow.arrays import TRIPLE_COLUMNS, Floats, Ints, row_blocks
+from kgeflow.arrays import TRIPLE_COLUMNS, Ints, scan_rows
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.io.folders import Json, write_json
@@ -36,12 +38,13 @@ MERGE_KNOWN = """
 """
 
 
-def save_array(path: Path, array: Floats) -> None:
+def save_array(path: Path, array: NDArray[Any]) -> None:
     """Write a .npy file. Unlike `np.save`, this stops at once on a signal and names a full disk."""
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        for rows in row_blocks(array):
-            file.write(array[rows].data)
+        table = array.reshape(len(array), math.prod(array.shape[1:]))
+        for rows in scan_rows(table):
+            file.write(table[rows].data)
 
 
 def save_manifest(folder: Path, plan: TrainingPlan, history: Json, report: Json) -> None:

@@ -11,19 +11,21 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.display import ShownAsFacts
 from kgeflow.distributed.env import DistributedEnv
 from kgeflow.errors import DivergedError, InputError, WriteError
+from kgeflow.indexing.stage import index_if_wanted
 from kgeflow.io.atomic import atomic_dir, output_lock, remove_temp_dirs
 from kgeflow.io.folders import Json, PathLike, absolute
 from kgeflow.loading import model_folder
 from kgeflow.models.folder import MODEL, StoredModel
+from kgeflow.runtime.machine import limit_memory, usable_memory
 from kgeflow.runtime.processes import raise_on_sigterm
 from kgeflow.runtime.progress import log
 from kgeflow.settings.hardware import shard_over_ranks
 from kgeflow.settings.overrides import merge_overrides
 from kgeflow.settings.recipes import recipe_settings
+from kgeflow.training.buckets.executor import local_executor
 from kgeflow.training.callbacks import Callback, ProgressBar, train_hooks
 from kgeflow.training.checkpoint import CheckpointManager
 from kgeflow.training.executor import ExecutorFactory
-from kgeflow.training.local.executor import LocalExecutor
 from kgeflow.training.planning.plan import TrainingPlan, plan_run
 from kgeflow.training.planning.resources import check_resources
 from kgeflow.training.planning.resume import plan_resume, unfinished_run, with_warm_start
@@ -110,8 +112,11 @@ def train(
     warm_start = warm_start and model_folder(warm_start, prefer_original=True)
     env = DistributedEnv.detect() if distributed else None
     if env is None:
-        plan = plan_run(Dataset.open(dataset), overrides, warm_start)
-        return train_from_plan(plan, target, resume)
+        report = train_from_plan(
+            plan_run(Dataset.open(dataset), overrides, warm_start), target, resume
+        )
+        index_if_wanted(target, overrides)
+        return report
 
     from kgeflow.training.sharded.executor import train_as_rank  # torch is slow to import
 
@@ -156,9 +161,10 @@ def train_from_plan(
 
         plan = with_warm_start(plan)
         check_resources(plan, target, reusable_disk=checkpoints.size if checkpoints.latest else 0)
-        with train_hooks(callbacks, plan), atomic_dir(MODEL, target) as folder:
+        memory = limit_memory(usable_memory(plan.settings.train.memory_gb))
+        with memory, train_hooks(callbacks, plan), atomic_dir(MODEL, target) as folder:
             watching = [ProgressBar(), *callbacks]
-            _train_into(folder, plan, checkpoints, executor or LocalExecutor, watching)
+            _train_into(folder, plan, checkpoints, executor or local_executor, watching)
         checkpoints.keep_only_latest()
         return _read_report(target)
 
@@ -212,6 +218,9 @@ def _log_start(plan: TrainingPlan) -> None:
         settings.train.workers,
         settings.train.device,
     )
+    if settings.train.is_bucketed:
+        held, buckets = settings.train.buckets_in_memory, settings.train.buckets
+        log.info("The entity table is on disk, with %d of its %d buckets in memory", held, buckets)
     if settings.target.relations and plan.dataset.sizes["valid"] and not plan.graph.valid_triples:
         log.warning(
             "No validation triple has one of target.relations, so nothing is validated. "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgeflow.arrays import Floats, Ints, row_blocks
+from kgeflow.arrays import Floats, Ints, release_rows, row_blocks
 from kgeflow.models.definitions import PROJECTION, RADIUS, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
@@ -69,6 +69,7 @@ def initialize_tables(
                 drawn = 2 * generator.random(shape, np.float32) - 1
             own = slice(*np.searchsorted(ids, (block.start, block.stop)))
             rows[own] = scale * drawn[ids[own] - block.start]
+            release_rows(rows, own)
 
     model = settings.model
     definition = scorer.definition

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from kgeflow.arrays import even_slice
+from kgeflow.arrays import Floats, Ints, even_slice
 from kgeflow.evaluation.metrics import RankSums
 from kgeflow.evaluation.queries import Queries
 from kgeflow.evaluation.ranking import Ranker
@@ -31,7 +31,9 @@ class WorkerSpec:
     own_relations: list[int]  # those that are in no other worker's part
     planned_steps: int
     settings: Json
+    entity_count: int
     relation_count: int
+    folder: str | None = None  # of an entity table that is on disk in buckets
 
 
 class Worker:
@@ -58,9 +60,8 @@ class Worker:
         self._settings = settings.train
         self._tables = allocate_tables(scorer, entities, settings, lambda name, _: arrays[name])
         self._sampler = Sampler(data, scorer, settings, spec.index, self.status.beat)
-        self._placement = Placement(
-            settings.train.device_of(spec.index), residents, len(data.triples)
-        )
+        start, stop = spec.triples
+        self._placement = Placement(settings.train.device_of(spec.index), residents, stop - start)
         self._backend = make_backend(
             self._tables, entities, scorer, settings, self.status, self._placement
         )
@@ -72,12 +73,15 @@ class Worker:
 
     def train(self, steps: int, seconds: float, lr_factor: float) -> None:
         """Take `steps` further steps, or as many as there is time for, but at least one."""
+        self._train_with(self._sampler, steps, seconds, lr_factor)
+
+    def _train_with(self, sampler: Sampler, steps: int, seconds: float, lr_factor: float) -> None:
         deadline = time.monotonic() + seconds
         planned = self._spec.planned_steps
         self.status.enter("sample")
         with suppress(Halted):
             for step in range(self.status.steps, self.status.steps + steps):
-                batch = self._sampler.batch(step)
+                batch = sampler.batch(step)
                 lr = lr_factor * lr_at(step / planned, self._settings)
                 self._backend.step(batch, lr)
                 if time.monotonic() >= deadline:
@@ -92,13 +96,18 @@ class Worker:
         self.status.enter("validate")
         sample = Queries(*(self._arrays[f"validation.{name}"] for name in Queries._fields))
         own = even_slice(len(sample.triples), self._spec.index, self._settings.workers)
+        table, candidates = self._entities_to_rank()
         ranker = Ranker(
             self._sampler.scorer,
-            embeddings(self._tables),
+            embeddings(self._tables) | {"entity": table},
             self._placement.device,
             self._settings.backend,
             on_block=self.status.beat,
         )
-        ranks = ranker.ranks(sample.subset(own), self._sampler.data.entities)
+        ranks = ranker.ranks(sample.subset(own), candidates)
         self.status.enter("waiting")
         return astuple(RankSums.of(ranks))
+
+    def _entities_to_rank(self) -> tuple[Floats, Ints]:
+        """The whole entity table, and the ids of its active rows."""
+        return self._tables["entity"].rows, self._sampler.data.entities

@@ -70,6 +70,7 @@ SIGNATURE = ModelSignature(
             ParamSpec("explain", "boolean", False),
             ParamSpec("type", "string", ""),
             ParamSpec("any_type", "boolean", False),
+            ParamSpec("exact", "boolean", False),
             ParamSpec("candidates", "string", [], shape=(-1,)),  # MLflow allows no None
         ]
     ),
@@ -83,15 +84,16 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
         warnings.filterwarnings("ignore", module=r"mlflow\.")  # advice to add a signature
         engine = Path(scratch, "engine")
         _copy_engine(engine)
-        model_copy = Path(scratch, FOLDER_IN_PACKAGE.name)
-        link_published_files(model, model_copy, known_triples)
+        empty = Path(scratch, FOLDER_IN_PACKAGE.name)  # since MLflow would copy the tables
+        empty.mkdir()
         mlflow.pyfunc.save_model(
             str(out),
             python_model=str(ENTRY_POINT),
-            artifacts={"engine": str(engine), "model": str(model_copy)},
+            artifacts={"engine": str(engine), "model": str(empty)},
             signature=SIGNATURE,
             pip_requirements=requirements,
         )
+    link_published_files(model, out / FOLDER_IN_PACKAGE, known_triples)
 
 
 def link_published_files(model: Path, out: Path, known_triples: bool) -> None:

@@ -168,6 +168,7 @@ class Embeddings(PythonModel):
             explain=params.get("explain", False),
             type=params.get("type") or None,
             any_type=params.get("any_type", False),
+            exact=params.get("exact", False),
         )
         labels = [tuple(query.values()) for query in queries]
         try:

@@ -19,20 +19,24 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
+from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import SPLITS
 from kgeflow.data.ingest.readers.checks import MAX_WEIGHT
 from kgeflow.runtime.machine import usable_cores, usable_memory
 from kgeflow.runtime.progress import log
 
 MAX_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
-BYTES_PER_INSERT = 2**24
+BYTES_PER_WRITE = 2**24
+ROWS_PER_GROUP = 2**17
 
-CREATE_LABELLED = """
-    CREATE TABLE labelled (split TINYINT, head TEXT, relation TEXT, tail TEXT, weight FLOAT {times})
-"""
-INSERT_LABELLED = "INSERT INTO labelled BY NAME FROM arrived"
+LOADED_COLUMNS = {
+    "split": pa.int8(),
+    **dict.fromkeys(TRIPLE_COLUMNS, pa.large_string()),
+    "weight": pa.float32(),
+}
 COUNT_TRAIN_WEIGHTS = "SELECT count(weight) FROM labelled WHERE split = 0"
 # A triple's weight, from those of its rows, for each value of --duplicates.
 WEIGHTS = {
@@ -40,7 +44,8 @@ WEIGHTS = {
     "sum": f", least(sum(coalesce(weight, 1)), {MAX_WEIGHT})::FLOAT AS weight",
     "count": ", count(*)::FLOAT AS weight",
 }
-# Ids follow the labels' bytewise order, so they do not depend on the order of the rows.
+# Ids follow the labels' bytewise order, so they do not depend on the order of the rows. Repeats
+# are dropped in a step of their own, or its hash table and the joins' would make each other spill.
 NUMBER_LABELS = """
     CREATE TABLE entities AS
     SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
@@ -50,15 +55,15 @@ NUMBER_LABELS = """
     SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
     FROM (SELECT DISTINCT relation AS label FROM labelled);
 
-    CREATE TABLE triples AS
-    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail {further}
+    CREATE TABLE numbered AS
+    SELECT split, heads.id AS head, relations.id AS relation, tails.id AS tail {columns}
     FROM labelled
     JOIN entities AS heads ON heads.label = labelled.head
     JOIN relations ON relations.label = labelled.relation
-    JOIN entities AS tails ON tails.label = labelled.tail
-    GROUP BY ALL;
+    JOIN entities AS tails ON tails.label = labelled.tail;
 
-    DROP TABLE labelled;
+    CREATE TABLE triples AS SELECT split, head, relation, tail {further} FROM numbered GROUP BY ALL;
+    DROP TABLE numbered;
 """
 
 
@@ -67,17 +72,29 @@ def load_rows(
     batches: Iterable[tuple[str, pa.Table]],
     keeps_splits: bool,
     time_columns: Iterable[str],
+    scratch: Path,
 ) -> None:
-    """Load labelled rows, for `number_triples`. Unless `keeps_splits`, all go to train."""
-    create = CREATE_LABELLED.format(times="".join(f", {name} DOUBLE" for name in time_columns))
+    """Load rows as the view `labelled`, for `number_triples`. Unless `keeps_splits`, all are train.
+
+    They lie in a Parquet file. As a table they would take twice the room, and crowd out the rest.
+    """
+    schema = pa.schema(LOADED_COLUMNS | dict.fromkeys(time_columns, pa.float64()))
+    file = scratch / "loaded.parquet"
+    plain = {"compression": "none", "use_dictionary": ["split", "relation"]}
     rows = 0
-    with ThreadPoolExecutor(1) as pool:  # so that reading goes on while DuckDB inserts
-        pending: Future[Any] = pool.submit(database.execute, create)
-        for table in _combine_batches(batches, keeps_splits):
+    with (
+        file.open("wb") as out,
+        pq.ParquetWriter(out, schema, write_statistics=False, **plain) as writer,
+        ThreadPoolExecutor(1) as pool,  # so that reading goes on meanwhile
+    ):
+        pending: Future[None] = pool.submit(lambda: None)
+        for table in _combine_batches(batches, keeps_splits, schema):
             rows += len(table)
             pending.result()
-            pending = pool.submit(query_arrow, database, INSERT_LABELLED, table)
+            pending = pool.submit(writer.write_table, table, ROWS_PER_GROUP)
         pending.result()
+    database.read_parquet(str(file), hive_partitioning=False).create_view("loaded")
+    database.execute("CREATE VIEW labelled AS FROM loaded")
     log.info("Numbering the labels of %s triples", f"{rows:,}")
 
 
@@ -90,23 +107,28 @@ def number_triples(database: DuckDBPyConnection, duplicates: str, time_reading: 
     """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS."""
     is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
     weight = WEIGHTS[duplicates] if is_weighted else ""
-    time = f", min({time_reading}) AS time" if time_reading else ""
-    database.execute(NUMBER_LABELS.format(further=weight + time))
+    time = ", min(time) AS time" if time_reading else ""
+    columns = ", weight" * bool(weight) + f", {time_reading} AS time" * bool(time_reading)
+    database.execute(NUMBER_LABELS.format(columns=columns, further=weight + time))
 
 
 def _combine_batches(
-    batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool
+    batches: Iterable[tuple[str, pa.Table]], keeps_splits: bool, schema: pa.Schema
 ) -> Iterator[pa.Table]:
-    """Yield tables large enough to be worth an INSERT, with a `split` column."""
+    """Yield tables that are large enough to be worth a write, with all the schema's columns."""
     buffer = []
     for name, table in batches:
-        split = SPLITS.index(name if keeps_splits else "train")
-        buffer.append(table.append_column("split", [np.full(len(table), split, np.int8)]))
-        if sum(buffered.nbytes for buffered in buffer) > BYTES_PER_INSERT:
-            yield pa.concat_tables(buffer, promote_options="default")
+        columns = {field.name: pa.nulls(len(table), field.type) for field in schema}
+        columns |= {column: table[column] for column in table.column_names}
+        columns["split"] = np.full(
+            len(table), SPLITS.index(name if keeps_splits else "train"), "i1"
+        )
+        buffer.append(pa.table(columns).cast(schema))
+        if sum(buffered.nbytes for buffered in buffer) > BYTES_PER_WRITE:
+            yield pa.concat_tables(buffer)
             buffer = []
     if buffer:
-        yield pa.concat_tables(buffer, promote_options="default")
+        yield pa.concat_tables(buffer)
 
 
 @contextmanager
@@ -114,7 +136,7 @@ def open_database(scratch: Path) -> Iterator[DuckDBPyConnection]:
     """Open an in-memory DuckDB database, which spills into the folder `scratch` if it must."""
     config: dict[str, Any] = {
         "threads": usable_cores(),
-        "memory_limit": f"{min(MAX_MEMORY, usable_memory() // 2)}B",
+        "memory_limit": f"{min(MAX_MEMORY, usable_memory() // 3)}B",
         "temp_directory": str(scratch / "spill"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,

@@ -36,10 +36,20 @@ LABELS = {
     "entities": "SELECT unnest([head, tail]) AS label FROM labelled UNION ALL FROM listed",
     "relations": "SELECT relation AS label FROM labelled",
 }
-COLUMNS = {"head": "entities", "relation": "relations", "tail": "entities"}
 RESPELL = """
-    UPDATE {table} SET {column} = joined FROM {kind}_spellings AS spellings
-    WHERE {table}.{column} = spellings.label
+    CREATE OR REPLACE VIEW labelled AS
+    SELECT loaded.* REPLACE (
+        coalesce(heads.joined, head) AS head,
+        coalesce(relations.joined, relation) AS relation,
+        coalesce(tails.joined, tail) AS tail
+    )
+    FROM loaded
+    LEFT JOIN entities_spellings AS heads ON heads.label = head
+    LEFT JOIN relations_spellings AS relations ON relations.label = relation
+    LEFT JOIN entities_spellings AS tails ON tails.label = tail;
+
+    UPDATE listed SET label = joined FROM entities_spellings AS spellings
+    WHERE listed.label = spellings.label;
 """
 
 
@@ -61,7 +71,5 @@ def join_variants(database: DuckDBPyConnection, earlier: dict[str, pa.Array]) ->
     for kind, labels in LABELS.items():
         known = pa.table({"label": earlier.get(kind, pa.array([], pa.string()))})
         query_arrow(database, CHOOSE_SPELLINGS.format(kind=kind, labels=labels), known)
-    for column, kind in COLUMNS.items():
-        database.execute(RESPELL.format(table="labelled", column=column, kind=kind))
-    database.execute(RESPELL.format(table="listed", column="label", kind="entities"))
+    database.execute(RESPELL)
     return pa.table(database.table("entities_spellings"))

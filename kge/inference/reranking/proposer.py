@@ -54,6 +54,7 @@ class Proposer:
         side: Side,
         with_evidence: bool = True,
         forced: Ints | None = None,
+        exact: bool = True,
     ) -> Proposals:
         """Without evidence, only the embeddings propose, and there are no features.
 
@@ -67,7 +68,7 @@ class Proposer:
             model = self._model
             return model.scorer.answer_scores(model.tables, anchors, relations, side, *pairs)
 
-        options = SearchOptions(BY_EMBEDDINGS + SPARE_ANSWERS, None, known)
+        options = SearchOptions(BY_EMBEDDINGS + SPARE_ANSWERS, None, known, exact)
         found = self._search.answers(anchors, relations, side, options)
         nearest, nearest_scores = found.best(score(found), BY_EMBEDDINGS)
         evidence = self._gather_evidence(anchors, asked, known_groups) if with_evidence else {}

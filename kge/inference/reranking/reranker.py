@@ -61,12 +61,12 @@ class Reranker:
         asked = self.proposer.directed(relations, side)
         return Pairs(*graph.targets_of(graph.find_groups(anchors, asked)))
 
-    def rank(self, anchors: Ints, relations: Ints, side: Side) -> Reranked:
-        """Propose and rank each query's candidates."""
+    def rank(self, anchors: Ints, relations: Ints, side: Side, exact: bool = True) -> Reranked:
+        """Propose and rank each query's candidates. Unless `exact`, an index may propose."""
         parts: list[tuple[Any, ...]] = [(*Pairs(), np.empty(0), np.empty(0), np.empty(0))]
         for block in blocks(len(anchors), QUERIES_PER_BLOCK):
             proposals = self.proposer.propose(
-                anchors[block], relations[block], side, with_evidence=self.stage.ranker is not None
+                anchors[block], relations[block], side, self.stage.ranker is not None, exact=exact
             )
             logits = logits_of(proposals, self.stage)
             order, inputs = calibration_inputs(proposals, logits)

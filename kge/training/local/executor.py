@@ -1,4 +1,4 @@
-"""The executors whose workers all see the whole tables, in this machine's memory."""
+"""The executors whose workers share the tables in this machine's memory."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,13 +13,14 @@ from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import Metrics, RankSums
 from kgeflow.io.folders import Json
 from kgeflow.training import rpc
+from kgeflow.training.buckets.worker import worker_class
 from kgeflow.training.executor import EmbeddingTables, Executor
 from kgeflow.training.loading import load_train_data, load_validation_sample
 from kgeflow.training.local.shared_memory import SharedArrays
 from kgeflow.training.local.supervisor import Supervisor
 from kgeflow.training.status import WIDTH, WorkerStatusTable
-from kgeflow.training.tables import all_rows, allocate_tables
-from kgeflow.training.worker import Worker, WorkerSpec
+from kgeflow.training.tables import Tables, all_rows, allocate_tables
+from kgeflow.training.worker import WorkerSpec
 
 
 class LocalExecutor(Executor):
@@ -34,16 +35,19 @@ class LocalExecutor(Executor):
                 "Setting train.tables can be 'sharded' only under torchrun, with two ranks or "
                 "more. Start the command with torchrun, or leave the setting unset."
             )
-        self._shared = SharedArrays(self.folder, on_disk=train.tables == "disk")
+        is_mapped_whole = train.tables == "disk" and not train.is_bucketed
+        self._shared = SharedArrays(self.folder, on_disk=is_mapped_whole)
+        self._opened = ExitStack()
+        self._opened.callback(self._shared.close)
         with ExitStack() as on_failure:
-            on_failure.callback(self._shared.close)
+            on_failure.push(self._opened)
             self._allocate()
             on_failure.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         del self.tables  # unmaps them now, before a further trial allocates its own
-        self._shared.close()
+        self._opened.close()
 
     @contextmanager
     def workers(self) -> Iterator[None]:
@@ -81,24 +85,28 @@ class LocalExecutor(Executor):
 
     def _allocate(self) -> None:
         plan = self.plan
-        shared = self._shared
-        tables = allocate_tables(
-            plan.scorer,
-            len(plan.dataset.entities),
-            plan.settings,
-            partial(shared.zeros, dtype=np.float32),
-        )
+        tables = self._allocate_tables(len(plan.dataset.entities))
         self.tables = EmbeddingTables(plan, tables, all_rows(tables), self.folder)
         workers = plan.settings.train.workers
-        self.status = WorkerStatusTable(shared.zeros("status", (workers, WIDTH), np.float64))
-
-        def for_training(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-            return shared.zeros(f"train.{name}", shape, dtype)
-
-        load_train_data(plan, 0, plan.graph.train_triples, for_training)
+        self.status = WorkerStatusTable(self._shared.zeros("status", (workers, WIDTH), np.float64))
+        self._share_train_data()
         if plan.settings.train.validate_every:
-            for name, array in load_validation_sample(plan)._asdict().items():
-                shared.zeros(f"validation.{name}", array.shape, array.dtype)[...] = array
+            self._share("validation", load_validation_sample(plan)._asdict())
+
+    def _allocate_tables(self, entities: int) -> Tables:
+        zeros = partial(self._shared.zeros, dtype=np.float32)
+        return allocate_tables(self.plan.scorer, entities, self.plan.settings, zeros)
+
+    def _share_train_data(self) -> None:
+        def zeros(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+            return self._shared.zeros(f"train.{name}", shape, dtype)
+
+        load_train_data(self.plan, 0, self.plan.graph.train_triples, zeros)
+
+    def _share(self, group: str, arrays: Mapping[str, NDArray[Any] | None]) -> None:
+        for name, array in arrays.items():
+            if array is not None:
+                self._shared.zeros(f"{group}.{name}", array.shape, array.dtype)[...] = array
 
     def _worker_specs(self) -> list[WorkerSpec]:
         own_relations = self.plan.partition.whole_relations
@@ -109,6 +117,7 @@ class LocalExecutor(Executor):
                 own_relations=own_relations[index],
                 planned_steps=self.planned_steps[index],
                 settings=self.plan.settings.model_dump(),
+                entity_count=len(self.plan.dataset.entities),
                 relation_count=len(self.plan.dataset.relations),
             )
             for index, span in enumerate(self.plan.partition.spans)
@@ -126,7 +135,8 @@ class InProcessExecutor(LocalExecutor):
         arrays = {name: handle.map() for name, handle in self._shared.handles.items()}
         self.status.reset_for_new_workers()
         self._workers = [
-            Worker(spec, arrays, lambda: self._on_progress()) for spec in self._worker_specs()
+            worker_class(spec)(spec, arrays, lambda: self._on_progress())
+            for spec in self._worker_specs()
         ]
         try:
             with threadpool_limits(self.plan.settings.train.threads):

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kgeflow.arrays import HUGE_PAGE
 from kgeflow.runtime import linux
 
-HUGE_PAGE = 2**21
 MAP_FIXED = 0x10  # which Python's mmap lacks
 
 Bytes = NDArray[np.uint8]

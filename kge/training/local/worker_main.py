@@ -42,14 +42,15 @@ def _serve(supervisor: Connection) -> None:
     # no option against that, so they are marked as missing, in this process of kgeflow's own.
     sys.modules.update(dict.fromkeys(UNUSED_BY_KERNELS))  # type: ignore[arg-type]
     from kgeflow.kernels.compilation import on_compilation
-    from kgeflow.training.worker import Worker, WorkerSpec  # imports numba
+    from kgeflow.training.buckets.worker import worker_class  # imports numba
+    from kgeflow.training.worker import WorkerSpec
 
     spec = WorkerSpec(**start["spec"])
     arrays = {name: Handle(*handle).map() for name, handle in start["arrays"].items()}
     status = WorkerStatus(arrays["status"][spec.index])
     _report_compilations(status)
     on_compilation(lambda: rpc.send(supervisor, {"compiling": True}))
-    worker = Worker(spec, arrays, on_progress=lambda: rpc.send(supervisor, {}))
+    worker = worker_class(spec)(spec, arrays, on_progress=lambda: rpc.send(supervisor, {}))
     signal.signal(signal.SIGTERM, lambda *_: _terminate_after_update(status))
     while True:
         result = rpc.dispatch(worker, rpc.receive(supervisor))

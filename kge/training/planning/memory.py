@@ -4,7 +4,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kgeflow.data.dataset import Dataset
@@ -12,7 +12,10 @@ from kgeflow.devices.discovery import floats_at_once, has_triton
 from kgeflow.distributed.env import DistributedEnv
 from kgeflow.models.definitions import Numbers
 from kgeflow.models.scorer import Scorer
+from kgeflow.runtime.machine import usable_memory
+from kgeflow.settings.overrides import Overrides, nest
 from kgeflow.settings.schema import Settings
+from kgeflow.training.buckets.layout import BucketLayout
 from kgeflow.training.step import limits
 from kgeflow.training.tables import scorer_for
 
@@ -31,7 +34,12 @@ CUDA_ON_GPU = 900 * MEGABYTE
 BYTES_PER_ID = 48  # in a step: the id, its slot, the hash table, and copies
 BYTES_PER_LAZY_ID = 16  # of negatives that are drawn a block at a time
 BYTES_PER_ENTITY = 50  # beside its label's text
+BYTES_PER_WARM_ENTITY = 70  # further, for the model that a warm start begins from
 BYTES_PER_TRIPLE = 12
+BYTES_PER_SORTED_TRIPLE = 20  # in an epoch's files on disk
+BYTES_PER_BUFFERED_TRIPLE = 60  # at the peak, while a state's triples are read
+BYTES_PER_BUFFERED_ROW = 60  # at the peak, while a state's negatives are listed
+LARGEST_STATE = 4  # as a multiple of the mean number of triples
 BYTES_PER_INDEXED_TRIPLE = 150  # at the peak, while the index of known answers is built
 AUTOGRAD_ROW_COPIES = 8
 AUTOGRAD_SLICE_COPIES = 6
@@ -43,6 +51,19 @@ class MemoryEstimate:
 
     settings: Settings
     dataset: Dataset
+    is_warm: bool = False
+
+    def changed(self, change: Overrides) -> "MemoryEstimate":
+        """The estimate with some settings changed, and no other derived again."""
+        return replace(self, settings=Settings.model_validate(nest(self.settings.flat() | change)))
+
+    @property
+    def limit(self) -> int:
+        return usable_memory(self.settings.train.memory_gb)
+
+    @property
+    def fits(self) -> bool:
+        return self.total <= self.limit
 
     @property
     def parts(self) -> dict[str, int]:
@@ -56,6 +77,8 @@ class MemoryEstimate:
             divided = shared | {"steps": self.steps}
             per_rank = private | {name: size // train.workers for name, size in divided.items()}
             return {name: ranks_here * size for name, size in per_rank.items()}
+        if train.is_bucketed:
+            return self._buffered() | private
         return private if train.tables == "disk" else shared | private
 
     @property
@@ -64,12 +87,21 @@ class MemoryEstimate:
 
     @property
     def tables(self) -> int:
-        return FLOAT * sum(rows * width for rows, width in self._shapes.values())
+        return self._tables_of(len(self.dataset.entities))
 
     @property
     def optimizer(self) -> int:
-        state_width = self.settings.optimizer.state_width
-        return FLOAT * sum(rows * state_width(width) for rows, width in self._shapes.values())
+        return self._optimizer_of(len(self.dataset.entities))
+
+    @property
+    def working_files(self) -> int:
+        """The bytes on disk that stand in for memory while the training lasts."""
+        train = self.settings.train
+        if not train.is_bucketed:
+            return self.tables + self.optimizer + self.triples if train.tables == "disk" else 0
+        rows = self._layout.padded_rows
+        triples = BYTES_PER_SORTED_TRIPLE * self.dataset.sizes["train"]
+        return self._tables_of(rows) + self._optimizer_of(rows) + triples
 
     @property
     def triples(self) -> int:
@@ -86,6 +118,8 @@ class MemoryEstimate:
         train = self.settings.train
         labels = self.dataset.entities
         main = int(MAIN_PROCESS + labels.texts.nbytes + BYTES_PER_ENTITY * len(labels))
+        if self.is_warm:
+            main += labels.texts.nbytes + BYTES_PER_WARM_ENTITY * len(labels)
         if train.is_sharded:  # a rank is the main process and a worker in one
             return main + TORCH_IN_WORKER + (CUDA_IN_WORKER if train.uses_gpus else 0)
         if train.uses_gpus:
@@ -127,6 +161,29 @@ class MemoryEstimate:
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, int]]:
         return self._scorer.table_shapes(len(self.dataset.entities))
+
+    @property
+    def _layout(self) -> BucketLayout:
+        return BucketLayout.of(len(self.dataset.entities), self.settings.train)
+
+    def _tables_of(self, entities: int) -> int:
+        return FLOAT * sum(map(math.prod, self._scorer.table_shapes(entities).values()))
+
+    def _optimizer_of(self, entities: int) -> int:
+        state_width = self.settings.optimizer.state_width
+        shapes = self._scorer.table_shapes(entities).values()
+        return FLOAT * sum(rows * state_width(width) for rows, width in shapes)
+
+    def _buffered(self) -> dict[str, int]:
+        """The parts of the tables and of the triples that are in memory, with buckets."""
+        rows = self._layout.buffer_rows
+        share = min(1, LARGEST_STATE / (self.settings.train.swaps + 1))
+        triples = BYTES_PER_BUFFERED_TRIPLE * share * self.dataset.sizes["train"]
+        return {
+            "tables": self._tables_of(rows),
+            "optimizer": self._optimizer_of(rows),
+            "triples": int(triples + BYTES_PER_BUFFERED_ROW * rows),
+        }
 
     def _on_device(self) -> int:
         """What a worker of the torch back end keeps on its device."""

@@ -8,20 +8,20 @@ from typing import Self
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import Partition, partition
-from kgeflow.devices.discovery import gpu_memory
 from kgeflow.errors import InputError
 from kgeflow.io.folders import Json, PathLike, fingerprint_of
 from kgeflow.models.folder import MODEL
 from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.progress import log
-from kgeflow.settings.derived import GraphSize, resolve
+from kgeflow.settings.derived import GraphSize
 from kgeflow.settings.fingerprint import hashed_settings
 from kgeflow.settings.hardware import shard_over_hosts
 from kgeflow.settings.overrides import LENGTHS, Overrides, merge_overrides
-from kgeflow.settings.schema import Settings, steps_per_epoch
+from kgeflow.settings.schema import Settings
 from kgeflow.settings.trials import wider_dim
-from kgeflow.training.planning.memory import SAFE_SHARE, MemoryEstimate
+from kgeflow.training.planning.memory import MemoryEstimate
+from kgeflow.training.planning.placement import resolve_and_place
 from kgeflow.training.planning.warm_start import DIM, WEIGHT, WarmStartSource
 from kgeflow.training.tables import scorer_for
 
@@ -83,6 +83,14 @@ class TrainingPlan:
         return scorer_for(self.settings, len(self.dataset.relations))
 
     @property
+    def memory(self) -> MemoryEstimate:
+        return MemoryEstimate(self.settings, self.dataset, is_warm=bool(self.lineage))
+
+    @property
+    def uses_weights(self) -> bool:
+        return self.dataset.is_weighted and self.settings.loss.edge_weights
+
+    @property
     def has_derived_length(self) -> bool:
         return self.overrides.keys().isdisjoint(LENGTHS)
 
@@ -94,7 +102,7 @@ class TrainingPlan:
         """
         train = self.settings.train
         triples = self.graph.train_triples
-        epochs = train.length_for(triples) / steps_per_epoch(triples, train.batch_size)
+        epochs = train.length_for(triples) / train.steps_per_epoch(triples)
         earlier = self.warm_start.epochs if self.warm_start else None
         cold = self.graph.default_epochs(self.settings.negatives.sampler, train.uses_gpus)
         left_undone = 0 if earlier is None else cold - earlier
@@ -104,7 +112,8 @@ class TrainingPlan:
     def wider_dim(self) -> int | None:
         """A larger `model.dim` that a trial will try, if any."""
         may_widen = self.settings.train.trials >= 2 and DIM not in self.overrides
-        return wider_dim(self.settings, self.graph) if may_widen else None
+        dim = wider_dim(self.settings, self.graph) if may_widen else None
+        return dim if dim and self.memory.changed({DIM: dim}).fits else None
 
 
 def plan_run(dataset: Dataset, overrides: Overrides, warm_start: PathLike | None) -> TrainingPlan:
@@ -115,13 +124,14 @@ def plan_run(dataset: Dataset, overrides: Overrides, warm_start: PathLike | None
     return plan_warm_start(dataset, shaped_like(source, overrides), source, stays_clean=False)
 
 
-def plan_training(dataset: Dataset, *layers: Overrides) -> TrainingPlan:
-    """Plan a cold start. A later layer of settings overrides an earlier one."""
+def plan_training(dataset: Dataset, *layers: Overrides, is_warm: bool = False) -> TrainingPlan:
+    """Plan a cold start. A later layer of settings overrides an earlier one.
+
+    If it `is_warm`, room is left in memory for the model that it will be given to start from.
+    """
     overrides = shard_over_hosts(merge_overrides(*layers))
     size = size_of(dataset, overrides.get("target.relations"))
-    settings = resolve(overrides, size)
-    if overrides.get("train.tables", "auto") == "auto" and _overfills_the_gpu(settings, dataset):
-        settings = resolve(overrides | {"train.tables": "host"}, size)
+    settings = resolve_and_place(overrides, size, dataset, is_warm)
     _check_attributes(settings, dataset)
     # What trials may change depends on which settings were given, and not only on their values.
     fixed = sorted(overrides.keys() & {DIM, WEIGHT, *LENGTHS}) if settings.train.trials else []
@@ -141,7 +151,7 @@ def plan_warm_start(
     cold = plan_training(dataset, overrides)
     tuned = _inherited_tuning(source, cold)
     defaults = tuned | _warm_length(source, cold) | {"train.lr_decay_share": 1}
-    warm = plan_training(dataset, defaults, overrides, {"train.trials": 0})
+    warm = plan_training(dataset, defaults, overrides, {"train.trials": 0}, is_warm=True)
     if reason := source.mismatch(warm.scorer) or (stays_clean and source.contamination):
         log.warning("Starting cold, not from %s: %s", source.model.path, reason)
         return cold
@@ -177,11 +187,6 @@ def size_of(dataset: Dataset, targets: Sequence[str] | None = None) -> GraphSize
 def _partition(dataset: Dataset, settings: Settings) -> Partition:
     relation_sizes = dataset.relations.train_degree.tolist()
     return partition(relation_sizes, settings.train.workers, settings.partition.strategy)
-
-
-def _overfills_the_gpu(settings: Settings, dataset: Dataset) -> bool:
-    smallest = min(map(gpu_memory, settings.train.devices))
-    return MemoryEstimate(settings, dataset).on_each_gpu > SAFE_SHARE * smallest
 
 
 def _inherited_tuning(source: WarmStartSource, cold: TrainingPlan) -> Overrides:

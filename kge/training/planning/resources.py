@@ -13,11 +13,10 @@ from kgeflow.devices.discovery import gpu_memory, is_available
 from kgeflow.display import ShownAsFacts
 from kgeflow.errors import InputError
 from kgeflow.io.folders import Json, PathLike, absolute
-from kgeflow.runtime.machine import free_disk, usable_memory
+from kgeflow.runtime.machine import free_disk
 from kgeflow.runtime.progress import format_bytes, log
-from kgeflow.settings.overrides import Overrides, format_overrides, merge_overrides, nest
+from kgeflow.settings.overrides import Overrides, format_overrides, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
-from kgeflow.settings.schema import Settings
 from kgeflow.training.planning.memory import SAFE_SHARE, MemoryEstimate
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 from kgeflow.training.planning.timing import estimate_seconds
@@ -31,7 +30,6 @@ SAVINGS: list[Overrides] = [
 SAVINGS_ON_ONE_MACHINE: list[Overrides] = [
     {"train.workers": 1},
     {"train.tables": "host"},
-    {"train.tables": "disk"},
 ]
 
 
@@ -43,8 +41,10 @@ class PlanReport(ShownAsFacts):
         memory_bytes: The memory at the peak, over all the processes on this machine.
         memory_parts: That memory by part, such as `tables` and `optimizer`.
         disk_bytes: The disk at the end, for the model and its last checkpoint.
-        peak_disk_bytes: The disk while a long run replaces one checkpoint with the next.
-        memory_limit_bytes: The memory of the machine, or the limit of its container.
+        peak_disk_bytes: The disk while a long run replaces one checkpoint with the next, with the
+            working files of tables that are on disk.
+        memory_limit_bytes: The least of `train.memory_gb`, the machine's memory and the limit of
+            its container.
         free_disk_bytes: The free disk where the model would go.
         problem: Why the training would be refused and what would help, or None if it fits.
         settings: Every training setting, as given or derived, nested by section.
@@ -89,7 +89,7 @@ def plan(
     report = _assess(planned, absolute(out))
     if not timed or report.problem or planned.settings.train.is_sharded:
         return report
-    return replace(report, seconds=estimate_seconds(planned))
+    return replace(report, seconds=estimate_seconds(planned, absolute(out)))
 
 
 def check_resources(plan: TrainingPlan, target: Path, reusable_disk: int) -> None:
@@ -98,7 +98,7 @@ def check_resources(plan: TrainingPlan, target: Path, reusable_disk: int) -> Non
     if report.problem:
         raise InputError(report.problem)
     free = min(psutil.virtual_memory().available, report.memory_limit_bytes)
-    if report.memory_bytes > SAFE_SHARE * free:
+    if report.memory_bytes > (1 if plan.settings.train.is_bucketed else SAFE_SHARE) * free:
         log.warning(
             "Memory may run out: this run needs about %s, and at most %s is free",
             format_bytes(report.memory_bytes),
@@ -107,12 +107,12 @@ def check_resources(plan: TrainingPlan, target: Path, reusable_disk: int) -> Non
 
 
 def _assess(plan: TrainingPlan, target: Path, reusable_disk: int = 0) -> PlanReport:
-    usual = MemoryEstimate(plan.settings, plan.dataset)
-    widest = _with(usual, {"model.dim": plan.wider_dim or plan.settings.model.dim})
+    usual = plan.memory
+    widest = usual.changed({"model.dim": plan.wider_dim or plan.settings.model.dim})
     devices = [name for name in plan.settings.train.devices if is_available(name)]
     gpu = widest.on_each_gpu if devices else 0
     gpu_limit = min(map(gpu_memory, devices), default=0)
-    memory_limit = usable_memory()
+    memory_limit = usual.limit
     disk = _peak_disk(widest)
     free = free_disk(target)
 
@@ -123,6 +123,7 @@ def _assess(plan: TrainingPlan, target: Path, reusable_disk: int = 0) -> PlanRep
             f"{format_bytes(memory_limit)} here. "
             f"{_advice(widest, lambda other: other.total, memory_limit)}"
         )
+        problem += _advice_on_disk(plan)
     elif gpu > gpu_limit:
         problem = (
             f"This run needs {format_bytes(gpu)} on each GPU, and one has only "
@@ -151,12 +152,6 @@ def _assess(plan: TrainingPlan, target: Path, reusable_disk: int = 0) -> PlanRep
     )
 
 
-def _with(estimate: MemoryEstimate, change: Overrides) -> MemoryEstimate:
-    """The estimate with some settings changed, and no other derived again."""
-    settings = Settings.model_validate(nest(estimate.settings.flat() | change))
-    return replace(estimate, settings=settings)
-
-
 def _model_bytes(estimate: MemoryEstimate) -> int:
     """The model's folder. Its labels and known triples take about as much as the dataset."""
     files = estimate.dataset.path.rglob("*.parquet")
@@ -168,16 +163,28 @@ def _peak_disk(estimate: MemoryEstimate) -> int:
     with_state = estimate.tables + estimate.optimizer
     checkpoint = with_state + (estimate.tables if train.validate_every else 0)  # with the best
     checkpoints = 2 * checkpoint if train.checkpoint_seconds else checkpoint
-    mapped = with_state + estimate.triples if train.tables == "disk" else 0
     shards = estimate.tables if train.is_sharded else 0  # while they are being merged
-    return _model_bytes(estimate) + checkpoints + mapped + shards
+    return _model_bytes(estimate) + checkpoints + estimate.working_files + shards
+
+
+def _advice_on_disk(plan: TrainingPlan) -> str:
+    """Suggest the disk if it would help, as it may where the tables' place is not `auto`."""
+    if plan.settings.train.is_sharded:
+        return ""
+    disk = {"train.tables": "disk", "train.buckets": None, "train.buckets_in_memory": None}
+    estimate = plan_training(plan.dataset, plan.overrides, disk).memory
+    train = estimate.settings.train
+    if not (estimate.fits and train.is_bucketed):
+        return ""
+    chosen = dict(zip(disk, ("disk", train.buckets, train.buckets_in_memory), strict=True))
+    return f"\nIt would fit with {format_overrides(chosen)}: {format_bytes(estimate.total)}"
 
 
 def _advice(estimate: MemoryEstimate, need: Callable[[MemoryEstimate], int], limit: int) -> str:
     """List the widest `model.dim` that fits, and the other settings that would help."""
 
     def need_with(change: Overrides) -> int:
-        return need(_with(estimate, change))
+        return need(estimate.changed(change))
 
     dims = range(8, estimate.settings.model.dim, 8)
     fitting = bisect_left(dims, True, key=lambda dim: need_with({"model.dim": dim}) > limit)

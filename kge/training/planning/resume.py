@@ -16,7 +16,8 @@ from kgeflow.training.planning.schedule import steps_by_worker
 from kgeflow.training.planning.warm_start import WarmStartSource
 
 LIMITS = (*LENGTHS, "train.max_seconds", "train.patience")
-PLACEMENT = ("train.device", "train.backend", "train.tables", "train.staleness")
+TABLES = ("train.tables", "train.buckets", "train.buckets_in_memory")
+PLACEMENT = ("train.device", "train.backend", "train.staleness", *TABLES)
 # The settings that a resumed run may change.
 CHANGEABLE = (*LIMITS, *PLACEMENT, "train.sync_interval", "train.threads", *OPERATIONAL)
 # These follow the hardware or the release, and trials can be compared only if they stay the same.
@@ -120,19 +121,22 @@ def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> TrainingPlan:
     saved = _saved_settings(record)
     changes = _changes(record, asked)
     saved_devices = saved["train.device"].split(",")
+    is_sharded = asked.settings.train.is_sharded
     if record.trial is not None:  # the trials depend on which settings were given
         saved = record.overrides | {key: saved[key] for key in KEPT_DURING_TRIALS}
     # The old device may be gone, and what suited it may not suit the new one.
     if "train.device" in changes and resolve_devices(changes["train.device"]) != saved_devices:
         saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in PLACEMENT})
+    if not changes.keys().isdisjoint({*TABLES, "train.memory_gb"}) and not is_sharded:
+        saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in TABLES})
     if not changes.keys().isdisjoint(LENGTHS):  # a given length is run in full
         limits = {key: asked.overrides[key] for key in LIMITS if key in asked.overrides}
         changes |= {"train.patience": 0, "train.max_seconds": None} | limits
     if changes.get("train.max_seconds"):
         changes["train.trials"] = 0
 
-    unchanged = plan_training(asked.dataset, saved)
-    plan = plan_training(asked.dataset, saved, changes)
+    unchanged = plan_training(asked.dataset, saved, is_warm=bool(record.lineage))
+    plan = plan_training(asked.dataset, saved, changes, is_warm=bool(record.lineage))
     length = sum(steps_by_worker(plan.settings.train, plan.partition.sizes))
     if record.trial is None and length < sum(record.steps):
         raise InputError(

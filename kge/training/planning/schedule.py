@@ -15,7 +15,7 @@ def steps_by_worker(
     if train.epochs is None:
         fair = apportion(train.steps or 0, part_sizes)
     else:
-        fair = [train.length_for(size) for size in part_sizes]
+        fair = [train.length_for(size, workers=1) for size in part_sizes]
     done = done or [0] * len(fair)
     owed = [max(0, due - taken) for due, taken in zip(fair, done, strict=True)]
     further = apportion(max(0, sum(fair) - sum(done)), owed)

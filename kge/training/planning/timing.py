@@ -15,6 +15,7 @@ import numpy as np
 from kgeflow.arrays import RELATION, Ints
 from kgeflow.data.dataset import TRIPLES_PER_READ, Dataset
 from kgeflow.models.labels import Labels
+from kgeflow.runtime.machine import write_speed
 from kgeflow.settings.overrides import flatten
 from kgeflow.settings.trials import trial_settings
 from kgeflow.training.local.executor import LocalExecutor
@@ -25,6 +26,7 @@ MAX_TRIPLES = 100_000
 MAX_TABLE_FLOATS = 2**24  # more than a cache holds, so that a row costs as in a larger table
 VALIDATED_TRIPLES = 256
 MAX_START_SECONDS = 3  # a longer start has compiled kernels, which the real one will find
+WRITES_OF_THE_TABLES = 2  # with buckets: their first values, the best ones, and a checkpoint
 # What the trials will do is not known beforehand, so these lie between the extremes.
 TRIALS_RUN_SHARE = 0.65
 WIDENING_FACTOR = 1.25  # the main fit takes twice as long if they widen it, and mostly they don't
@@ -64,19 +66,20 @@ class _RandomGraph(Dataset):
         yield self.triples[split], None
 
 
-def estimate_seconds(plan: TrainingPlan) -> float:
-    """The wall time of the trials and the main fit, if that runs its full length."""
-    seconds = _fit_seconds(plan)
+def estimate_seconds(plan: TrainingPlan, target: Path) -> float:
+    """The wall time of the trials and the main fit into `target`, if that runs its full length."""
     train = plan.settings.train
+    disk_speed = write_speed(target) if train.is_bucketed else math.inf
+    seconds = _fit_seconds(plan, disk_speed)
     if train.trials < 2:
         return seconds
     trial = plan_training(plan.dataset, plan.overrides, trial_settings(plan.settings, plan.graph))
     if plan.wider_dim:
         seconds *= WIDENING_FACTOR
-    return seconds + TRIALS_RUN_SHARE * train.trials * _fit_seconds(trial)
+    return seconds + TRIALS_RUN_SHARE * train.trials * _fit_seconds(trial, disk_speed)
 
 
-def _fit_seconds(plan: TrainingPlan) -> float:
+def _fit_seconds(plan: TrainingPlan, disk_speed: float) -> float:
     """Time the start, the steps and a validation of a small fit, and scale them to the plan's."""
     settings = plan.settings
     train = settings.train
@@ -85,7 +88,9 @@ def _fit_seconds(plan: TrainingPlan) -> float:
     same = dict(flatten(settings.for_training()))
     brief = {"train.steps": 10**9, "train.validation_triples": VALIDATED_TRIPLES}
     unaimed = {"target.relations": None, "train.trials": 0}
-    small = plan_training(_RandomGraph.like(plan.dataset, entities), same, brief, unaimed)
+    in_memory = {"train.tables": "host"} if train.is_bucketed else {}
+    graph = _RandomGraph.like(plan.dataset, entities)
+    small = plan_training(graph, same, brief, unaimed, in_memory)
 
     with TemporaryDirectory() as folder, LocalExecutor(small, Path(folder)) as executor:
         allocating = _timed(executor.initialize_tables)
@@ -100,6 +105,11 @@ def _fit_seconds(plan: TrainingPlan) -> float:
 
     steps = train.length_for(plan.graph.train_triples)
     seconds = steps * step * (size_ratio if settings.touches_every_row else 1)
+    # The buckets are read and written during the steps, so the slower of the two sets the pace.
+    size = plan.memory.tables + plan.memory.optimizer
+    epochs = steps / train.steps_per_epoch(plan.graph.train_triples)
+    moved = 2 * epochs * size * (train.buckets_in_memory + train.swaps) / train.buckets
+    seconds = max(seconds, moved / disk_speed) + WRITES_OF_THE_TABLES * size / disk_speed
     if train.validate_every:
         triples = min(train.validation_triples, plan.graph.valid_triples)
         each = validating * size_ratio * triples / VALIDATED_TRIPLES

@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from kgeflow.arrays import Floats, Ints, row_blocks
+from kgeflow.arrays import Floats, Ints, blocks, release_rows, scan_rows
 from kgeflow.data.alignment import Alignment, is_matched
 from kgeflow.data.changes import count_untrained
 from kgeflow.data.dataset import Dataset
@@ -28,6 +28,7 @@ Kind = Literal["entities", "relations"]
 WEIGHT = "regularizer.weight"
 DIM = "model.dim"
 
+ROWS_AT_ONCE = 2**18
 SAMPLE_SIZE = 20_000  # training triples, to estimate how many are new
 # The optimiser's state counts at most so many epochs, or a long line of retrainings would stall.
 MIN_EPOCHS = 0.1
@@ -152,12 +153,14 @@ class WarmStartSource:
 
     def copy_rows(self, table: str, ids: Ints, into: Floats) -> None:
         """Overwrite into[i] with its row for the new model's row ids[i], where it has one."""
+        own = self.model.tables[table]
         sources = self._source_rows(table)[ids]
-        inherited = np.flatnonzero(sources != UNKNOWN)
-        for block in row_blocks(into, len(inherited)):
-            rows = self.model.tables[table][sources[inherited[block]]]
+        for block in scan_rows(into):
+            inherited = block.start + np.flatnonzero(sources[block] != UNKNOWN)
+            rows = own[sources[inherited]]
             is_trained = rows.any(axis=1)  # a random start is better than a row of zeros
-            into[inherited[block][is_trained]] = rows[is_trained]
+            into[inherited[is_trained]] = rows[is_trained]
+            release_rows(own, slice(None))
 
     def history(
         self,
@@ -181,10 +184,12 @@ class WarmStartSource:
         uses = np.resize(degrees + 1, len(self.model.tables[table]))
         sources = self._source_rows(table)[ids]
         is_inherited = sources != UNKNOWN
-        changed = np.resize(self._changed_shares[kind], len(self._source_rows(table)))[ids]
         least = max(MIN_FREEDOM, min(1, length_share) ** FREEDOM_POWER)
-        freedom = np.clip(FREEDOM_PER_CHANGED_SHARE * changed, least, 1)
-        usage = np.where(is_inherited, uses[sources] / freedom, NEW_ROW_USAGE * np.median(uses))
+        usage = np.full(len(ids), NEW_ROW_USAGE * np.median(uses))
+        for block in blocks(len(ids), ROWS_AT_ONCE):
+            changed = self._changed_shares[kind].take(ids[block], mode="wrap")  # for the inverses
+            freedom = np.clip(FREEDOM_PER_CHANGED_SHARE * changed, least, 1)
+            np.divide(uses[sources[block]], freedom, out=usage[block], where=is_inherited[block])
         usage /= uses.sum()
         return RowHistory(is_inherited, usage, trained, measured_triples, all_reduce)
 

@@ -93,6 +93,11 @@ class Sampler:
     worker: int
     on_draw: Callable[[], None] = lambda: None  # a heartbeat, since a large draw takes long
 
+    @property
+    def unit_weight(self) -> float:
+        """That of a full batch, or else the triples of a short one would weigh more."""
+        return 1 / min(self.settings.train.batch_size, len(self.data.triples))
+
     def batch(self, step: int) -> Batch:
         side, chosen = self._choose(step)
         if self.data.kind_spans is not None:
@@ -107,8 +112,7 @@ class Sampler:
             group_starts = (1 + np.flatnonzero(np.diff(triples[:, RELATION]))).tolist()
 
         columns = triples.T.astype(np.int64, order="C")
-        # Not 1 / len(chosen): the triples of an epoch's short last batch would weigh more.
-        unit_weight = 1 / min(self.settings.train.batch_size, len(self.data.triples))
+        unit_weight = self.unit_weight
         return Batch(
             side=side,
             anchors=columns[side.anchor],

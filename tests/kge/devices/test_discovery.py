@@ -15,7 +15,7 @@ def gpus(monkeypatch):
     """Two of 16 GB, for as long as nothing is asked of them."""
     monkeypatch.setattr(discovery, "gpu_count", lambda: 2)
     monkeypatch.setattr(discovery, "probe", lambda _: Probe(True, free_bytes=16 * 10**9))
-    monkeypatch.setattr("kgeflow.training.planning.resources.usable_memory", lambda: 10**12)
+    monkeypatch.setattr("kgeflow.training.planning.memory.usable_memory", lambda _: 10**12)
     monkeypatch.setattr("kgeflow.training.planning.resources.free_disk", lambda _: 10**12)
     monkeypatch.setattr("kgeflow.settings.hardware.usable_cores", lambda: 16)
 

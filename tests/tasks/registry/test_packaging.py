@@ -10,6 +10,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import httpx
+import mlflow.pyfunc
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from packaging.requirements import Requirement
@@ -23,7 +25,14 @@ from kgeflow.tasks.registry.publishing import publish
 
 from oracles import Oracle
 from services import Service, free_port, program
-from support import TINY, demo_triples, examples, train_in_process, write_source
+from support import (
+    TINY,
+    demo_triples,
+    examples,
+    train_in_process,
+    write_clustered_model,
+    write_source,
+)
 
 GUIDE = "guides/downstream.md"
 AWKWARD = [("007", "NA", "NA"), ("7", "NA", "null")]
@@ -141,3 +150,27 @@ def test_the_guide_and_labels_over_http(theirs, tmp_path):
         assert (
             answer["labels"][0] == oracle.entities[oracle.tails("person/0042", "lives_in").argmax()]
         )
+
+
+def test_an_index_ships_with_the_model_and_without_faiss_the_answers_are_exact(theirs, tmp_path):
+    model = write_clustered_model(tmp_path / "model")
+    index = kgeflow.index(model).path
+    package(model, tmp_path / "packaged", known_triples=False)
+    assert (tmp_path / "packaged/artifacts/model/index.npz").samefile(index)
+
+    # Entities in no cluster are unlike the measured queries, so the two searches differ on them.
+    queries = {"head": [f"e{number}" for number in range(5000, 5020)], "relation": "near"}
+    ours = mlflow.pyfunc.load_model(tmp_path / "packaged")
+    indexed, exact = (
+        ours.predict(pd.DataFrame(queries), {"task": "complete", "exact": exact})["labels"].tolist()
+        for exact in (False, True)
+    )
+    assert indexed != exact
+    code = (
+        "import json, sys, mlflow.pyfunc, pandas\n"
+        "model = mlflow.pyfunc.load_model(sys.argv[1])\n"
+        f"found = model.predict(pandas.DataFrame({queries}), {{'task': 'complete'}})\n"
+        "print(json.dumps(found['labels'].tolist()))"
+    )
+    line = ["python", "-c", code, tmp_path / "packaged"]
+    assert json.loads(subprocess.check_output(line, **theirs)) == exact

@@ -218,3 +218,10 @@ def test_a_weight_that_is_no_positive_number_is_named_with_its_line(tmp_path, we
 def test_a_fourth_column_is_never_guessed_to_be_a_weight(tmp_path):
     with pytest.raises(InputError, match=r"train\.txt has 4 columns .*--columns 1,2,3,4"):
         ingest_train(tmp_path, "a\tr\tb\t2014\n")
+
+
+@pytest.mark.parametrize("folder", ["split=test/head=x", "a[1]*?", "it's"])
+def test_the_name_of_the_output_folder_means_nothing(tmp_path, folder):
+    (tmp_path / "graph.tsv").write_text(CLEAN)
+    report = kgeflow.ingest(tmp_path / "graph.tsv", tmp_path / folder / "dataset", held_out=0)
+    assert sorted(read_split(report.path, "train")) == sorted(TRAIN)

@@ -31,12 +31,15 @@ def test_the_plan_is_within_a_quarter_and_workers_share_the_tables(demo, tmp_pat
         assert peak(readings).tables == pytest.approx(shared, rel=0.25)
 
 
-@pytest.mark.parametrize(("gauge", "kind"), [("usable_memory", "memory"), ("free_disk", "disk")])
+@pytest.mark.parametrize("kind", ["memory", "disk"])
 def test_a_run_that_cannot_fit_is_refused_with_settings_that_help(
-    demo, tmp_path, monkeypatch, gauge, kind
+    demo, tmp_path, monkeypatch, kind
 ):
-    monkeypatch.setattr(resources, gauge, lambda *_: 10**9)
-    settings = WIDE | {"model.dim": 2**17}
+    settings = WIDE | {"model.dim": 2**17, "train.tables": "host"}
+    if kind == "memory":
+        settings["train.memory_gb"] = 1
+    else:
+        monkeypatch.setattr(resources, "free_disk", lambda _: 10**9)
     with pytest.raises(InputError, match=f"needs .* GB of {kind}.* 1.00 GB") as refusal:
         kgeflow.train(demo, tmp_path / "out" / "model", settings)
     assert not list((tmp_path / "out").iterdir())

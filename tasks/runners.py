@@ -1,0 +1,127 @@
+"""Running a job's shards as tasks: on the flow's own task runner, or on a Dask cluster."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from prefect import Task
+
+from kgeflow.devices.discovery import CPU
+from kgeflow.errors import InputError, KgeflowError
+from kgeflow.evaluation.job import EvaluationJob
+from kgeflow.recommending.job import RecommendationJob
+from kgeflow.runtime.machine import usable_cores
+from kgeflow.runtime.progress import log
+from kgeflow.settings.overrides import Overrides, section
+from kgeflow.settings.schema import ClusterSettings
+
+if TYPE_CHECKING:
+    from prefect_dask import DaskTaskRunner
+
+Job = EvaluationJob | RecommendationJob
+Result = TypeVar("Result")
+
+SECONDS_TO_CONNECT = 10
+SECONDS_WITHOUT_WORKERS = 300  # enough for a cluster that starts them on demand
+POLL_SECONDS = 1
+REQUIREMENTS = (
+    "The scheduler and its workers need this version of kgeflow, and the workers need its store at "
+    "the same path."
+)
+
+
+class ShardRunner:
+    """Runs shards on the flow's task runner. In the pipeline, that is threads of its process."""
+
+    @property
+    def cores(self) -> int:
+        """How many shards can run at once."""
+        return usable_cores()
+
+    def device_for(self, device: str) -> str:
+        """Where shards should compute, if this process would on `device`."""
+        return device
+
+    def run(self, task: Task[..., Result], job: Job) -> list[Result]:
+        """Call `task(job, shard)` for each shard, and list the results."""
+        with job.running():  # if this is interrupted or cancelled, the shards give up
+            futures = [task.submit(job, shard) for shard in range(job.shards)]
+            return [future.result() for future in futures]
+
+
+class DaskShardRunner(ShardRunner):
+    """Runs shards on a Dask cluster, whose scheduler repeats those of a worker that is lost."""
+
+    def __init__(self, runner: "DaskTaskRunner") -> None:
+        self._runner = runner
+
+    @property
+    def cores(self) -> int:
+        return self._threads() or usable_cores()
+
+    def device_for(self, device: str) -> str:
+        return CPU if device == CPU else "auto"  # the workers may have other GPUs, or none
+
+    def run(self, task: Task[..., Result], job: Job) -> list[Result]:
+        address = self._runner.address
+        log.info("Sending %d shards to the Dask cluster at %s", job.shards, address)
+        futures = [
+            self._runner.submit(task, {"job": job, "shard": shard}) for shard in range(job.shards)
+        ]
+        results = []
+        for future in futures:
+            try:
+                results.append(self._wait_for(future))
+            except Exception as error:
+                raise KgeflowError(
+                    f"A shard failed on the Dask cluster at {address}: "
+                    f"{str(error).rstrip('.') or repr(error)}. {REQUIREMENTS}"
+                ) from error
+            log.info("%d of %d shards are done", len(results), job.shards)
+        return results
+
+    def _wait_for(self, future: Any) -> Any:
+        had_workers_at = time.monotonic()
+        while not future.wrapped_future.done():
+            future.wait(POLL_SECONDS)
+            if self._threads():
+                had_workers_at = time.monotonic()
+            elif time.monotonic() - had_workers_at > SECONDS_WITHOUT_WORKERS:
+                raise TimeoutError(f"it has had no worker for {SECONDS_WITHOUT_WORKERS} s")
+        return future.result()
+
+    def _threads(self) -> int:
+        return sum(self._runner.client.nthreads().values())
+
+
+@contextmanager
+def shard_runner(overrides: Overrides) -> Iterator[ShardRunner]:
+    """The runner that `cluster.scheduler` chooses. Leaving the block cancels a cluster's shards."""
+    address = section(overrides, "cluster", ClusterSettings).scheduler
+    if not address:
+        yield ShardRunner()
+        return
+    with ExitStack() as connected:
+        try:
+            from prefect_dask import DaskTaskRunner
+
+            runner = DaskTaskRunner(address=address, client_kwargs={"timeout": SECONDS_TO_CONNECT})
+            connected.enter_context(runner).client.nthreads()
+        except ImportError as error:
+            raise InputError(
+                "Setting cluster.scheduler needs Dask. Install kgeflow's extra `cluster`, as in "
+                "pip install '.[cluster]'."
+            ) from error
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address}: {str(error).rstrip('.')}. Start one with "
+                "`dask scheduler`, or correct cluster.scheduler."
+            ) from error
+        yield DaskShardRunner(runner)
+
+
+def check_runner(overrides: Overrides) -> None:
+    """Refuse a cluster that cannot be reached now, and not after the training."""
+    with shard_runner(overrides):
+        pass
