@@ -61,7 +61,7 @@ def build_index(model: StoredModel) -> EntityIndex:
             progress.advance(len(ids))
 
     packed = faiss.IndexIVFPQFastScan(lists)
-    faiss.add_to_referenced_objects(packed, quantizer)
+    vars(packed)["referenced_objects"] = [quantizer]  # as faiss keeps what an index points to
     packed.orig_invlists = None  # which go with `lists`
     packed.nprobe = min(count, MAX_LISTS)
     return EntityIndex(

@@ -59,9 +59,15 @@ class GraphSize:
         epochs = max(1_200_000 // self.train_triples, int(43 / math.sqrt(degree)))
         return _clamp(epochs, 5, self.full_epochs)
 
-    def default_epochs(self, sampler: str, is_on_gpu: bool) -> int:
-        """The length of a cold start. A GPU's larger batches give fewer updates in an epoch."""
-        is_short = sampler == "stratified" and not is_on_gpu
+    def default_epochs(self, values: Overrides) -> int:
+        """The length of a cold start with these settings.
+
+        An epoch teaches less with a GPU's larger batches, or with negatives from a few buckets.
+        """
+        is_bucketed = values["train.tables"] == "disk" and values.get("train.buckets", 1) > 1
+        is_short = values["negatives.sampler"] == "stratified" and not (
+            uses_gpus(values) or is_bucketed
+        )
         return self.short_epochs if is_short else self.full_epochs
 
 
@@ -259,9 +265,7 @@ def _derive_schedule(values: Overrides, graph: GraphSize) -> None:
     if any(key in values for key in LENGTHS):
         values.setdefault("train.patience", 0)
     else:
-        values["train.epochs"] = graph.default_epochs(
-            values["negatives.sampler"], uses_gpus(values)
-        )
+        values["train.epochs"] = graph.default_epochs(values)
         values.setdefault("train.patience", 5)  # enough to outlast a plateau as the lr falls
     for key in LENGTHS:
         values.setdefault(key, None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kgeflow.arrays import RELATION, Bools, Ints
+from kgeflow.arrays import RELATION, Ints
 from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries, read_sample
 from kgeflow.models.types import EntityTypes
@@ -59,10 +59,14 @@ class NegativeSources:
         is_typed = self._settings.typed_count
         self._kinds = EntityTypes(plan.dataset.entities).kinds[0] if is_typed else None
 
-    def among(self, ids: Ints | slice, is_used: Bools | bool = True) -> dict[str, NDArray[Any]]:
-        """The arrays by name, for a table whose rows are those of the entities `ids`."""
+    def among(self, ids: Ints | slice, copies: Ints | int = 1) -> dict[str, NDArray[Any]]:
+        """The arrays by name, for a table whose rows are those of the entities `ids`.
+
+        A row with several `copies` is drawn more often, and the softmax does not correct for that.
+        """
         labels = self._dataset.entities
-        entities = np.flatnonzero(labels.active[ids] & is_used)
+        counts = labels.active[ids] * copies
+        entities = np.arange(len(counts)).repeat(counts)
         arrays: dict[str, NDArray[Any]] = {"entities": entities}
         arrays["relations"] = np.flatnonzero(self._dataset.relations.active)
         if self._kinds is not None:

@@ -14,7 +14,7 @@ from kgeflow.evaluation.metrics import Metrics
 from kgeflow.training import rpc
 from kgeflow.training.buckets.buffer import BucketBuffer, map_table
 from kgeflow.training.buckets.epoch import Epoch
-from kgeflow.training.buckets.layout import EMPTY, BucketLayout
+from kgeflow.training.buckets.layout import BucketLayout
 from kgeflow.training.buckets.worker import CANDIDATES_FILE, STATE_FOLDER, Share
 from kgeflow.training.loading import NegativeSources
 from kgeflow.training.local.executor import LocalExecutor
@@ -110,8 +110,8 @@ class BucketExecutor(LocalExecutor):
         return self._epoch, min(self._epoch.state_of(worker, done[worker]) for worker in epochs)
 
     def _write_train_data(self, epoch: Epoch, state: int) -> None:
-        ids, triples, weights = epoch.read(state)
-        arrays = {"triples": triples, **self._negative_sources.among(ids, ids != EMPTY)}
+        ids, copies, triples, weights = epoch.read(state)
+        arrays = {"triples": triples, **self._negative_sources.among(ids, copies)}
         if self.plan.uses_weights:
             arrays["weights"] = weights
         folder = self._scratch / STATE_FOLDER

@@ -104,7 +104,7 @@ class TrainingPlan:
         triples = self.graph.train_triples
         epochs = train.length_for(triples) / train.steps_per_epoch(triples)
         earlier = self.warm_start.epochs if self.warm_start else None
-        cold = self.graph.default_epochs(self.settings.negatives.sampler, train.uses_gpus)
+        cold = self.graph.default_epochs(self.settings.flat())
         left_undone = 0 if earlier is None else cold - earlier
         return max(epochs, left_undone) / cold
 

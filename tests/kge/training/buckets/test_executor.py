@@ -10,6 +10,8 @@ from kgeflow import InputError
 from kgeflow.data.dataset import Dataset
 from kgeflow.models.scorer import Side
 from kgeflow.training.buckets.epoch import Epoch
+from kgeflow.training.buckets.layout import BucketLayout
+from kgeflow.training.planning.plan import plan_training
 from kgeflow.training.step.numba_backend import NumbaBackend
 
 from drill import Drill, Fault
@@ -84,6 +86,18 @@ def test_the_buckets_are_grouped_anew_for_each_epoch(demo, tmp_path, steps):
     train_in_process(demo, tmp_path / "model", ON_DISK)
     first, second = (set(steps[index][1]) for index in (0, len(steps) // 2))
     assert len(first & second) < 0.8 * len(first)
+
+
+def test_a_bucket_has_as_large_a_share_of_the_negatives_as_of_the_answers(tmp_path):
+    source = write_source(tmp_path / "source", **random_splits(0, 3000, 4, 100_000))
+    dataset = Dataset.open(kgeflow.ingest(source, tmp_path / "dataset").path)
+    plan = plan_training(dataset, {"train.buckets": 16, "train.buckets_in_memory": 4})
+    layout = BucketLayout.of(3000, plan.settings.train)
+    _, copies, triples, _ = Epoch(plan, layout, 0, tmp_path / "epoch").read(5)
+    answers = np.bincount(triples[:, [0, 2]].ravel() // layout.bucket_rows, minlength=5)
+    negatives = copies.reshape(5, -1).sum(axis=1)
+    assert answers.max() > 0.4 * answers.sum()
+    assert negatives / negatives.sum() == pytest.approx(answers / answers.sum(), abs=0.02)
 
 
 @pytest.mark.slow
