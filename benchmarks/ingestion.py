@@ -1,19 +1,23 @@
 """Times the ingestion of 10 million triples, beside a bare DuckDB script and DGL-KE's loader.
 
     python benchmarks/ingestion.py
+    python benchmarks/ingestion.py --growth   # beside that of 100 million, in their place
 
-The exit status is 1 if kgeflow's time, as a ratio to one of theirs, is above its maximum.
+The exit status is 1 if a ratio is above its maximum.
 """
 
 import sys
 from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from kgeflow import ingest
+
 import dglke
 from harness import kgeflow, median_and_range, note, print_table, run, timed
-from size import GENERATED, generate
+from size import GENERATED, MAX_INGESTION_GROWTH, generate
 
 MAX_RATIOS = {"bare DuckDB": 1.5, "DGL-KE's loader": 1}
 
@@ -72,11 +76,29 @@ def measure(source: Path, dglke_prefix: Path) -> dict[str, float]:
     return seconds
 
 
+def compare_sizes() -> bool:
+    """Time `kgeflow.ingest`, without a command's start, on the small graph and on the large one."""
+    rows = []
+    for triples, entities in GENERATED.values():
+        with TemporaryDirectory() as scratch:
+            source = generate(Path(scratch, "graph"), triples, entities)
+            seconds = timed(partial(ingest, source, Path(scratch, "dataset")))
+        rows.append([triples, seconds])
+    (few, short), (many, long) = rows
+    growth = (long / many) / (short / few)
+    print_table(["triples", "seconds"], [[f"{count:,}", f"{own:.1f}"] for count, own in rows])
+    print(f"\nThe time for each triple grows {growth:.2f} times.")
+    return growth <= MAX_INGESTION_GROWTH
+
+
 def main() -> int:
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
     dglke.add_prefix_argument(parser)
+    parser.add_argument("--growth", action="store_true", help="compare two sizes of graph")
     arguments = parser.parse_args()
+    if arguments.growth:
+        return 0 if compare_sizes() else 1
     dglke.install(arguments.dglke)
     with TemporaryDirectory() as scratch:
         source = generate(Path(scratch, "graph"), *GENERATED["10M"])

@@ -36,6 +36,7 @@ from kgeflow.refining.choosing import should_refine
 from kgeflow.refining.fitting import NothingToFitError
 from kgeflow.refining.stage import RefineReport, refined_fingerprint, write_refined
 from kgeflow.reporting.page import write_report
+from kgeflow.runtime.linux import release_free_memory
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import settings_fingerprint
 from kgeflow.settings.overrides import GivenSettings, merge_overrides, section
@@ -294,6 +295,7 @@ def report(
 ) -> Path:
     """Write the HTML report, and add it to the MLflow run."""
     log.info("Writing the report")
+    release_free_memory()  # of the gate, on a large graph
     notes = {}
     if decision:
         notes["Gate"] = f"{'Promoted' if decision.promoted else 'Held'}. {decision.reason}"

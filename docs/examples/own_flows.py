@@ -55,6 +55,7 @@ def publish_if_good(source: str, name: str, least_hits: float) -> None:
 
         model = tasks.train(job, tasks.partition(job, SETTINGS), lease)
         model = tasks.refine(job, model, lease, SETTINGS)
+        tasks.index(model, SETTINGS)
         metrics = tasks.evaluate(model, job.dataset, SETTINGS)
         if metrics.by_side["tail"].hits_at_10 < least_hits:
             raise ValueError("The model is not good enough to register")

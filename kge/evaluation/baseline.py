@@ -4,8 +4,12 @@ An entity's popularity is how many training triples of the query's relation have
 is asked for. The ranks follow a model's protocol: filtered, with the mean rank for ties.
 """
 
+import os
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +17,10 @@ import numpy as np
 from kgeflow.arrays import RELATION, Floats, Ints, expand_spans, positions_in
 from kgeflow.evaluation.queries import Queries
 from kgeflow.models.scorer import Side
+
+MAX_HELD_BYTES = 2**28  # of counts, which take up to 16 for each triple. More go to a file
+
+Key = tuple[int, Side]  # a relation, and the side that is asked for
 
 
 class _Counts(NamedTuple):
@@ -32,13 +40,42 @@ class _Counts(NamedTuple):
         return np.append(self.counts, 0)[positions_in(self.ids, ids)]
 
 
+class _CountStore:
+    """Keeps the `_Counts` of each key, in memory or else in a temporary file."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(MAX_HELD_BYTES)  # noqa: SIM115 - closed with the store
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._spans: dict[Key, list[tuple[int, int]]] = defaultdict(list)  # offsets and sizes
+
+    def add(self, key: Key, counts: _Counts) -> None:
+        offset = self._file.seek(0, os.SEEK_END)
+        self._spans[key].append((offset, self._file.write(np.stack(counts).tobytes())))
+
+    def get(self, key: Key) -> _Counts:
+        parts = []
+        for offset, size in self._spans.get(key, ()):
+            with self._lock:
+                self._file.seek(offset)
+                parts.append(
+                    _Counts(*np.frombuffer(self._file.read(size), np.int32).reshape(2, -1))
+                )
+        return parts[0] if len(parts) == 1 else _Counts.sum(parts)
+
+
 class PopularityRanker:
     """Does what a `Ranker` does, with popularity for the score. Threads can share one."""
 
     def __init__(self, train: Iterable[Ints]) -> None:
         """Count the answers in the batches of `train`."""
-        parts: dict[tuple[int, Side], list[_Counts]] = defaultdict(list)
+        self._counts = _CountStore()
+        parts: dict[Key, list[_Counts]] = defaultdict(list)
         for triples in train:
+            # A dataset is sorted by relation, so one that a batch lacks is usually finished.
+            present = set(np.unique(triples[:, RELATION]).tolist())
+            for key in [key for key in parts if key[0] not in present]:
+                self._counts.add(key, _Counts.sum(parts.pop(key)))
             for side in Side:
                 keys, counts = np.unique_counts(
                     triples[:, RELATION] << 32 | triples[:, side.answer]
@@ -47,7 +84,8 @@ class PopularityRanker:
                 both = np.stack([keys, counts]).astype(np.int32)  # which drops the relation
                 for relation, own in zip(relations, np.hsplit(both, starts)[1:], strict=True):
                     parts[int(relation), side].append(_Counts(*own))
-        self._counts = {key: _Counts.sum(parts.pop(key)) for key in list(parts)}
+        for key in list(parts):
+            self._counts.add(key, _Counts.sum(parts.pop(key)))
 
     def ranks(self, queries: Queries, candidates: Ints) -> Floats:
         """Rank the tail and the head of each of n triples among sorted entity ids: [n, side]."""
@@ -55,7 +93,7 @@ class PopularityRanker:
         for relation in np.unique(queries.triples[:, RELATION]).tolist():
             rows = np.flatnonzero(queries.triples[:, RELATION] == relation)
             for side in Side:
-                counts = self._counts.get((relation, side)) or _Counts.sum([])
+                counts = self._counts.get((relation, side))
                 ranks[rows, side] = _rank(queries.subset(rows), side, counts, candidates)
         return ranks
 

@@ -18,7 +18,7 @@ from kgeflow.evaluation.evaluator import EVERYTHING, Evaluation, Scope
 from kgeflow.evaluation.metrics import EvaluationReport, Tally
 from kgeflow.io.folders import PathLike, absolute
 from kgeflow.runtime.blas import limit_blas_threads
-from kgeflow.runtime.shards import open_once
+from kgeflow.runtime.shards import close, open_once
 from kgeflow.settings.schema import EvaluationSettings
 
 
@@ -95,6 +95,7 @@ def rank_shard(job: EvaluationJob, shard: int) -> Tally:
 def merge_shards(job: EvaluationJob, tallies: Iterable[Tally]) -> EvaluationReport:
     """Add up the tallies of all the shards. `seconds` counts from the creation of the job."""
     report = _open(job).merge(tallies)
+    close(job)
     return replace(report, seconds=time.time() - job.started_at)
 
 

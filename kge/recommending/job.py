@@ -13,7 +13,7 @@ from kgeflow.models.folder import RECOMMENDATIONS, StoredModel
 from kgeflow.recommending.recommender import Recommender, Request
 from kgeflow.recommending.tables import write_table
 from kgeflow.runtime.blas import limit_blas_threads
-from kgeflow.runtime.shards import open_once
+from kgeflow.runtime.shards import close, open_once
 
 FINGERPRINT_KEY = b"kgeflow_request"  # in the table's metadata
 
@@ -67,6 +67,7 @@ def write_shard(job: RecommendationJob, shard: int) -> Path:
 
 def join_shards(job: RecommendationJob, parts: list[Path]) -> Path:
     """Join the shards' files into the model's table, and return that."""
+    close(job)
     metadata = {FINGERPRINT_KEY: request_fingerprint(job.request)}
     schema = pq.read_schema(parts[0]).with_metadata(metadata)
     batches = (batch for part in parts for batch in pq.ParquetFile(part).iter_batches())

@@ -88,6 +88,12 @@ def make_huge_page(address: int, size: int) -> bool:
     return IS_LINUX and not ctypes.CDLL(None).madvise(*place, MADV_COLLAPSE)
 
 
+def release_free_memory() -> None:
+    """Have glibc give freed memory back to the system, which it otherwise keeps for each thread."""
+    if IS_LINUX and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def pipe_with_path() -> tuple[str, int]:
     """Return a path at which other processes can read a new pipe, and its writing end.
 

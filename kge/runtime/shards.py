@@ -1,5 +1,6 @@
 """What work that is cut into shards needs, whether threads or a flow's tasks run them."""
 
+import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError
@@ -8,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from kgeflow.runtime import linux
 from kgeflow.runtime.blas import limit_blas_threads
 from kgeflow.runtime.progress import Progress
 
@@ -23,6 +25,13 @@ def open_once(job: Hashable, open_job: Callable[[], Opened]) -> Opened:
     """
     opened: Opened = _OPENED.get(job) or _OPENED.setdefault(job, open_job())
     return opened
+
+
+def close(job: Hashable) -> None:
+    """Drop what a job has opened in this process now. Prefect keeps a task's arguments for long."""
+    _OPENED.pop(job, None)
+    gc.collect()
+    linux.release_free_memory()
 
 
 class ShardMonitor:

@@ -100,7 +100,7 @@ class Trainer:
             self._warm_start_optimizer()
         while True:
             self._drop_lr_if_due()
-            if schedule.is_validation_due(self.step, self._settings):
+            if schedule.is_validation_due(self.step, self.total_steps, self._settings):
                 self._validate_and_keep_best()
             if reason := self._stop_reason():
                 break

@@ -25,10 +25,12 @@ from duckdb import DuckDBPyConnection
 from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.data.dataset import SPLITS
 from kgeflow.data.ingest.readers.checks import MAX_WEIGHT
+from kgeflow.errors import KgeflowError
 from kgeflow.runtime.machine import usable_cores, usable_memory
-from kgeflow.runtime.progress import log
+from kgeflow.runtime.progress import format_bytes, log
 
-MAX_MEMORY = 2 * 2**30  # beyond it DuckDB spills to disk
+USUAL_MEMORY = 2 * 2**30
+MEMORY_SHARE = 0.45  # at most, since the labels are also held outside DuckDB
 BYTES_PER_WRITE = 2**24
 ROWS_PER_GROUP = 2**17
 
@@ -44,12 +46,21 @@ WEIGHTS = {
     "sum": f", least(sum(coalesce(weight, 1)), {MAX_WEIGHT})::FLOAT AS weight",
     "count": ", count(*)::FLOAT AS weight",
 }
-# Ids follow the labels' bytewise order, so they do not depend on the order of the rows. Repeats
-# are dropped in a step of their own, or its hash table and the joins' would make each other spill.
+# DuckDB cannot always spill what it needs to drop repeats. So these two take a part at a time.
+DISTINCT_ENTITIES = """
+    SELECT DISTINCT label FROM (
+        SELECT head AS label FROM labelled UNION ALL SELECT tail FROM labelled UNION ALL FROM listed
+    ) WHERE {parts} = 1 OR hash(label) // 256 % {parts} = {part}
+"""
+DISTINCT_TRIPLES = """
+    SELECT split, head, relation, tail {further} FROM numbered
+    WHERE (head::BIGINT + tail) % {parts} = {part} GROUP BY ALL
+"""
+# Ids follow the labels' bytewise order, so they do not depend on the order of the rows.
 NUMBER_LABELS = """
     CREATE TABLE entities AS
-    SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
-    FROM (SELECT head AS label FROM labelled UNION SELECT tail FROM labelled UNION FROM listed);
+    SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label FROM distinct_entities;
+    DROP TABLE distinct_entities;
 
     CREATE TABLE relations AS
     SELECT (row_number() OVER (ORDER BY label) - 1)::INTEGER AS id, label
@@ -61,9 +72,6 @@ NUMBER_LABELS = """
     JOIN entities AS heads ON heads.label = labelled.head
     JOIN relations ON relations.label = labelled.relation
     JOIN entities AS tails ON tails.label = labelled.tail;
-
-    CREATE TABLE triples AS SELECT split, head, relation, tail {further} FROM numbered GROUP BY ALL;
-    DROP TABLE numbered;
 """
 
 
@@ -73,10 +81,11 @@ def load_rows(
     keeps_splits: bool,
     time_columns: Iterable[str],
     scratch: Path,
-) -> None:
+) -> int:
     """Load rows as the view `labelled`, for `number_triples`. Unless `keeps_splits`, all are train.
 
     They lie in a Parquet file. As a table they would take twice the room, and crowd out the rest.
+    Return its size in bytes.
     """
     schema = pa.schema(LOADED_COLUMNS | dict.fromkeys(time_columns, pa.float64()))
     file = scratch / "loaded.parquet"
@@ -96,6 +105,7 @@ def load_rows(
     database.read_parquet(str(file), hive_partitioning=False).create_view("loaded")
     database.execute("CREATE VIEW labelled AS FROM loaded")
     log.info("Numbering the labels of %s triples", f"{rows:,}")
+    return file.stat().st_size
 
 
 def load_listed(database: DuckDBPyConnection, labels: pa.Array) -> None:
@@ -103,13 +113,34 @@ def load_listed(database: DuckDBPyConnection, labels: pa.Array) -> None:
     query_arrow(database, "CREATE TABLE listed AS FROM arrived", pa.table({"label": labels}))
 
 
-def number_triples(database: DuckDBPyConnection, duplicates: str, time_reading: str | None) -> None:
-    """Fill the three tables from the loaded rows. `duplicates` is a key of WEIGHTS."""
+def number_triples(
+    database: DuckDBPyConnection, size: int, duplicates: str, time_reading: str | None
+) -> None:
+    """Fill the three tables from `size` bytes of loaded rows. `duplicates` is a key of WEIGHTS."""
+    memory = _memory_limit(size)
+    database.execute(f"SET memory_limit = '{memory}B'")
+    parts = max(1, round(size / memory + 0.25))
     is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
     weight = WEIGHTS[duplicates] if is_weighted else ""
     time = ", min(time) AS time" if time_reading else ""
     columns = ", weight" * bool(weight) + f", {time_reading} AS time" * bool(time_reading)
-    database.execute(NUMBER_LABELS.format(columns=columns, further=weight + time))
+    _create_in_parts(database, "distinct_entities", DISTINCT_ENTITIES, parts)
+    database.execute(NUMBER_LABELS.format(columns=columns))
+    _create_in_parts(database, "triples", DISTINCT_TRIPLES, parts, further=weight + time)
+    database.execute("DROP TABLE numbered")
+
+
+def _create_in_parts(
+    database: DuckDBPyConnection, table: str, query: str, parts: int, **fields: str
+) -> None:
+    for part in range(parts):
+        statement = f"INSERT INTO {table}" if part else f"CREATE TABLE {table} AS"
+        database.execute(f"{statement} {query.format(parts=parts, part=part, **fields)}")
+
+
+def _memory_limit(size: int = 0) -> int:
+    """The bytes that DuckDB may hold for data of some size. Beyond them it spills to disk."""
+    return min(max(USUAL_MEMORY, size), int(MEMORY_SHARE * usable_memory()))
 
 
 def _combine_batches(
@@ -136,7 +167,7 @@ def open_database(scratch: Path) -> Iterator[DuckDBPyConnection]:
     """Open an in-memory DuckDB database, which spills into the folder `scratch` if it must."""
     config: dict[str, Any] = {
         "threads": usable_cores(),
-        "memory_limit": f"{min(MAX_MEMORY, usable_memory() // 3)}B",
+        "memory_limit": f"{_memory_limit()}B",
         "temp_directory": str(scratch / "spill"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
@@ -150,6 +181,11 @@ def open_database(scratch: Path) -> Iterator[DuckDBPyConnection]:
             yield database
     except duckdb.IOException as error:
         raise OSError(str(error)) from error
+    except duckdb.OutOfMemoryException as error:
+        raise KgeflowError(
+            f"This graph cannot be sorted within the {format_bytes(usable_memory())} of memory "
+            "that may be used here. Use a larger machine, or raise any train.memory_gb."
+        ) from error
 
 
 def query_count(database: DuckDBPyConnection, query: str, **parameters: int | str) -> int:

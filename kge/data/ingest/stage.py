@@ -106,12 +106,12 @@ class Ingestion:
         times = reader.times
         keeps_splits = reader.has_splits and options.held_out is None and not times
         with open_database(scratch) as database:
-            load_rows(
+            size = load_rows(
                 database, reader.read(), keeps_splits, times.columns if times else (), scratch
             )
             time_reading = times.choose_reading() if times else None
             attributes = self._settle_labels(database, reader)
-            number_triples(database, options.duplicates or "max", time_reading)
+            number_triples(database, size, options.duplicates or "max", time_reading)
             reader.check_assumptions(database)
             if self.previous:
                 self.previous.carry_over(database)

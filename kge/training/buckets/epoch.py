@@ -80,8 +80,8 @@ class Epoch:
     def _count_copies(self, state: int, triples: Ints) -> Ints:
         """Make each bucket's entities negatives as often as the state favours them as answers.
 
-        Half of a state's heads and tails may be in its newest bucket. With even negatives, the model
-        would learn to prefer that bucket, which costs 0.003 of MRR on FB15k-237.
+        Half of a state's heads and tails may be in its newest bucket. With even negatives, the
+        model would learn to prefer that bucket, which costs 0.003 of MRR on FB15k-237.
         """
         layout = self._layout
         ends = np.bincount(

@@ -75,7 +75,7 @@ def plan(
     out: PathLike = ".",
     timed: bool = True,
 ) -> PlanReport:
-    """Estimate the time, the memory and the disk that `train` will need. It writes nothing.
+    """Estimate the time, the memory and the disk that `train` will need. It leaves no file.
 
     Args:
         dataset: A folder that `ingest` wrote.
@@ -89,7 +89,11 @@ def plan(
     report = _assess(planned, absolute(out))
     if not timed or report.problem or planned.settings.train.is_sharded:
         return report
-    return replace(report, seconds=estimate_seconds(planned, absolute(out)))
+    try:
+        return replace(report, seconds=estimate_seconds(planned, absolute(out)))
+    except OSError as error:
+        log.warning("The time cannot be estimated: %s. Give an --out that can be written.", error)
+        return report
 
 
 def check_resources(plan: TrainingPlan, target: Path, reusable_disk: int) -> None:

@@ -6,6 +6,7 @@ from kgeflow.data.partition import apportion
 from kgeflow.settings.schema import TrainSettings
 
 CURVE_POINTS = 100
+NEGLIGIBLE_SHARE = 0.1  # of the steps between two validations
 
 
 def steps_by_worker(
@@ -42,7 +43,10 @@ def next_lr_drop(step: int, train: TrainSettings) -> int:
     return due
 
 
-def is_validation_due(step: int, train: TrainSettings) -> bool:
+def is_validation_due(step: int, total_steps: int, train: TrainSettings) -> bool:
+    """With buckets, an epoch's few further steps are not worth a second pass over the table."""
+    if train.is_bucketed and total_steps - step < NEGLIGIBLE_SHARE * train.validate_every:
+        return False  # the end is validated anyway
     return step > 0 and train.validate_every > 0 and step % train.validate_every == 0
 
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given, settings
@@ -33,5 +34,10 @@ def test_ranks_by_popularity_match_brute_force(tmp_path_factory, seed, triples, 
         return 1 + sum(count > own for count in rivals) + rivals.count(own) / 2
 
     queries = Queries.with_known_answers(valid, dataset.stream_known())
-    ranks = PopularityRanker(dataset.stream("train", 7)).ranks(queries, candidates)
-    assert ranks.tolist() == [[rank(triple, 2), rank(triple, 0)] for triple in valid.tolist()]
+    expected = [[rank(triple, 2), rank(triple, 0)] for triple in valid.tolist()]
+    assert (
+        PopularityRanker(dataset.stream("train", 7)).ranks(queries, candidates).tolist() == expected
+    )
+    shuffled = np.random.default_rng(seed).permutation(train)[:, None]
+    with patch("kgeflow.evaluation.baseline.MAX_HELD_BYTES", 16):
+        assert PopularityRanker(shuffled).ranks(queries, candidates).tolist() == expected

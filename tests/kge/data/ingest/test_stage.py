@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 import kgeflow
 from kgeflow import InputError
 from kgeflow.data.dataset import Dataset
+from kgeflow.data.ingest import stage
 from kgeflow.data.ingest.readers.text import MAX_LINE_CHARACTERS
+from kgeflow.runtime.machine import usable_memory
 
-from support import read_labels, read_split, write_source
+from support import random_splits, read_labels, read_split, write_source
 
 TRAIN = [("007", "is", "7"), ("1.10", "is", "1.1"), ("NA", "null", "#tag"), ('"a', "b, c", 'é"')]
 CLEAN = "".join("\t".join(triple) + "\n" for triple in TRAIN)
@@ -225,3 +227,12 @@ def test_the_name_of_the_output_folder_means_nothing(tmp_path, folder):
     (tmp_path / "graph.tsv").write_text(CLEAN)
     report = kgeflow.ingest(tmp_path / "graph.tsv", tmp_path / folder / "dataset", held_out=0)
     assert sorted(read_split(report.path, "train")) == sorted(TRAIN)
+
+
+def test_repeats_are_dropped_alike_in_any_number_of_parts(tmp_path, monkeypatch):
+    source = write_source(tmp_path / "source", random_splits(0, 50, 3, 500)["train"] * 2)
+    whole = kgeflow.ingest(source, tmp_path / "whole", duplicates="count")
+    load_rows = stage.load_rows
+    monkeypatch.setattr(stage, "load_rows", lambda *given: load_rows(*given) + 2 * usable_memory())
+    in_parts = kgeflow.ingest(source, tmp_path / "parts", duplicates="count")
+    assert (in_parts.digest, in_parts.triples["train"]) == (whole.digest, 300)

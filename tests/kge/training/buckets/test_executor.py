@@ -130,6 +130,12 @@ def test_it_starts_from_the_same_rows_and_validates_on_the_whole_table(demo, tmp
     assert {file.name for file in report.path.iterdir()} == {f.name for f in in_memory.iterdir()}
 
 
+def test_it_is_not_validated_just_before_its_end(demo, tmp_path):
+    settings = ON_DISK | {"train.steps": 41, "train.validate_every": 20}
+    history = train_in_process(demo, tmp_path / "model", settings).path / "history.json"
+    assert [point["step"] for point in json.loads(history.read_text())["validation"]] == [20, 41]
+
+
 @pytest.mark.parametrize("step", [1, 9, 30, 47])
 def test_a_resumed_run_ends_with_the_same_tables(demo, tmp_path, step):
     settings = ON_DISK | {"train.validate_every": 8}

@@ -86,7 +86,7 @@ def test_rounds_hand_out_every_step_and_validate_on_time(steps, validate_every, 
         assert min(shares) >= 0
         assert 0 < sum(shares) <= (sync_interval or sum(steps))
         done += shares
-        validated += [done.sum()] * is_validation_due(int(done.sum()), train)
+        validated += [done.sum()] * is_validation_due(int(done.sum()), sum(steps), train)
         dropped += [done.sum()] * (lr_drops_by(done.sum(), train) - len(dropped))
     assert dropped == [70 * 3**n for n in range(9) if 70 * 3**n <= sum(steps)]
     assert done.tolist() == steps
