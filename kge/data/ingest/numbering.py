@@ -10,6 +10,7 @@ It leaves three tables there for the later steps:
 with --time each triple's first time.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -31,6 +32,8 @@ from kgeflow.runtime.progress import format_bytes, log
 
 USUAL_MEMORY = 2 * 2**30
 MEMORY_SHARE = 0.45  # at most, since the labels are also held outside DuckDB
+BYTES_PER_GROUPED_ROW = 80  # in the hash table that drops repeated triples
+MAX_PARTS = 100
 BYTES_PER_WRITE = 2**24
 ROWS_PER_GROUP = 2**17
 
@@ -119,13 +122,14 @@ def number_triples(
     """Fill the three tables from `size` bytes of loaded rows. `duplicates` is a key of WEIGHTS."""
     memory = _memory_limit(size)
     database.execute(f"SET memory_limit = '{memory}B'")
-    parts = max(1, round(size / memory + 0.25))
     is_weighted = duplicates != "max" or query_count(database, COUNT_TRAIN_WEIGHTS)
     weight = WEIGHTS[duplicates] if is_weighted else ""
     time = ", min(time) AS time" if time_reading else ""
     columns = ", weight" * bool(weight) + f", {time_reading} AS time" * bool(time_reading)
-    _create_in_parts(database, "distinct_entities", DISTINCT_ENTITIES, parts)
+    _create_in_parts(database, "distinct_entities", DISTINCT_ENTITIES, math.ceil(size / memory))
     database.execute(NUMBER_LABELS.format(columns=columns))
+    rows = query_count(database, "SELECT count(*) FROM numbered")
+    parts = math.ceil(BYTES_PER_GROUPED_ROW * rows / memory)
     _create_in_parts(database, "triples", DISTINCT_TRIPLES, parts, further=weight + time)
     database.execute("DROP TABLE numbered")
 
@@ -133,9 +137,15 @@ def number_triples(
 def _create_in_parts(
     database: DuckDBPyConnection, table: str, query: str, parts: int, **fields: str
 ) -> None:
-    for part in range(parts):
-        statement = f"INSERT INTO {table}" if part else f"CREATE TABLE {table} AS"
-        database.execute(f"{statement} {query.format(parts=parts, part=part, **fields)}")
+    """Fill a table from so many parts of a query, or from more if memory runs out even so."""
+    try:
+        for part in range(parts):
+            statement = f"INSERT INTO {table}" if part else f"CREATE OR REPLACE TABLE {table} AS"
+            database.execute(f"{statement} {query.format(parts=parts, part=part, **fields)}")
+    except duckdb.OutOfMemoryException:
+        if parts >= MAX_PARTS:
+            raise
+        _create_in_parts(database, table, query, 3 * parts, **fields)
 
 
 def _memory_limit(size: int = 0) -> int:

@@ -90,7 +90,8 @@ class Epoch:
         shares = ends / np.maximum(1, self._degrees[layout.states[state]])
         expected = (shares / shares[ends > 0].mean()).repeat(layout.bucket_rows)
         offset = np.random.default_rng([self._key, state]).random()
-        return np.diff((offset + expected.cumsum()).astype(np.int32), prepend=np.int32(0))
+        copies: Ints = np.diff((offset + expected.cumsum()).astype(np.int32), prepend=np.int32(0))
+        return copies
 
     def _sort_triples(self, plan: TrainingPlan, generator: np.random.Generator) -> None:
         """Write each triple to the file of a state that holds both its ends, and count them."""

@@ -15,6 +15,7 @@ import numpy as np
 from kgeflow.arrays import RELATION, Ints
 from kgeflow.data.dataset import TRIPLES_PER_READ, Dataset
 from kgeflow.models.labels import Labels
+from kgeflow.models.scorer import Side
 from kgeflow.runtime.machine import write_speed
 from kgeflow.settings.overrides import flatten
 from kgeflow.settings.trials import trial_settings
@@ -96,6 +97,11 @@ def _fit_seconds(plan: TrainingPlan, disk_speed: float) -> float:
         allocating = _timed(executor.initialize_tables)
         started = time.monotonic()
         with executor.workers():
+            # Some kernels are compiled only at their first use.
+            executor.train(
+                [min(own, len(Side)) for own in executor.planned_steps], math.inf, 0, _ignore
+            )
+            executor.status.reset_totals()
             starting = time.monotonic() - started
             training = _timed(executor.train, executor.planned_steps, SECONDS_MEASURED, 0, _ignore)
             validating = 0.0

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kgeflow
 from kgeflow import InputError
 from kgeflow.data.dataset import Dataset
-from kgeflow.data.ingest import stage
+from kgeflow.data.ingest import numbering, stage
 from kgeflow.data.ingest.readers.text import MAX_LINE_CHARACTERS
 from kgeflow.runtime.machine import usable_memory
 
@@ -234,5 +234,6 @@ def test_repeats_are_dropped_alike_in_any_number_of_parts(tmp_path, monkeypatch)
     whole = kgeflow.ingest(source, tmp_path / "whole", duplicates="count")
     load_rows = stage.load_rows
     monkeypatch.setattr(stage, "load_rows", lambda *given: load_rows(*given) + 2 * usable_memory())
+    monkeypatch.setattr(numbering, "BYTES_PER_GROUPED_ROW", usable_memory() // 600)
     in_parts = kgeflow.ingest(source, tmp_path / "parts", duplicates="count")
     assert (in_parts.digest, in_parts.triples["train"]) == (whole.digest, 300)
