@@ -70,7 +70,7 @@ def index(model: PathLike) -> IndexReport:
     if is_registry_uri(model):
         raise InputError(
             f"{model} is a registered version, which never changes. Give a model's folder, or set "
-            "index.enabled=true for the next `kgeflow run`."
+            "index.enabled=true before the run that makes the next version."
         )
     stored = StoredModel.open(model)
     if obstacle := _find_obstacle(stored):

@@ -377,7 +377,8 @@ class TrainSettings(Section):
         le=MAX_BUCKETS,
         description="With the tables on disk, how many buckets the entities are divided into. The "
         "default is at least 32, and as many as `train.memory_gb` calls for. At 1 the table is "
-        "mapped whole, which is very slow unless it is small. Giving more chooses `disk`.",
+        "mapped whole, which is very slow unless it is small. With `train.tables=auto`, giving "
+        "more chooses `disk`. Tables that are elsewhere ignore it.",
     )
     buckets_in_memory: int = Field(
         ge=1,

@@ -5,7 +5,7 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -89,6 +89,15 @@ class RunRecord:
             "is_finished": self.is_finished,
             "lineage": self.lineage,
         }
+
+    def with_steps(self, steps: list[int]) -> Self:
+        """The same record, in which each worker's work counts as so many steps."""
+        totals = [
+            [own, *others] for own, (_, *others) in zip(steps, self.worker_totals, strict=True)
+        ]
+        return replace(
+            self, worker_totals=totals, state=self.state.rescaled(sum(self.steps), sum(steps))
+        )
 
     @property
     def steps(self) -> list[int]:

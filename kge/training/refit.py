@@ -79,7 +79,7 @@ def _plan_refit(
 ) -> TrainingPlan:
     source = WarmStartSource.open(model.path, whole)
     overrides = merge_overrides(shaped_like(source, overrides), FIXED_SETTINGS)
-    cold = plan_training(whole, overrides).settings.train
+    cold = plan_training(whole, overrides, is_warm=True).settings.train
     triples = whole.sizes["train"]
     one_epoch = cold.steps_per_epoch(triples)
     steps = max(one_epoch, math.ceil(LENGTH_SHARE * cold.length_for(triples))) if has_work else 0

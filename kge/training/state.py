@@ -60,6 +60,23 @@ class TrainerState:
         facts += [f"validation MRR {point['mrr']:.4f}" for point in self.validation_curve[-1:]]
         return ", ".join(facts)
 
+    def rescaled(self, before: int, now: int) -> Self:
+        """Call the present step `now` and not `before`. An earlier step stays earlier."""
+
+        def scaled(step: int) -> int:
+            return now if step == before else min(now - 1, step * now // before)
+
+        def scaled_curve(curve: list[Json]) -> list[Json]:
+            return [point | {"step": scaled(point["step"])} for point in curve]
+
+        return replace(
+            self,
+            validated_step=self.validated_step and scaled(self.validated_step),
+            best_step=self.best_step and scaled(self.best_step),
+            training_curve=scaled_curve(self.training_curve),
+            validation_curve=scaled_curve(self.validation_curve),
+        )
+
     def with_loss_point(self, totals: Totals) -> Self:
         """Add the mean loss since the last point to the training curve."""
         triples = totals.triples - self.last_point_triples

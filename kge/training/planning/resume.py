@@ -9,7 +9,7 @@ from kgeflow.io.folders import fingerprint_of
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import OPERATIONAL, hashed_settings, with_later_settings
 from kgeflow.settings.overrides import LENGTHS, Overrides, merge_overrides
-from kgeflow.settings.schema import NOT_FOR_TRAINING
+from kgeflow.settings.schema import NOT_FOR_TRAINING, TrainSettings
 from kgeflow.training.checkpoint import Checkpoint, CheckpointManager, RunRecord
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 from kgeflow.training.planning.schedule import steps_by_worker
@@ -41,7 +41,9 @@ def plan_resume(
     """
     checkpoints.latest = _choose_checkpoint(checkpoints, asked)
     if checkpoints.latest:
-        return _resumed_plan(checkpoints.latest.record, asked)
+        plan, record = _resumed_plan(checkpoints.latest.record, asked)
+        checkpoints.latest = replace(checkpoints.latest, record=record)
+        return plan
     if stored_fingerprint not in (None, asked.fingerprint):
         raise InputError(
             f"Cannot resume: {checkpoints.path} has no checkpoint, and the model beside it was "
@@ -116,18 +118,20 @@ def _choose_checkpoint(checkpoints: CheckpointManager, asked: TrainingPlan) -> C
     return None
 
 
-def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> TrainingPlan:
-    """The checkpoint's settings, with the changes that `asked` gives."""
+def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> tuple[TrainingPlan, RunRecord]:
+    """The checkpoint's settings with the changes that `asked` gives, and its record to match."""
     saved = _saved_settings(record)
     changes = _changes(record, asked)
     saved_devices = saved["train.device"].split(",")
-    is_sharded = asked.settings.train.is_sharded
+    saved_buckets = {key: saved[f"train.{key}"] for key in ("buckets", "buckets_in_memory")}
     if record.trial is not None:  # the trials depend on which settings were given
         saved = record.overrides | {key: saved[key] for key in KEPT_DURING_TRIALS}
     # The old device may be gone, and what suited it may not suit the new one.
     if "train.device" in changes and resolve_devices(changes["train.device"]) != saved_devices:
         saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in PLACEMENT})
-    if not changes.keys().isdisjoint({*TABLES, "train.memory_gb"}) and not is_sharded:
+    # A run that has buckets keeps the number of them that it is not given.
+    moves = {"train.tables", "train.memory_gb", *(TABLES if saved_buckets["buckets"] == 1 else ())}
+    if not changes.keys().isdisjoint(moves) and not asked.settings.train.is_sharded:
         saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in TABLES})
     if not changes.keys().isdisjoint(LENGTHS):  # a given length is run in full
         limits = {key: asked.overrides[key] for key in LIMITS if key in asked.overrides}
@@ -137,6 +141,10 @@ def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> TrainingPlan:
 
     unchanged = plan_training(asked.dataset, saved, is_warm=bool(record.lineage))
     plan = plan_training(asked.dataset, saved, changes, is_warm=bool(record.lineage))
+    before = plan.settings.train.model_copy(update=saved_buckets)
+    has_other_buckets = before != plan.settings.train
+    if has_other_buckets and before.epochs and record.trial is None:
+        record = record.with_steps(_steps_at_same_epoch(record.steps, before, plan))
     length = sum(steps_by_worker(plan.settings.train, plan.partition.sizes))
     if record.trial is None and length < sum(record.steps):
         raise InputError(
@@ -145,12 +153,22 @@ def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> TrainingPlan:
         )
 
     fingerprint = record.fingerprint
-    if hashed_settings(plan.settings) != hashed_settings(unchanged.settings):
+    if has_other_buckets or hashed_settings(plan.settings) != hashed_settings(unchanged.settings):
         # This is not the model that the new settings would give from the start.
         fingerprint = fingerprint_of([fingerprint, record.progress, hashed_settings(plan.settings)])
-    return replace(
-        plan, fingerprint=fingerprint, warm_start=asked.warm_start, lineage=record.lineage
-    )
+    plan = replace(plan, fingerprint=fingerprint, warm_start=asked.warm_start)
+    return replace(plan, lineage=record.lineage), record
+
+
+def _steps_at_same_epoch(steps: list[int], before: TrainSettings, plan: TrainingPlan) -> list[int]:
+    """Count each worker's steps anew, since the buckets decide how many an epoch has."""
+    now = plan.settings.train
+    return [
+        done
+        * now.steps_per_epoch(size, workers=1)
+        // max(1, before.steps_per_epoch(size, workers=1))
+        for done, size in zip(steps, plan.partition.sizes, strict=True)
+    ]
 
 
 def _conflicts(record: RunRecord, asked: TrainingPlan) -> list[str]:

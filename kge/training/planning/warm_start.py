@@ -91,6 +91,10 @@ class WarmStartSource:
             return None
         triples = self.model.relations.train_degree.sum()
         presented = steps * min(self.settings["train.batch_size"], triples)
+        if self.settings.get("train.buckets", 1) > 1:  # which cut many batches short
+            presented = round(
+                self.settings["report.seconds"] * self.settings["report.triples_per_second"]
+            )
         return float(earlier + presented / (len(Side) * triples))
 
     @cached_property

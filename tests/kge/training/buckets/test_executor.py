@@ -12,6 +12,7 @@ from kgeflow.models.scorer import Side
 from kgeflow.training.buckets.epoch import Epoch
 from kgeflow.training.buckets.layout import BucketLayout
 from kgeflow.training.planning.plan import plan_training
+from kgeflow.training.planning.warm_start import WarmStartSource
 from kgeflow.training.step.numba_backend import NumbaBackend
 
 from drill import Drill, Fault
@@ -157,6 +158,28 @@ def test_a_run_can_move_between_memory_and_disk(demo, tmp_path, first, then, buc
     report = train_in_process(demo, tmp_path / "model", then, resume=True)
     assert (report.resumed_from_step, report.steps) == (25, 60)
     assert json.loads((report.path / "model.json").read_text())["train"]["buckets"] == buckets
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "buckets"),
+    [
+        ({}, {"train.buckets": 16}, 16),
+        ({"train.buckets": 16}, {"train.tables": "host"}, 1),
+        ({"train.buckets": 16}, {"train.buckets_in_memory": 8}, 16),
+    ],
+)
+def test_a_run_that_moves_still_trains_all_its_epochs(demo, tmp_path, first, then, buckets):
+    settings = TINY | {"train.epochs": 4, "train.validate_every": 20} | first
+    plan = plan_training(Dataset.open(demo), settings)
+    halfway = InterruptAt(plan.settings.train.length_for(plan.graph.train_triples) // 2)
+    with pytest.raises(KeyboardInterrupt):
+        train_in_process(demo, tmp_path / "model", settings, callbacks=[halfway])
+    report = train_in_process(demo, tmp_path / "model", then, resume=True)
+    assert round(report.seconds * report.triples_per_second) == 4 * 2 * plan.graph.train_triples
+    manifest = json.loads((report.path / "model.json").read_text())
+    assert manifest["train"]["buckets"] == buckets
+    assert manifest["fingerprint"] != plan.fingerprint
+    assert WarmStartSource.open(report.path, plan.dataset).epochs == 4 or buckets == 1
 
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
