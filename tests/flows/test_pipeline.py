@@ -137,6 +137,7 @@ def test_prefect_records_every_stage_and_shard(result, store, home):
         "partition",
         "train",
         "refine",
+        "index",
     ]
     tasks += [*["evaluate-shard"] * 3, "merge_shards", "publish", "gate", "report"]
     expected = [(task, "COMPLETED") for task in sorted(tasks)]
