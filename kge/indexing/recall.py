@@ -59,6 +59,8 @@ def _measure_side(
     recalls = np.zeros(len(efforts))
     for effort in [own for own in EFFORTS if own <= MAX_LIST_SHARE * len(index.centroids)]:
         rows = np.flatnonzero((efforts[group_of] == EXACT) & (right_counts > 0))
+        if not len(rows):
+            break
         trial = replace(index, efforts=np.full_like(index.efforts, effort))
         found = (
             LinkPredictor(model, index=trial).complete(queries[rows], side.answer, filters).pairs

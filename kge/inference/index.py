@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints, blocks, positions_in
+from ..arrays import Floats, Ints, blocks
 from ..models.folder import INDEX, StoredModel
 from ..models.scorer import Side
 from .search import SPARE_ANSWERS, NumpyDevice, Pairs, Search, SearchDevice, SearchOptions
@@ -144,10 +144,7 @@ class IndexedSearch(Search):
         better = np.argpartition(scores, -(count // 2))[:, -(count // 2) :]
         places = np.arange(len(queries)).repeat(better.shape[1]), better.ravel()
         pairs = Pairs(places[0], ids[places])
-        is_allowed = (scores[places] > -np.inf) & self._eligible[pairs.ids]
-        is_allowed &= ~np.isin(pairs.keys, options.excluded.keys)
-        if options.among is not None:
-            is_allowed &= positions_in(options.among, pairs.ids) < len(options.among)
+        is_allowed = (scores[places] > -np.inf) & self.allows(pairs, options)
         best, _ = pairs.take(is_allowed).best(scores[places][is_allowed], options.top)
         return best.take(np.bincount(best.queries)[best.queries] == options.top)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import HEAD, RELATION, TAIL, Bools, Floats, Ints, positions_in, row_blocks
+from ..arrays import HEAD, RELATION, TAIL, Bools, Floats, Ints, row_blocks
 from ..models.algebra import root
 from ..models.folder import StoredModel
 from ..models.known import AnswerIndex, self_linking_relations
@@ -190,16 +190,8 @@ def _by_embeddings(search: Search, queries: _Queries) -> Answers:
 def _by_tiers(search: Search, queries: _Queries, trained: Pairs, reranked: Reranked) -> Answers:
     """The answers that train has, then the trees' candidates, and then any others."""
     anchors, relations, side, options = queries
-
-    def are_allowed(pairs: Pairs) -> Bools:
-        is_allowed = search.model.entities.is_trained[pairs.ids]
-        is_allowed &= ~np.isin(pairs.keys, options.excluded.keys)
-        if options.among is not None:
-            is_allowed &= positions_in(options.among, pairs.ids) < len(options.among)
-        return is_allowed
-
-    is_allowed = are_allowed(reranked.pairs)
-    first = queries.best_of(search.model, trained.take(are_allowed(trained)))
+    is_allowed = search.allows(reranked.pairs, options)
+    first = queries.best_of(search.model, trained.take(search.allows(trained, options)))
     second = Answers(reranked.pairs.take(is_allowed), reranked.scores[is_allowed])
     answers = Answers.join([first, second], options.top)
 

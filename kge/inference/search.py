@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bools, Floats, Ints, blocks, release_rows, row_blocks
+from ..arrays import Bools, Floats, Ints, blocks, positions_in, release_rows, row_blocks
 from ..errors import KgeflowError
 from ..models.algebra import Array, library_of, root
 from ..models.comparators import Comparator
@@ -222,6 +222,13 @@ class Search:
             queries = self.device.put(self._tables["entity"][entities[rows]])
             found.append(self._find_best(partial(self._score_by_cosine, queries), rows, options))
         return Pairs.join(found)
+
+    def allows(self, pairs: Pairs, options: SearchOptions) -> Bools:
+        """Which of some answers, found in another way, this search could have given."""
+        is_allowed = self._eligible[pairs.ids] & ~np.isin(pairs.keys, options.excluded.keys)
+        if options.among is not None:
+            is_allowed &= positions_in(options.among, pairs.ids) < len(options.among)
+        return is_allowed
 
     def _score_by_product(self, queries: Array, ids: Array) -> Array:
         products = queries @ self._entity_table[ids].T

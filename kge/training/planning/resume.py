@@ -129,7 +129,7 @@ def _resumed_plan(record: RunRecord, asked: TrainingPlan) -> tuple[TrainingPlan,
     # The old device may be gone, and what suited it may not suit the new one.
     if "train.device" in changes and resolve_devices(changes["train.device"]) != saved_devices:
         saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in PLACEMENT})
-    # A run that has buckets keeps the number of them that it is not given.
+    # These choose the place anew. On disk, changing one bucket setting keeps the other.
     moves = {"train.tables", "train.memory_gb", *(TABLES if saved_buckets["buckets"] == 1 else ())}
     if not changes.keys().isdisjoint(moves) and not asked.settings.train.is_sharded:
         saved = merge_overrides(saved, {key: asked.overrides.get(key) for key in TABLES})
