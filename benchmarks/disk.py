@@ -24,23 +24,29 @@ MAX_MRR_LOSS = 0.01
 
 
 def compare_speed(scratch: Path) -> bool:
-    """Train 6 GB of tables for an epoch, with all the memory and with 2 GB."""
+    """Train 6 GB of tables for an epoch, with all the memory, with 2 GB, and warm with 2 GB."""
     dataset = scratch / "dataset"
     source = generate(scratch / "source", TRIPLES, ENTITIES, uses_all=True)
     kgeflow("ingest", source, "--out", dataset)
     settings = SETTINGS | {"index.enabled": False}
 
-    def train(prefix: list[str], more: dict[str, object]) -> tuple[float, float, float, float]:
+    earlier = scratch / "earlier"
+
+    def train(prefix: list[str], *options: object) -> tuple[float, float, float, float]:
         out = scratch / "out"
-        line = command("train", dataset, "--out", out / "model", "--json", settings=settings | more)
-        report, readings = watch([*prefix, *line], out, every=0.5)
+        line = command("train", dataset, "--out", out / "model", *options, settings=settings)
+        report, readings = watch([*prefix, *line, "--json"], out, every=0.5)
+        if not earlier.exists():
+            (out / "model").rename(earlier)
         shutil.rmtree(out)
         disk = max(reading.disk for reading in readings)
         return report["triples_per_second"], report["wall_seconds"], peak(readings).memory, disk
 
-    runs = {"in memory": train([], {})}
+    runs = {"in memory": train([])}
     with memory_limit(MEMORY_GB * 1e9) as limited:
-        runs["on disk"] = train(limited, {"train.memory_gb": MEMORY_GB})
+        within_limit = f"--set=train.memory_gb={MEMORY_GB}"
+        runs["on disk"] = train(limited, within_limit)
+        runs["on disk, warm"] = train(limited, within_limit, "--warm-start", earlier)
     planned = kgeflow("plan", dataset, settings=settings | {"train.memory_gb": MEMORY_GB})
     buckets = "{buckets_in_memory} of {buckets} buckets".format(**planned["settings"]["train"])
     note(f"The plan has {buckets}, {planned['seconds']:.0f} s and {planned['memory_bytes']:,} B")
@@ -51,7 +57,8 @@ def compare_speed(scratch: Path) -> bool:
     print_table(["", "triples per second", "seconds in all", "GB of memory", "GB of disk"], rows)
     ratio = runs["on disk"][0] / runs["in memory"][0]
     print(f"\nOn disk, it has {ratio:.2f} of the speed.")
-    return ratio >= MIN_SPEED_RATIO and runs["on disk"][2] <= MEMORY_GB * 1e9
+    most = max(runs[name][2] for name in ("on disk", "on disk, warm"))
+    return ratio >= MIN_SPEED_RATIO and most <= MEMORY_GB * 1e9
 
 
 def compare_quality(scratch: Path) -> bool:

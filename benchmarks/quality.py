@@ -37,6 +37,7 @@ LIBKGE_MRRS = {
     "TransE_l2": 0.313,
     "RotatE": 0.333,
 }
+PAPER_MRRS = {"QuatE": 0.348, "PairRE": 0.351}
 RUN_FROM_DGLKE = ("transe_l1", "transe_l2", "distmult", "complex", "rotate")
 
 
@@ -58,6 +59,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"best-{name}", name, (f"--recipe=best-{name}",), best, 8)
     for model in [name for name in MODELS if name != find_recipe("default").model]:
         min_mrr = LIBKGE_MRRS[model] - 0.03 if model in LIBKGE_MRRS else 0.27
+        if model in PAPER_MRRS:
+            min_mrr = PAPER_MRRS[model] - 0.02
         yield Case(f"model-{model}", "fb15k-237", (f"--set=model.name={model}",), min_mrr, 2)
     for recipe in (find_recipe(f"dglke-fb15k-{model}") for model in RUN_FROM_DGLKE):
         min_mrr = (recipe.published_mrr or 0) - 0.015

@@ -3,7 +3,7 @@
 Stored deployments name this module, the two flows and their parameters, so those names must stay.
 """
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,6 +28,7 @@ from kgeflow.settings.schema import Settings
 from kgeflow.tasks.registry import tracking
 from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.retries import retry_options
+from kgeflow.tasks.store.datasets import IngestedSource
 from kgeflow.tasks.store.jobs import TrainingJob
 from kgeflow.tasks.store.leases import Lease
 
@@ -86,63 +87,9 @@ def pipeline(
     runs.set_up_process()
     runs.skip_backlog_of_this_run()
 
-    # These stages need MLflow, so they wait for it if it is down.
-    retries = retry_options(overrides)
-    publish = tasks.publish.with_options(**retries)
-    gate = tasks.gate.with_options(**retries)
-    report = tasks.report.with_options(**retries)
-
-    memory = usable_memory(overrides.get("train.memory_gb"))
-    for_stages = max(memory - ORCHESTRATION_BYTES, memory // 2)
-    with tasks.take_lease() as lease, limit_memory(for_stages):
+    with tasks.take_lease() as lease, limit_memory_of_stages(overrides):
         ingested = tasks.ingest(source, lease, overrides, ingestion, credentials)
-        champion = tasks.find_champion(name, lease)
-        changes = tasks.check(name, ingested.dataset, champion, overrides)
-        job = tasks.choose_job(name, ingested, champion, changes, lease, overrides)
-        job = tasks.align_dataset(job, ingested, lease)
-
-        model, device = _partition_and_train(job, overrides, lease)
-        if job.refits and not job.is_registered:
-            model = tasks.refit(job, model, lease, overrides)
-        if not job.is_registered:
-            model = tasks.refine(job, model, lease, overrides)
-            tasks.index(model, overrides)
-        metrics = tasks.evaluate(model, job.dataset, overrides, None, shards, device)
-        target_metrics = None
-        if targets := overrides.get("target.relations"):
-            target_metrics = tasks.evaluate(model, job.dataset, overrides, targets, shards, device)
-        drift = None
-        if champion and not job.is_registered:
-            drift = tasks.measure_drift(champion, model)
-
-        evaluations = [metrics, target_metrics]
-        version = publish(job, model, overrides, evaluations, champion, changes, drift)
-        verdict = gate(version, model, job.dataset, lease, overrides, device)
-        table = tasks.recommend(version, model, job.dataset, overrides, shards, device)
-        page = report(version, model, job.dataset, metrics, verdict.decision, target_metrics)
-        manifest = MODEL.read_manifest(model)
-
-    result = RunResult(
-        metrics=metrics,
-        dataset_path=job.dataset,
-        model_path=model,
-        model_uri=version.uri,
-        version=version.number,
-        promoted=verdict.promoted,
-        run_id=version.run_id,
-        gate=verdict.decision,
-        warm_start="lineage" in manifest,
-        report_path=page,
-        champion=verdict.champion,
-        held=verdict.is_held,
-        summary=verdict.summary,
-        changes=changes,
-        drift=drift,
-        refit="refit" in manifest,
-        target_metrics=target_metrics,
-        recommendations_path=table,
-        second_stage=RefineReport.of(model) if SECOND_STAGE in manifest else None,
-    )
+        result = make_version(name, ingested, overrides, shards, lease)
     if result.held:  # Prefect gives the run this state, and still gives the caller the result
         return cast(RunResult, Completed(name="Held", message=result.summary, data=result))
     return result
@@ -165,6 +112,70 @@ def training(assignment: dict[str, Any], given: dict[str, Any], for_flow_run: st
         model = tasks.train(job, plan, lease)
         if job.refits:
             tasks.refit(job, model, lease, given)
+
+
+def limit_memory_of_stages(overrides: Overrides) -> AbstractContextManager[None]:
+    memory = usable_memory(overrides.get("train.memory_gb"))
+    return limit_memory(max(memory - ORCHESTRATION_BYTES, memory // 2))
+
+
+def make_version(
+    name: str, ingested: IngestedSource, overrides: Overrides, shards: int | None, lease: Lease
+) -> RunResult:
+    """Call the stages that follow ingestion."""
+    # These stages need MLflow, so they wait for it if it is down.
+    retries = retry_options(overrides)
+    publish = tasks.publish.with_options(**retries)
+    gate = tasks.gate.with_options(**retries)
+    report = tasks.report.with_options(**retries)
+
+    champion = tasks.find_champion(name, lease)
+    changes = tasks.check(name, ingested.dataset, champion, overrides)
+    job = tasks.choose_job(name, ingested, champion, changes, lease, overrides)
+    job = tasks.align_dataset(job, ingested, lease)
+
+    model, device = _partition_and_train(job, overrides, lease)
+    if job.refits and not job.is_registered:
+        model = tasks.refit(job, model, lease, overrides)
+    if not job.is_registered:
+        model = tasks.refine(job, model, lease, overrides)
+        tasks.index(model, overrides)
+    metrics = tasks.evaluate(model, job.dataset, overrides, None, shards, device)
+    target_metrics = None
+    if targets := overrides.get("target.relations"):
+        target_metrics = tasks.evaluate(model, job.dataset, overrides, targets, shards, device)
+    drift = None
+    if champion and not job.is_registered:
+        drift = tasks.measure_drift(champion, model)
+
+    evaluations = [metrics, target_metrics]
+    version = publish(job, model, overrides, evaluations, champion, changes, drift)
+    verdict = gate(version, model, job.dataset, lease, overrides, device)
+    table = tasks.recommend(version, model, job.dataset, overrides, shards, device)
+    page = report(version, model, job.dataset, metrics, verdict.decision, target_metrics)
+    manifest = MODEL.read_manifest(model)
+
+    return RunResult(
+        metrics=metrics,
+        dataset_path=job.dataset,
+        model_path=model,
+        model_uri=version.uri,
+        version=version.number,
+        promoted=verdict.promoted,
+        run_id=version.run_id,
+        gate=verdict.decision,
+        warm_start="lineage" in manifest,
+        report_path=page,
+        champion=verdict.champion,
+        held=verdict.is_held,
+        summary=verdict.summary,
+        changes=changes,
+        drift=drift,
+        refit="refit" in manifest,
+        target_metrics=target_metrics,
+        recommendations_path=table,
+        second_stage=RefineReport.of(model) if SECOND_STAGE in manifest else None,
+    )
 
 
 def _partition_and_train(job: TrainingJob, overrides: Overrides, lease: Lease) -> tuple[Path, str]:

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import cast
+from typing import TypeVar, cast
 from uuid import UUID
 
-from prefect import State, get_client
+from prefect import Flow, State, get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import TaskRun
 from prefect.events.worker import EventsWorker
@@ -17,47 +17,48 @@ from prefect.settings import get_current_settings
 from kgeflow.data.ingest.options import IngestOptions
 from kgeflow.data.ingest.sources.credentials import strip_credentials, use_credentials
 from kgeflow.errors import KgeflowError
-from kgeflow.flows.pipeline import pipeline
-from kgeflow.flows.result import RunResult
+from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import log
-from kgeflow.settings.overrides import Overrides
-from kgeflow.tasks import stages
 from kgeflow.tasks.registry.addresses import without_credentials
 from kgeflow.tasks.registry.client import MlflowDownError, mlflow_client
 
 RECORDING_TIMEOUT_SECONDS = 15
 
+Result = TypeVar("Result")
+
 
 def run_flow(
-    source: str, name: str, overrides: Overrides, shards: int | None, options: IngestOptions
-) -> State[RunResult]:
+    flow: Flow[..., Result], source: str, options: IngestOptions, parameters: Json
+) -> State[Result]:
     # Prefect stores a flow's parameters, so a URL's credentials are not passed in them.
     with use_credentials(source, options.entities or ""):
         public = strip_credentials(source)
         if options.entities:
             options = options.model_copy(update={"entities": strip_credentials(options.entities)})
-        return pipeline(public, name, overrides, shards, ingestion=options, return_state=True)
+        state = flow(public, **parameters, ingestion=options, return_state=True)
+    return cast(State[Result], state)
 
 
 def run_and_record(
-    source: str, name: str, overrides: Overrides, shards: int | None, options: IngestOptions
-) -> RunResult:
+    flow: Flow[..., Result], source: str, options: IngestOptions, parameters: Json
+) -> Result:
     """Run the flow, and wait until Prefect has recorded it."""
     check_prefect()
     try:
-        state = run_flow(source, name, overrides, shards, options)
+        state = run_flow(flow, source, options, parameters)
     finally:
         # Send the queued events and logs. At the interpreter's exit, an embedded server is gone.
         for worker in (EventsWorker, APILogWorker):
             _call_synchronously(partial(worker.drain_all, timeout=RECORDING_TIMEOUT_SECONDS))
     if flow_run_id := state.state_details.flow_run_id:
-        _wait_until_recorded(flow_run_id)
+        makes_version = parameters.get("register_winner", True)
+        _wait_until_recorded(flow_run_id, last_task="report" if makes_version else "end_search")
     return result_of(state)
 
 
-def result_of(state: State[RunResult]) -> RunResult:
+def result_of(state: State[Result]) -> Result:
     """Return a flow run's result, or raise its error."""
-    return cast(RunResult, _call_synchronously(state.result))
+    return cast(Result, _call_synchronously(state.result))
 
 
 def _call_synchronously(function: Callable[[], object]) -> object:
@@ -87,21 +88,21 @@ def check_mlflow() -> None:
         )
 
 
-def _wait_until_recorded(flow_run_id: UUID) -> None:
+def _wait_until_recorded(flow_run_id: UUID, last_task: str) -> None:
     """Wait for the server to store the task runs. It does so late, and loses them if it stops."""
     deadline = time.monotonic() + RECORDING_TIMEOUT_SECONDS
     this_run = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            if _is_whole_record(client.read_task_runs(flow_run_filter=this_run)):
+            if _is_whole_record(client.read_task_runs(flow_run_filter=this_run), last_task):
                 return
             time.sleep(0.2)
 
 
-def _is_whole_record(task_runs: list[TaskRun]) -> bool:
+def _is_whole_record(task_runs: list[TaskRun], last_task: str) -> bool:
     """Whether all the task runs have ended, and include the last stage or one that failed."""
     if not all(run.state and run.state.is_final() for run in task_runs):
         return False
-    has_reported = any(run.task_key == stages.report.task_key for run in task_runs)
+    has_ended = any(run.task_key.partition("-")[0] == last_task for run in task_runs)
     has_failed = any(run.state and not run.state.is_completed() for run in task_runs)
-    return has_reported or has_failed
+    return has_ended or has_failed

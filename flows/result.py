@@ -1,14 +1,15 @@
-"""What a run of the flow returns."""
+"""What the flows return."""
 
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 from kgeflow.data.changes import GraphChanges
-from kgeflow.display import html_facts
+from kgeflow.display import html_facts, html_table
 from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.refining.stage import RefineReport
+from kgeflow.searching.trial import Trial
 from kgeflow.tasks.registry.decisions import Decision
 
 
@@ -73,3 +74,37 @@ class RunResult:
         }
         tables = [each._repr_html_() for each in (self.metrics, self.target_metrics) if each]
         return "".join([f"<p>{escape(self.summary)}</p>", *tables, html_facts(facts)])
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What a search found. The fields are the keys of `kgeflow search --json`.
+
+    Attributes:
+        trials: Every trial in order, with those from before the search was stopped.
+        best: The complete trial with the highest validation MRR. If time let none end, it is the
+            best pruned one.
+        config_path: A TOML file with its settings and the given ones, for `--config`.
+        report_path: The HTML report on the trials.
+        seconds: How long the trials have taken, by the clock.
+        run: What training and registering the winner gave, if that was asked for.
+    """
+
+    trials: list[Trial]
+    best: Trial
+    config_path: Path
+    report_path: Path
+    seconds: float
+    run: RunResult | None = None
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "best trial": self.best.number,
+            "settings": self.config_path,
+            "report": self.report_path,
+        }
+        rows = (
+            {"trial": each.number, "state": each.state, "MRR": each.validation_mrr, **each.settings}
+            for each in self.trials
+        )
+        return html_facts(facts) + html_table(rows) + (self.run._repr_html_() if self.run else "")

@@ -1,7 +1,8 @@
 """From a file of triples to knowledge-graph embeddings.
 
-The public API is the names in `__all__`, those in `kgeflow.tasks.__all__`, and the flow
-`kgeflow.flows.pipeline.pipeline`. Everything else is internal. `run` is the whole pipeline:
+The public API is the names in the `__all__` of `kgeflow`, `kgeflow.tasks`, `kgeflow.plugins` and
+`kgeflow.testing`, and two flows: `kgeflow.flows.pipeline.pipeline` and
+`kgeflow.flows.search.search`. Everything else is internal. `run` is the whole pipeline:
 
     result = kgeflow.run("demo", name="demo")
     kgeflow.load_model(result.model_uri).predict(head="person/0042", relation="lives_in")
@@ -26,18 +27,21 @@ if TYPE_CHECKING:
     from kgeflow.evaluation.stage import evaluate
     from kgeflow.extending import ExtendReport, extend
     from kgeflow.flows.checkup import Check, DoctorReport, doctor
-    from kgeflow.flows.launch import run
-    from kgeflow.flows.result import RunResult
+    from kgeflow.flows.launch import run, search
+    from kgeflow.flows.result import RunResult, SearchResult
     from kgeflow.indexing.stage import IndexReport, index
     from kgeflow.inference.model import Model, Neighbour, Prediction
     from kgeflow.inference.reranking.reasons import Reason, Rule
     from kgeflow.loading import load_model
     from kgeflow.recommending.stage import RecommendReport, recommend
     from kgeflow.refining.stage import RefineReport, refine
+    from kgeflow.searching.trial import Trial
     from kgeflow.training.planning.resources import PlanReport, plan
     from kgeflow.training.stage import TrainReport, train
+    from kgeflow.training.watching import Callback
 
 __all__ = [
+    "Callback",
     "Check",
     "DoctorReport",
     "EvaluationReport",
@@ -56,8 +60,10 @@ __all__ = [
     "RefineReport",
     "Rule",
     "RunResult",
+    "SearchResult",
     "TrainReport",
     "TrainingError",
+    "Trial",
     "doctor",
     "evaluate",
     "extend",
@@ -68,6 +74,7 @@ __all__ = [
     "recommend",
     "refine",
     "run",
+    "search",
     "train",
 ]
 
@@ -79,16 +86,18 @@ _HOMES = {
     "evaluation.stage": ("evaluate",),
     "extending": ("ExtendReport", "extend"),
     "flows.checkup": ("Check", "DoctorReport", "doctor"),
-    "flows.launch": ("run",),
-    "flows.result": ("RunResult",),
+    "flows.launch": ("run", "search"),
+    "flows.result": ("RunResult", "SearchResult"),
     "indexing.stage": ("IndexReport", "index"),
     "inference.model": ("Model", "Neighbour", "Prediction"),
     "inference.reranking.reasons": ("Reason", "Rule"),
     "loading": ("load_model",),
     "recommending.stage": ("RecommendReport", "recommend"),
     "refining.stage": ("RefineReport", "refine"),
+    "searching.trial": ("Trial",),
     "training.planning.resources": ("PlanReport", "plan"),
     "training.stage": ("TrainReport", "train"),
+    "training.watching": ("Callback",),
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers

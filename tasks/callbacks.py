@@ -13,13 +13,13 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from kgeflow.tasks import ui
 from kgeflow.tasks.registry import tracking
 from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
-from kgeflow.training.callbacks import Callback, ProgressBar
+from kgeflow.training.callbacks import ProgressBar, TrainerCallback
 from kgeflow.training.planning.plan import TrainingPlan
 
 SECONDS_BETWEEN_UPDATES = 2
 
 
-class MlflowRunStatus(Callback):
+class MlflowRunStatus(TrainerCallback):
     """Opens the model's MLflow run when training starts, and ends it if training does not finish.
 
     After a success the run stays open, for `publish`. If MLflow is down, training goes on.

@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from prefect import Task
 
 from kgeflow.devices.discovery import CPU
 from kgeflow.errors import InputError, KgeflowError
-from kgeflow.evaluation.job import EvaluationJob
-from kgeflow.recommending.job import RecommendationJob
 from kgeflow.runtime.machine import usable_cores
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides, section
@@ -19,7 +17,6 @@ from kgeflow.settings.schema import ClusterSettings
 if TYPE_CHECKING:
     from prefect_dask import DaskTaskRunner
 
-Job = EvaluationJob | RecommendationJob
 Result = TypeVar("Result")
 
 SECONDS_TO_CONNECT = 10
@@ -29,6 +26,16 @@ REQUIREMENTS = (
     "The scheduler and its workers need this version of kgeflow, and the workers need its store at "
     "the same path."
 )
+
+
+class Job(Protocol):
+    """Work that is cut into shards, as plain data: an evaluation, recommendations or a search."""
+
+    @property
+    def shards(self) -> int: ...
+
+    def running(self) -> AbstractContextManager[None]:
+        """A block in which threads of this process run the shards."""
 
 
 class ShardRunner:
@@ -43,11 +50,17 @@ class ShardRunner:
         """Where shards should compute, if this process would on `device`."""
         return device
 
-    def run(self, task: Task[..., Result], job: Job) -> list[Result]:
-        """Call `task(job, shard)` for each shard, and list the results."""
+    def run(self, task: Task[..., Result], job: Job, **more: Any) -> list[Result]:
+        """Call `task(job, shard, **more)` for each shard, and list the results."""
         with job.running():  # if this is interrupted or cancelled, the shards give up
-            futures = [task.submit(job, shard) for shard in range(job.shards)]
-            return [future.result() for future in futures]
+            futures = [task.submit(job, shard, **more) for shard in range(job.shards)]
+            return list(map(self._wait_for, futures))
+
+    def _wait_for(self, future: Any) -> Any:
+        # In short waits, since some libraries' signal handlers keep Ctrl-C from ending a long one.
+        while not future.wrapped_future.done():
+            future.wait(POLL_SECONDS)
+        return future.result()
 
 
 class DaskShardRunner(ShardRunner):
@@ -63,11 +76,12 @@ class DaskShardRunner(ShardRunner):
     def device_for(self, device: str) -> str:
         return CPU if device == CPU else "auto"  # the workers may have other GPUs, or none
 
-    def run(self, task: Task[..., Result], job: Job) -> list[Result]:
+    def run(self, task: Task[..., Result], job: Job, **more: Any) -> list[Result]:
         address = self._runner.address
         log.info("Sending %d shards to the Dask cluster at %s", job.shards, address)
         futures = [
-            self._runner.submit(task, {"job": job, "shard": shard}) for shard in range(job.shards)
+            self._runner.submit(task, {"job": job, "shard": shard, **more})
+            for shard in range(job.shards)
         ]
         results = []
         for future in futures:

@@ -32,6 +32,22 @@ def _simple(h, r, t, *_):
     return (h.real * r.real * t.imag + t.real * r.imag * h.imag).sum(-1) / 2
 
 
+def _quate(h, r, t, *_):
+    """As pairs of complex numbers (z, w), which multiply by Cayley and Dickson's rule."""
+    h, r, t = (
+        (a + 1j * b, c + 1j * d) for a, b, c, d in (np.split(rows, 4, -1) for rows in (h, r, t))
+    )
+    z = h[0] * r[0] - h[1] * r[1].conj()
+    w = h[0] * r[1] + h[1] * r[0].conj()
+    return ((z * t[0].conj() + w * t[1].conj()).real / np.hypot(*map(abs, r))).sum(-1)
+
+
+def _pairre(h, r, t, gamma, _):
+    h, t = (rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-30) for rows in (h, t))
+    of_head, of_tail = np.split(r, 2, -1)
+    return gamma - np.abs(h * of_head - t * of_tail).sum(-1)
+
+
 def _times(vectors, rows):
     return (vectors[..., :, None] * rows.reshape(*rows.shape[:-1], vectors.shape[-1], -1)).sum(-2)
 
@@ -50,7 +66,9 @@ FORMULAS = {
     "TransR": _transr,
     "RotatE": _rotate,
     "pRotatE": _protate,
+    "PairRE": _pairre,
     "SimplE": _simple,
+    "QuatE": _quate,
     "RESCAL": lambda h, r, t, *_: (_times(h, r) * t).sum(-1),
 }
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kgeflow.evaluation.queries import Queries
-from kgeflow.kernels.twins import is_fused
-from kgeflow.models.definitions import MODELS, Numbers
+from kgeflow.models.definitions import MODELS
 from kgeflow.settings.derived import GraphSize, resolve
 from kgeflow.training.status import WIDTH, Loss, WorkerStatus, WorkerStatusTable
 from kgeflow.training.step.backend import Gradients, Placement, resident_rows
@@ -55,6 +54,7 @@ any_settings = st.fixed_dictionaries(
         "loss.relation_weight": st.sampled_from([0, 0.7]),
         "loss.subsampling": st.booleans(),
         "negatives.mask_known": st.booleans(),
+        "negatives.known_false": st.sampled_from([None, "a file"]),
         "negatives.from_batch": st.sampled_from([0, 3, 50]),
         "train.optimizer": st.sampled_from(["adagrad", "per_use_adagrad", "dense_adam"]),
         "negatives.count": st.integers(1, 70),
@@ -66,10 +66,8 @@ any_settings = st.fixed_dictionaries(
 
 
 def even(overrides, model_name):
-    has_halves = MODELS[model_name].entities in (Numbers.COMPLEX, Numbers.PAIRED)
-    return overrides | {
-        "model.dim": overrides["model.dim"] + has_halves * overrides["model.dim"] % 2
-    }
+    dim = overrides["model.dim"]
+    return overrides | {"model.dim": dim + -dim % MODELS[model_name].parts}
 
 
 class Setup:
@@ -89,6 +87,9 @@ class Setup:
         part = TrainData(
             self.triples, np.arange(entities), np.arange(RELATIONS), weights, *index[1:]
         )
+        if settings.negatives.known_false:
+            false = generator.integers(0, (entities, RELATIONS, entities), (20, 3))
+            part = part._replace(known_false=false)
         self.sampler = Sampler(part, scorer, settings, worker=0)
         rows = np.zeros((settings.train.workers, WIDTH))
         self.status = WorkerStatusTable(rows)
@@ -96,10 +97,8 @@ class Setup:
         if backend != "numba":
             placement = Placement(backend, resident_rows(scorer, settings, entities, [1]), 30)
             self.backend = TorchBackend(*operands, placement)
-        elif is_fused(scorer.definition):
-            self.backend = NumbaBackend(*operands)
         else:
-            pytest.skip(f"{model_name} has no kernels")
+            self.backend = NumbaBackend(*operands)
 
     def scores(self, batch, anchors, relations, answers):
         """By the paper's formula."""

@@ -16,7 +16,7 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.sources.demo import write_demo
 from kgeflow.settings.overrides import merge_overrides
 from kgeflow.training.buckets.executor import BucketExecutor
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 from kgeflow.training.local.executor import InProcessExecutor
 from kgeflow.training.planning.plan import plan_run
 from kgeflow.training.stage import train_from_plan
@@ -165,7 +165,7 @@ def in_process_executor(plan, *arguments):
     return kind(plan, *arguments)
 
 
-class InterruptAt(Callback):
+class InterruptAt(TrainerCallback):
     """Presses Ctrl-C when the main fit has taken so many steps."""
 
     def __init__(self, step):

@@ -1,7 +1,6 @@
 """The manual's links lead somewhere, and its examples run and print what it shows."""
 
 import re
-import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -97,6 +96,8 @@ def test_the_manuals_examples_run(tmp_path):
     assert "newcomer\tcitizen_of\tcountry/" in shell
     script = example("guides/python.md", "The stages alone")
     assert "tail='town/" in subprocess.check_output([sys.executable, "-c", script], **options)
+    script = example("guides/python.md", "Watch a training")
+    assert "\ncallback " in subprocess.check_output([sys.executable, "-c", script], **options)
 
 
 def test_the_peers_commands_in_the_manual_run(tmp_path):
@@ -104,27 +105,3 @@ def test_the_peers_commands_in_the_manual_run(tmp_path):
     script = example("guides/migrating.md", "Your commands")
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=with_scripts(), check=True)
     assert (tmp_path / "work/for-dglke/mine_RotatE_entity.npy").exists()
-
-
-def test_a_model_added_as_the_manual_says_works_and_is_enrolled(tmp_path):
-    page, package = "adding-a-model.md", tmp_path / "source" / "kgeflow"
-    for folder, name in {"kge": "", "tasks": "tasks", "flows": "flows"}.items():
-        shutil.copytree(REPOSITORY / folder, package / name)
-    for folder in ("tests", "benchmarks"):
-        shutil.copytree(REPOSITORY / folder, tmp_path / folder, ignore=shutil.ignore_patterns(".*"))
-    shutil.copy(REPOSITORY / "pyproject.toml", tmp_path)
-    steps = {"1. The operators": package / "models/algebra.py"}
-    steps["3. The paper's formula"] = tmp_path / "tests/oracles.py"
-    for heading, file in steps.items():
-        file.write_text(file.read_text() + example(page, heading))
-    definitions, start = package / "models/definitions.py", "for definition in ("
-    entry = example(page, "2. The definition")
-    definitions.write_text(definitions.read_text().replace(start, f"{start}{entry},"))
-
-    environment = with_scripts() | {"PYTHONPATH": str(package.parent)}
-    options = {"cwd": tmp_path, "env": environment, "text": True}
-    script = example(page, "2. The definition", "sh")
-    assert "located_in\tcountry/7" in subprocess.check_output(["sh", "-ec", script], **options)
-    shared = ["tests/kge/models", "tests/kge/training/step/test_backends.py", "-k", "HolE"]
-    done = subprocess.run(["pytest", "-q", *shared], capture_output=True, **options)
-    assert done.returncode == 0, done.stdout

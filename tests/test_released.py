@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kgeflow
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 from kgeflow.training.checkpoint import RunRecord
 
 from support import (
@@ -102,7 +102,7 @@ def test_it_is_not_trained_again(stored):
 def test_its_checkpoint_is_trained_further(stored):
     """It goes on from the stored rows and optimiser state, with the stored curves."""
 
-    class AtStart(Callback):
+    class AtStart(TrainerCallback):
         def on_fit_start(self, trainer):
             for name, (rows, state) in trainer.executor.tables.tables.items():
                 assert_array_equal(rows, np.load(checkpoint / f"{name}.npy"))
@@ -170,7 +170,7 @@ def test_a_training_that_the_release_stopped_in_a_trial_goes_on(release, tmp_pat
     release(STOP_IN_A_TRIAL, dataset, tmp_path / "model", json.dumps(settings))
     record = json.loads((checkpoints(tmp_path / "model")[-1] / "run.json").read_text())
 
-    class Titles(Callback):
+    class Titles(TrainerCallback):
         def on_fit_start(self, trainer):
             fits.append((trainer.title, trainer.step))
 

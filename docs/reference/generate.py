@@ -22,7 +22,9 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is
 from pydantic.fields import FieldInfo
 
 import kgeflow
+import kgeflow.plugins
 import kgeflow.tasks
+import kgeflow.testing
 from kgeflow.exporting import ExportReport
 from kgeflow.flows.cli import dglke
 from kgeflow.flows.cli.arguments import build_parser
@@ -31,6 +33,7 @@ from kgeflow.flows.compat.rotate.running import RotateReport
 from kgeflow.flows.deployment.deploy import DeployReport
 from kgeflow.flows.deployment.worker import PoolWorkerReport
 from kgeflow.flows.pipeline import pipeline
+from kgeflow.flows.search import search
 from kgeflow.flows.serve.service import ServeReport
 from kgeflow.models.definitions import MODELS
 from kgeflow.settings.derived import GraphSize, resolve
@@ -45,6 +48,7 @@ LINE_LENGTH = 100
 # What each command prints with --json.
 RESULTS: dict[str, Any] = {
     "run": kgeflow.RunResult,
+    "search": kgeflow.SearchResult,
     "ingest": kgeflow.IngestReport,
     "plan": kgeflow.PlanReport,
     "train": kgeflow.TrainReport,
@@ -388,14 +392,24 @@ def python_page() -> Iterator[str]:
             if issubclass(cls, Exception) == are_errors:
                 yield f"### {name}"
                 yield from describe_class(cls)
+    yield from ["## For a model of your own", inspect.cleandoc(kgeflow.plugins.__doc__ or "")]
+    yield from ["### plugins.Definition", *describe_class(kgeflow.plugins.Definition)]
+    numbers = kgeflow.plugins.Numbers
+    members = [[f"`{name}`", meaning] for name, meaning in attribute_meanings(numbers).items()]
+    yield from ["### plugins.Numbers", table(["member", "meaning"], members)]
+    yield "### testing.check_model"
+    check = syntax_of(kgeflow.testing.check_model)
+    yield from describe_function("kgeflow.testing.check_model", check)
 
 
 # tasks.md
 
 
 def tasks_page() -> Iterator[str]:
-    yield from ["# The flow and its tasks", TASKS_INTRODUCTION, "## The flow", "### pipeline"]
-    yield from describe_function("kgeflow.flows.pipeline.pipeline", syntax_of(pipeline.fn))
+    yield from ["# The flows and their tasks", TASKS_INTRODUCTION, "## The flows"]
+    for flow in (pipeline.fn, search.fn):
+        yield f"### {flow.__name__}"
+        yield from describe_function(f"{flow.__module__}.{flow.__name__}", syntax_of(flow))
     yield from ["## The tasks", (kgeflow.tasks.__doc__ or "").partition("\n\n")[2].strip()]
     for name in kgeflow.tasks.__all__:
         public = getattr(kgeflow.tasks, name)

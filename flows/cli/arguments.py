@@ -18,6 +18,7 @@ from kgeflow.flows.cli.exits import QUIET
 from kgeflow.flows.cli.text import Outcome
 from kgeflow.flows.compat.flags import add_flags
 from kgeflow.flows.compat.rotate.flags import RUN
+from kgeflow.searching.options import DEFAULT_TRIALS, Strategy
 
 # Adds a command, given its function and the help of each positional argument.
 AddCommand = Callable[..., ArgumentParser]
@@ -105,7 +106,7 @@ def completion(arguments: Namespace) -> Outcome:
 
 def _add_stages(add: AddCommand) -> None:
     run = add(commands.run, source=SOURCE)
-    run.add_argument("--name", help="the model's name in the registry (default: the source's name)")
+    _add_model_name(run)
     run.add_argument(
         "--fail-if-held",
         action="store_true",
@@ -114,6 +115,8 @@ def _add_stages(add: AddCommand) -> None:
     _add_settings(run)
     _add_shards(run)
     _add_ingest_options(run)
+
+    _add_search(add)
 
     ingest = add(commands.ingest, source=SOURCE)
     outcome = ingest.add_mutually_exclusive_group(required=True)
@@ -200,6 +203,45 @@ def _add_stages(add: AddCommand) -> None:
     _add_shards(evaluate)
     _add_device(evaluate, "auto")
     _add_ranking_options(evaluate)
+
+
+def _add_search(add: AddCommand) -> None:
+    search = add(commands.search, source=SOURCE)
+    _add_model_name(search)
+    search.add_argument(
+        "--space",
+        type=Path,
+        metavar="FILE",
+        help="a TOML file of the settings to vary, with their ranges or choices (default: those "
+        "that matter most for the model)",
+    )
+    search.add_argument(
+        "--trials",
+        type=_parse_count,
+        metavar="N",
+        help=f"stop after this many trials (default: {DEFAULT_TRIALS}, unless you give --minutes)",
+    )
+    search.add_argument("--minutes", type=float, metavar="M", help="stop after this many minutes")
+    search.add_argument(
+        "--parallel",
+        type=_parse_count,
+        metavar="N",
+        help="run this many trials side by side (default: as the cores or the GPUs allow)",
+    )
+    search.add_argument(
+        "--strategy",
+        choices=get_args(Strategy),
+        default="tpe",
+        help="tpe, the default, learns from earlier trials and stops hopeless ones; random does "
+        "neither",
+    )
+    search.add_argument(
+        "--register",
+        action="store_true",
+        help="then train the winner and register it through the gate, as `kgeflow run` does",
+    )
+    _add_settings(search)
+    _add_ingest_options(search)
 
 
 def _add_lookups(add: AddCommand) -> None:
@@ -410,6 +452,12 @@ def add_assignments(parser: ArgumentParser, example: str) -> None:
 
 def add_verbose(parser: ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="log more, with tracebacks")
+
+
+def _add_model_name(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--name", help="the model's name in the registry (default: the source's name)"
+    )
 
 
 def _add_out(parser: ArgumentParser, metavar: str) -> None:

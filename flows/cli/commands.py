@@ -37,6 +37,30 @@ def run(arguments: Namespace) -> Outcome:
     return outcome
 
 
+def search(arguments: Namespace) -> Outcome:
+    """Search for the settings that do best on the validation split.
+
+    Each trial trains a model, and a hopeless one is stopped early. The settings that you give stay
+    fixed, unless the space has them too. The winner is written as a file for `--config`. Running
+    the same search again goes on from its trials, up to the new `--trials` or `--minutes`.
+    """
+    from kgeflow.tasks.registry.addresses import tracking_uri, without_credentials
+
+    result = kgeflow.search(
+        arguments.source,
+        arguments.name,
+        _read_overrides(arguments),
+        space=arguments.space,
+        trials=arguments.trials,
+        minutes=arguments.minutes,
+        parallel=arguments.parallel,
+        strategy=arguments.strategy,
+        register=arguments.register,
+        **ingest_options(arguments),
+    )
+    return result, text.describe_search(result, without_credentials(tracking_uri()))
+
+
 def ingest(arguments: Namespace) -> Outcome:
     """Read files of triples into a dataset, split into train, valid and test.
 

@@ -41,7 +41,7 @@ def deploy(arguments: Namespace) -> Outcome:
 
     pipelines = read_pipelines(arguments.config)
     deployed = deploy.deploy(pipelines, arguments.pool, arguments.training_pool, absolute(store))
-    lines = [f"Deployed {name}" for name in deployed.deployments]
+    lines = [f"Deployed {name}" for name in (*deployed.deployments, deployed.search_deployment)]
     return deployed, "\n".join([*lines, f"Store: {deployed.store}"])
 
 

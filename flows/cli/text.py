@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, TextIO
 from kgeflow.display import escape
 
 if TYPE_CHECKING:
-    from kgeflow import EvaluationReport, ExtendReport, PlanReport, RunResult, TrainReport
+    from kgeflow import (
+        EvaluationReport,
+        ExtendReport,
+        PlanReport,
+        RunResult,
+        SearchResult,
+        TrainReport,
+    )
     from kgeflow.flows.checkup import DoctorReport
     from kgeflow.flows.compat.importing import ImportReport
     from kgeflow.flows.compat.rotate.running import RotateReport
@@ -26,12 +33,15 @@ STOP_REASONS = {
     "length": "ran its full length",
     "patience": "stopped early, as validation no longer improved",
     "max_seconds": "ran out of time",
+    "callback": "was stopped by a callback",
 }
 RECIPES_LEGEND = (
     "The seconds are the wall time of `kgeflow train` on two cores of an AMD EPYC (Zen 5), or of "
     "a slower processor for default, and for the best- recipes but best-codex-s. The published "
     "MRR is the one that the settings' authors report. A dash is not measured."
 )
+
+TRIALS_SHOWN = 10
 
 # What a command returns: its result for --json, and the same as text.
 Outcome = tuple[object, str]
@@ -176,6 +186,35 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
     return "\n".join(lines)
 
 
+def describe_search(result: SearchResult, tracking_uri: str) -> str:
+    best = result.best
+    ranked = sorted(result.trials, key=lambda trial: -(trial.validation_mrr or -1))[:TRIALS_SHOWN]
+    rows = [
+        [
+            str(trial.number),
+            trial.state,
+            "-" if trial.validation_mrr is None else f"{trial.validation_mrr:.4f}",
+            f"{trial.seconds:.1f}",
+            *(escape(str(value)) for value in trial.settings.values()),
+        ]
+        for trial in ranked
+    ]
+    header = ["trial", "state", "MRR", "seconds", *best.settings]
+    lines = [
+        _table(header, rows, ["right"] * len(header)),
+        "",
+        f"Trial {best.number} of {len(result.trials)} did best on validation. The search took "
+        f"{_format_duration(result.seconds)}.",
+        f"Settings:   {result.config_path}",
+        f"Trials:     {result.report_path}",
+        "",
+    ]
+    if result.run:
+        return "\n".join([*lines, describe_run(result.run, tracking_uri)])
+    advice = "To train and register the winner, repeat this with --register, or give `kgeflow run`:"
+    return "\n".join([*lines, advice, f"  --config {_quote(str(result.config_path))}"])
+
+
 def _example_command(result: RunResult) -> str:
     """A `predict` that can be pasted. It asks about a training triple of the main relation."""
     from kgeflow.data.dataset import Dataset
@@ -203,8 +242,9 @@ def _quote(word: str) -> str:
 
 
 def describe_serving(served: ServeReport) -> str:
+    names = [*served.deployments, served.search_deployment]
     lines = [f"Prefect: {served.prefect_url}", f"MLflow:  {served.mlflow_url}"]
-    return "\n".join([*lines, f"Serving {', '.join(served.deployments)}. Ctrl-C stops everything."])
+    return "\n".join([*lines, f"Serving {', '.join(names)}. Ctrl-C stops everything."])
 
 
 def describe_champion_change(change: ChampionChange) -> str:
@@ -239,8 +279,9 @@ def describe_recipes(recipes: list[Recipe]) -> str:
 
 def describe_recipe(recipe: Recipe) -> str:
     """Write a recipe's settings as a TOML file for --config."""
-    settings = (f"{key} = {json.dumps(value)}" for key, value in sorted(recipe.settings.items()))
-    return "\n".join([f"# {recipe.name}: {recipe.about}", *settings])
+    from kgeflow.settings.overrides import format_config
+
+    return format_config(recipe.settings, f"{recipe.name}: {recipe.about}")
 
 
 def _format_duration(seconds: float) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, cast
 
 from kgeflow.models.folder import StoredModel
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 from kgeflow.training.local.executor import LocalExecutor
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.status import Totals
@@ -22,7 +22,7 @@ class MeanLosses(NamedTuple):
     phase_seconds: dict[str, float]  # sums, not means
 
 
-class PeerCallback(Callback, ABC):
+class PeerCallback(TrainerCallback, ABC):
     """The base of the callbacks that print what a peer prints, at the steps where it does."""
 
     def on_fit_start(self, trainer: Trainer) -> None:

@@ -19,9 +19,10 @@ from kgeflow.flows.compat.graphs import GraphFiles
 from kgeflow.flows.compat.text_files import DICT_FILES, TAB, TABLES, TSV_FILES, Names, read_mapping
 from kgeflow.io.atomic import atomic_file
 from kgeflow.io.folders import Json, absolute, write_json
-from kgeflow.models.definitions import MODELS, PROJECTION, RADIUS, Numbers
+from kgeflow.models.definitions import MODELS, PROJECTION, RADIUS
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.labels import Labels
+from kgeflow.models.numbers import Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides
@@ -86,7 +87,7 @@ class ModelSpec:
         model = MODELS[self.name]
         dim = max(self.entity_width, self.relation_width)
         phase_scale = math.pi / self.embedding_range if model.relations is Numbers.PHASE else None
-        return Scorer.create(self.name, dim, self.gamma, False, relation_count, phase_scale)
+        return Scorer.create(model, dim, self.gamma, False, relation_count, phase_scale)
 
     def overrides(self) -> Overrides:
         """Return the settings that train such a model."""

@@ -16,6 +16,7 @@ from kgeflow.flows.deployment.pauses import keep_operators_pause
 from kgeflow.flows.deployment.pipelines_file import Pipeline
 from kgeflow.flows.pipeline import pipeline, training
 from kgeflow.flows.recording import check_prefect
+from kgeflow.flows.search import search
 from kgeflow.tasks.store.paths import DeploymentContext, create_shared_store
 
 BY_HAND = "by-hand"  # the one deployment's name, when there is no pipelines file
@@ -26,18 +27,20 @@ class DeployReport:
     """What `deploy` made."""
 
     deployments: list[str]  # Their names in Prefect, as in `kgeflow/NAME`.
+    search_deployment: str  # The name of the one that starts a search.
     store: Path  # The folder for datasets and models that every worker must mount.
 
 
 def deploy(
     entries: Sequence[Pipeline | None], pool: str, training_pool: str | None, store: Path
 ) -> DeployReport:
-    """Deploy the pipelines to a work pool, and their training to another if one is named."""
+    """Deploy the pipelines to a work pool, and training and searches to any other that is named."""
     check_prefect()
     _check_pool(pool)
     if training_pool:
         _check_pool(training_pool)
     context = DeploymentContext(str(store), create_shared_store(store))
+    searching = build_search_deployment(training_pool or pool, context)
     deployments = []
     # In one pool, a run would wait for the worker that it occupies itself.
     if training_pool and training_pool != pool:
@@ -45,9 +48,9 @@ def deploy(
         deployments.append(deployment)
         context = replace(context, training_deployment=deployment.full_name)
     deployments += [build_pipeline_deployment(entry, pool, context) for entry in entries]
-    for deployment in deployments:
+    for deployment in (*deployments, searching):
         deployment.apply()
-    return DeployReport([deployment.full_name for deployment in deployments], store)
+    return DeployReport([each.full_name for each in deployments], searching.full_name, store)
 
 
 def build_pipeline_deployment(
@@ -65,6 +68,13 @@ def build_pipeline_deployment(
         schedules=entry.schedules,
         concurrency_limit=1 if pool else None,  # under `serve`, the runner limits it
     )
+
+
+def build_search_deployment(
+    pool: str | None = None, context: DeploymentContext | None = None
+) -> RunnerDeployment:
+    """Describe the deployment that starts a search from the run form."""
+    return _build_deployment(search, "search", pool, context)
 
 
 def _build_deployment(

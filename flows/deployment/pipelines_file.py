@@ -15,12 +15,12 @@ from kgeflow.errors import InputError, check_known, invalid_value
 from kgeflow.io.folders import Json, absolute
 from kgeflow.runtime.progress import log
 from kgeflow.settings.derived import check_consistent
-from kgeflow.settings.overrides import merge_overrides, nest, read_toml
+from kgeflow.settings.overrides import merge_overrides, nest, read_config, read_toml
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.tasks.registry.names import model_name
 
 EXAMPLE = 'Start each pipeline with [[pipelines]], then lines such as name = "products"'
-# The keys that make the schedule, each with what to write in it. The others are flow parameters.
+# The keys that make the schedule, each with what to write in it. Most others are flow parameters.
 SCHEDULE_KEYS = {
     "cron": 'Write minute, hour, day, month and weekday, as in "0 2 * * *"',
     "timezone": 'Write a name such as "Europe/Berlin"',
@@ -36,6 +36,7 @@ class Pipeline(BaseModel):
     source: str
     cron: str | None = None
     timezone: str = "UTC"
+    config: str | None = None  # a file of settings, which `settings` overrides
     settings: dict[str, Any] = {}
     shards: int | None = Field(None, ge=1)
     recipe: str | None = None
@@ -44,7 +45,7 @@ class Pipeline(BaseModel):
 
     @property
     def parameters(self) -> Json:
-        return self.model_dump(exclude=set(SCHEDULE_KEYS), exclude_defaults=True)
+        return self.model_dump(exclude={*SCHEDULE_KEYS, "config"}, exclude_defaults=True)
 
     @property
     def schedules(self) -> list[CronSchedule]:
@@ -100,18 +101,18 @@ def _parse(entry: object) -> Pipeline:
 def _resolve(pipeline: Pipeline, folder: Path) -> Pipeline:
     """Validate what a run would, and resolve relative paths from the file's `folder`."""
     model_name(pipeline.source, pipeline.name)
+    from_file = read_config(absolute(pipeline.config, folder)) if pipeline.config else None
+    settings = merge_overrides(from_file, pipeline.settings)
     any_device = {"train.device": None}  # the run may be on another machine
-    check_consistent(
-        merge_overrides(recipe_settings(pipeline.recipe), pipeline.settings, any_device)
-    )
+    check_consistent(merge_overrides(recipe_settings(pipeline.recipe), settings, any_device))
+    if (encoder := settings.get("text.encoder")) and (folder / encoder).is_dir():
+        settings["text.encoder"] = str(folder / encoder)
+    if false := settings.get("negatives.known_false"):
+        settings["negatives.known_false"] = str(absolute(false, folder))
     changes: Json = {
         "source": _resolve_source(pipeline.source, folder),
-        "settings": nest(merge_overrides(pipeline.settings)),  # as Prefect's run form shows them
+        "settings": nest(settings),  # as Prefect's run form shows them
     }
-    if (encoder := changes["settings"].get("text", {}).get("encoder")) and (
-        folder / encoder
-    ).is_dir():
-        changes["settings"]["text"]["encoder"] = str(folder / encoder)
     if pipeline.ingestion:
         options = IngestOptions.parse(**pipeline.ingestion)
         ingestion = options.model_dump(exclude_defaults=True)

@@ -14,12 +14,13 @@ from uuid import UUID
 
 from prefect import State
 from prefect.client.schemas.objects import StateType
+from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.states import Crashed
 
 from kgeflow.errors import KgeflowError
 from kgeflow.flows.deployment import runs
-from kgeflow.flows.deployment.deploy import build_pipeline_deployment
+from kgeflow.flows.deployment.deploy import build_pipeline_deployment, build_search_deployment
 from kgeflow.flows.deployment.parent import tie_runs_to_this_process
 from kgeflow.flows.deployment.pauses import pause_all_but
 from kgeflow.flows.deployment.pipelines_file import Pipeline
@@ -32,10 +33,9 @@ UNFINISHED = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
 
 
 class DeploymentRunner:
-    """Deploys one pipeline, and starts a process for each of its runs, one at a time."""
+    """Applies one deployment, and starts a process for each of its runs, one at a time."""
 
-    def __init__(self, entry: Pipeline | None) -> None:
-        deployment = build_pipeline_deployment(entry)
+    def __init__(self, deployment: RunnerDeployment) -> None:
         self.name = deployment.full_name
         self._runner = Runner(
             limit=1,
@@ -77,10 +77,11 @@ class DeploymentRunner:
 def run_deployments(
     pipelines: Sequence[Pipeline | None], pause_others: bool
 ) -> Iterator[list[DeploymentRunner]]:
-    """Deploy the pipelines, and run what is scheduled for them until the end of the block."""
+    """Deploy the pipelines and then the search, and run what is asked for until the block ends."""
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it reports every wait
     tie_runs_to_this_process()  # or they could overlap with the runs of the next `serve`
-    runners = [DeploymentRunner(entry) for entry in pipelines]
+    deployments = [*map(build_pipeline_deployment, pipelines), build_search_deployment()]
+    runners = list(map(DeploymentRunner, deployments))
     if pause_others:
         pause_all_but({runner.deployment_id for runner in runners})
     try:

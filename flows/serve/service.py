@@ -25,6 +25,7 @@ class ServeReport:
     prefect_url: str | None  # The address of Prefect's UI, unless that is turned off.
     mlflow_url: str  # The address of MLflow's UI, or of its database if it has no server.
     deployments: list[str]  # The served pipelines' names in Prefect, as in `kgeflow/NAME`.
+    search_deployment: str  # The name of the deployment that starts a search.
 
 
 def serve(
@@ -59,9 +60,8 @@ def serve(
         start_servers(servers)
         recording.check_prefect()
         with run_deployments(pipelines, pause_others=owns_prefect) as runners:
-            announce(
-                ServeReport(ui.prefect_url(), mlflow_url(), [runner.name for runner in runners])
-            )
+            *names, search = (runner.name for runner in runners)
+            announce(ServeReport(ui.prefect_url(), mlflow_url(), names, search))
             while True:
                 for server in servers:
                     server.check_alive()

@@ -1,6 +1,6 @@
 """Matching a dataset to a model by label, since the two may give a label different ids."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -62,6 +62,19 @@ def renumber(triples: Ints, entity_ids: Ints, relation_ids: Ints) -> Ints:
     relations = relation_ids[triples[:, RELATION]]
     tails = entity_ids[triples[:, TAIL]]
     return np.stack([heads, relations, tails], axis=1, dtype=np.int64)
+
+
+def ids_of_triples(
+    triples: Sequence[Sequence[str]], labelled: Dataset | StoredModel
+) -> tuple[Ints, int]:
+    """Return the distinct triples in ids, and how many were left out for an unknown label."""
+    kinds = (labelled.entities, labelled.relations, labelled.entities)
+    rows = [
+        [own.id_of(label) for own, label in zip(kinds, triple, strict=True)] for triple in triples
+    ]
+    ids = np.array(rows, np.int64).reshape(-1, 3)
+    is_known = is_matched(ids)
+    return np.unique(ids[is_known], axis=0), int((~is_known).sum())
 
 
 def is_matched(triples: Ints) -> Bools:

@@ -1,7 +1,7 @@
 """The dataset folder, which `kgeflow ingest` writes and every later stage reads."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -61,6 +61,10 @@ class Dataset:
     def is_weighted(self) -> bool:
         return bool(self.manifest.get("weighted"))
 
+    def without_test(self) -> "Dataset":
+        """The same dataset, as if its test split were empty."""
+        return replace(self, sizes=self.sizes | {"test": 0})
+
     def stream(self, split: str, batch_size: int = TRIPLES_PER_READ) -> Iterator[Ints]:
         """Yield a split as [n, 3] arrays of at most `batch_size`, always in the same order."""
         return (triples for triples, _ in self.stream_weighted(split, batch_size))
@@ -71,7 +75,7 @@ class Dataset:
         """Yield what `stream` does, with each batch's edge weights [n] if the split has them."""
         needs_weights = split == "train" and self.is_weighted
         limits = (len(self.entities), len(self.relations), len(self.entities))
-        for file in _files(self.path / split):
+        for file in _files(self.path / split) if self.sizes[split] else ():
             with DATASET.reading(file):
                 for triples, weights in read_triples(file, batch_size):
                     if triples.min() < 0 or (triples >= limits).any():

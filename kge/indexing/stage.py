@@ -99,7 +99,7 @@ def index_if_wanted(model: Path, overrides: Overrides) -> IndexReport | None:
 
 def _find_obstacle(model: StoredModel, memory_gb: float | None = None) -> str | None:
     scorer = model.scorer
-    if not scorer.comparator.is_matrix_product or scorer.definition.transform:
+    if not (scorer.comparator.is_matrix_product and scorer.definition.compares_stored_rows):
         return f"{scorer.definition.name} scores by neither a dot product nor a Euclidean distance"
     if model.entities.is_trained.sum() < MIN_ENTITIES:
         return f"it has fewer than {MIN_ENTITIES:,} trained entities"

@@ -202,7 +202,7 @@ class Search:
         """Find the entities that best complete each (anchor, relation) on one side, best first."""
         scorer = self._scorer
         transform_rows = scorer.transform_rows(scorer.relation_rows(relations, side))
-        is_product = scorer.comparator.is_matrix_product and not scorer.definition.transform
+        is_product = scorer.comparator.is_matrix_product and scorer.definition.compares_stored_rows
         found = []
         for rows in _query_blocks(transform_rows):
             vectors = scorer.queries(self._tables, anchors[rows], relations[rows], side)

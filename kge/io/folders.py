@@ -69,11 +69,11 @@ class FolderFormat:
             raise InputError(message) from error
 
 
-def absolute(path: PathLike) -> Path:
-    """Expand ~ and resolve links."""
+def absolute(path: PathLike, start: PathLike = ".") -> Path:
+    """Expand ~ and resolve links. A relative path is taken from the folder `start`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A path cannot be {excerpt(path)}. Give it as text, or as a Path.")
-    return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path's raises on ~nobody
+    return Path(start, os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path's may raise
 
 
 def write_json(path: Path, value: object) -> None:

@@ -139,6 +139,64 @@ def multiply_complex_backward(
             dr[half + k] += float32(sign) * (y * a - x * b)
 
 
+@inline
+def _add_hamilton(left: Floats, right: Floats, signs: tuple[float, float], out: Floats) -> None:
+    """out += left ⊗ right, by quarters. A factor whose sign is −1 is conjugated."""
+    n = len(out) // 4
+    left_sign, right_sign = float32(signs[0]), float32(signs[1])
+    a, b, c, d = left[:n], left[n:], left[2 * n :], left[3 * n :]
+    p, q, u, v = right[:n], right[n:], right[2 * n :], right[3 * n :]
+    real, i, j, k = out[:n], out[n:], out[2 * n :], out[3 * n :]
+    both = left_sign * right_sign
+    # A loop for each part, since one would need too many aliasing checks to be vectorised.
+    for m in range(n):
+        real[m] += a[m] * p[m] - both * (b[m] * q[m] + c[m] * u[m] + d[m] * v[m])
+    for m in range(n):
+        i[m] += (
+            right_sign * a[m] * q[m] + left_sign * b[m] * p[m] + both * (c[m] * v[m] - d[m] * u[m])
+        )
+    for m in range(n):
+        j[m] += (
+            right_sign * a[m] * u[m] + left_sign * c[m] * p[m] + both * (d[m] * q[m] - b[m] * v[m])
+        )
+    for m in range(n):
+        k[m] += (
+            right_sign * a[m] * v[m] + left_sign * d[m] * p[m] + both * (b[m] * u[m] - c[m] * q[m])
+        )
+
+
+@kernel
+def multiply_quaternions(
+    entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
+) -> None:
+    """q = e ⊗ r or e ⊗ conj(r): QuatE (Zhang et al. 2019)."""
+    queries[:] = 0
+    for i in range(len(queries)):
+        prefetch_after(entity, anchors, i)
+        _add_hamilton(entity[anchors[i]], relation[relations[i]], (1.0, sign), queries[i])
+
+
+@kernel
+def multiply_quaternions_backward(
+    entity: Floats,
+    anchors: Ints,
+    relation: Floats,
+    relations: Ints,
+    sign: float,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+    d_relation: Floats,
+) -> None:
+    for i in range(len(d_queries)):
+        prefetch_after(d_entity, slots, i)
+        e = entity[anchors[i]]
+        dq = d_queries[i]
+        _add_hamilton(dq, relation[relations[i]], (1.0, -sign), d_entity[slots[i]])
+        conjugated, other = (e, dq) if sign > 0 else (dq, e)
+        _add_hamilton(conjugated, other, (-1.0, 1.0), d_relation[relations[i]])
+
+
 @kernel
 def cross(
     entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats

@@ -4,14 +4,15 @@ A kernel is the compiled twin of a plain definition, and tests hold every pair e
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import NamedTuple
 
-from kgeflow.kernels import operators, optimizers, transforms
+from kgeflow.kernels import autograd, operators, optimizers, transforms
 from kgeflow.kernels.comparators import dot, euclidean, manhattan, modulus, sine
 from kgeflow.models import algebra
 from kgeflow.models.comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, SINE, Comparator
-from kgeflow.models.definitions import PROJECTION, RADIUS, Definition, EntityTransform, Operator
+from kgeflow.models.definitions import PROJECTION, RADIUS, EntityTransform, Operator
 
 Kernel = Callable[..., None]
 
@@ -26,6 +27,7 @@ class Twin(NamedTuple):
 
 _ADD = Twin(operators.add, operators.add_backward)
 _MULTIPLY_COMPLEX = Twin(operators.multiply_complex, operators.multiply_complex_backward)
+_HAMILTON = Twin(operators.multiply_quaternions, operators.multiply_quaternions_backward)
 _CROSS = Twin(operators.cross, operators.cross_backward)
 _MATVEC = Twin(operators.matvec, operators.matvec_backward)
 
@@ -35,6 +37,8 @@ FUSED_OPERATORS: dict[Operator, Twin] = {
     algebra.multiply: Twin(operators.multiply, operators.multiply_backward),
     algebra.multiply_complex: _MULTIPLY_COMPLEX,
     algebra.multiply_conjugate: _MULTIPLY_COMPLEX._replace(sign=-1.0),
+    algebra.multiply_quaternions: _HAMILTON,
+    algebra.multiply_conjugate_quaternions: _HAMILTON._replace(sign=-1.0),
     algebra.cross_from_head: _CROSS,
     algebra.cross_from_tail: _CROSS._replace(sign=-1.0),
     algebra.times_matrix: _MATVEC,
@@ -63,7 +67,8 @@ FUSED_OPTIMIZERS: dict[str, Kernel] = {
 }
 
 
-def is_fused(model: Definition) -> bool:
-    """Whether a model's operators and transform have kernels, so that numba can train it."""
-    queries = {model.tail_query, model.head_query, model.relation_query}
-    return queries <= {*FUSED_OPERATORS, None} and model.transform in {*FUSED_TRANSFORMS, None}
+def twin_of(operator: Operator) -> Twin:
+    """An operator's kernels, or else functions that take the same arguments."""
+    if operator in FUSED_OPERATORS:
+        return FUSED_OPERATORS[operator]
+    return Twin(partial(autograd.forward, operator), partial(autograd.backward, operator))

@@ -1,18 +1,21 @@
 """The models' operators and transforms, in array operations that numpy and torch share.
 
 An operator takes entities e [..., D] and relations r, and returns queries [..., D]. A relation is
-[..., D] unless it is a matrix. A complex vector is D/2 real parts and then D/2 imaginary parts.
+[..., D] unless it is a matrix. A complex vector is D/2 real parts and then D/2 imaginary parts, and
+a vector of quaternions has four such parts.
 """
 
 import sys
 from typing import Any, TypeAlias
+
+import numpy as np
 
 Array: TypeAlias = Any  # a numpy array or a torch tensor; vectors run along the last axis
 
 
 def library_of(array: Array) -> Any:
     """The module, numpy or torch, whose functions take `array`."""
-    return sys.modules[type(array).__module__.partition(".")[0]]
+    return sys.modules["torch"] if type(array).__module__.startswith("torch") else np
 
 
 def halves(vectors: Array) -> tuple[Array, Array]:
@@ -21,8 +24,14 @@ def halves(vectors: Array) -> tuple[Array, Array]:
     return vectors[..., :half], vectors[..., half:]
 
 
-def join_halves(first: Array, second: Array) -> Array:
-    return library_of(first).concatenate([first, second], -1)
+def quarters(vectors: Array) -> tuple[Array, Array, Array, Array]:
+    """The real, i, j and k parts of vectors of quaternions: [..., D] -> four of [..., D/4]."""
+    first, second = halves(vectors)
+    return *halves(first), *halves(second)
+
+
+def join(*parts: Array) -> Array:
+    return library_of(parts[0]).concatenate(parts, -1)
 
 
 def root(squares: Array) -> Array:
@@ -39,7 +48,17 @@ def moduli(vectors: Array) -> Array:
 def on_circle(angles: Array) -> Array:
     """exp(iθ), the complex numbers of modulus 1 at these angles: [..., n] -> [..., 2n]."""
     library = library_of(angles)
-    return join_halves(library.cos(angles), library.sin(angles))
+    return join(library.cos(angles), library.sin(angles))
+
+
+def quaternion_dots(left: Array, right: Array) -> Array:
+    """The dot product of each two quaternions, in all four of their places: [..., D]."""
+    return join(*[sum(quarters(left * right))] * 4)
+
+
+def dots(left: Array, right: Array) -> Array:
+    """The dot product of each two vectors: [..., D] -> [..., 1]."""
+    return (left * right).sum(-1)[..., None]
 
 
 def add(entities: Array, relations: Array) -> Array:
@@ -64,14 +83,42 @@ def multiply_complex(entities: Array, relations: Array) -> Array:
     """
     a, b = halves(entities)
     c, d = halves(relations)
-    return join_halves(a * c - b * d, b * c + a * d)
+    return join(a * c - b * d, b * c + a * d)
 
 
 def multiply_conjugate(entities: Array, relations: Array) -> Array:
     """e·conj(r) in complex numbers: the head query of ComplEx and RotatE."""
     a, b = halves(entities)
     c, d = halves(relations)
-    return join_halves(a * c + b * d, b * c - a * d)
+    return join(a * c + b * d, b * c - a * d)
+
+
+def multiply_quaternions(entities: Array, relations: Array) -> Array:
+    """e ⊗ r, Hamilton's product: the tail query of QuatE (Zhang et al. 2019)."""
+    a, b, c, d = quarters(entities)
+    p, q, u, v = quarters(relations)
+    return join(
+        a * p - b * q - c * u - d * v,
+        a * q + b * p + c * v - d * u,
+        a * u - b * v + c * p + d * q,
+        a * v + b * u - c * q + d * p,
+    )
+
+
+def multiply_conjugate_quaternions(entities: Array, relations: Array) -> Array:
+    """e ⊗ conj(r): the head query of QuatE."""
+    return multiply_quaternions(entities, _conjugate_quaternions(relations))
+
+
+def quaternions_between(tails: Array, heads: Array) -> Array:
+    """conj(h) ⊗ t: the relation query of QuatE."""
+    return multiply_quaternions(_conjugate_quaternions(heads), tails)
+
+
+def multiply_swapped(entities: Array, relations: Array) -> Array:
+    """e·(r₂, r₁), by halves: the head query of PairRE (Chao et al. 2021)."""
+    first, second = halves(relations)
+    return entities * join(second, first)
 
 
 def cross_from_head(heads: Array, relations: Array) -> Array:
@@ -81,14 +128,14 @@ def cross_from_head(heads: Array, relations: Array) -> Array:
     """
     h1, h2 = halves(heads)
     r1, r2 = halves(relations)
-    return join_halves(h2 * r2, h1 * r1) / 2
+    return join(h2 * r2, h1 * r1) / 2
 
 
 def cross_from_tail(tails: Array, relations: Array) -> Array:
     """½ (t₂·r₁, t₁·r₂): the head query of SimplE."""
     t1, t2 = halves(tails)
     r1, r2 = halves(relations)
-    return join_halves(t2 * r1, t1 * r2) / 2
+    return join(t2 * r1, t1 * r2) / 2
 
 
 def times_matrix(entities: Array, relations: Array) -> Array:
@@ -117,6 +164,11 @@ def stretch(entities: Array, rows: Array) -> Array:
     The comparator multiplies two such vectors, so its result gains the factor |m|.
     """
     return entities * root(abs(rows))[..., None]
+
+
+def _conjugate_quaternions(vectors: Array) -> Array:
+    real, i, j, k = quarters(vectors)
+    return join(real, -i, -j, -k)
 
 
 def _matrices(entities: Array, rows: Array) -> Array:

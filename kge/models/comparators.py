@@ -4,8 +4,9 @@ In the formulas, q and c are a query and a candidate of D floats each.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
-from .algebra import Array, halves, join_halves, library_of, moduli, root
+from .algebra import Array, halves, join, library_of, moduli, root
 
 FLOAT32_EPSILON = 2.0**-23
 
@@ -27,6 +28,15 @@ class Comparator(ABC):
     @abstractmethod
     def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
         """The gradients of `paired` in the queries and in the candidates, where torch is absent."""
+
+    def carry_back(self, other_operator: Callable[[Array], Array], slopes: Array) -> Array:
+        """Turn the gradients of one side's queries into those of their anchors.
+
+        A model's two operators give one score, so each is the other's transpose, plus a shift.
+        """
+        if not self.is_distance:
+            return other_operator(slopes)
+        return other_operator(slopes) - other_operator(library_of(slopes).zeros_like(slopes))
 
     @abstractmethod
     def rounding_bound(
@@ -124,7 +134,7 @@ class Modulus(Comparator):
     def slopes(self, queries: Array, candidates: Array) -> tuple[Array, Array]:
         gaps = candidates - queries
         lengths = moduli(gaps)
-        directions = gaps / join_halves(lengths, lengths)
+        directions = gaps / join(lengths, lengths)
         return directions, -directions
 
     def rounding_bound(
@@ -135,9 +145,9 @@ class Modulus(Comparator):
 
 
 class Sine(Comparator):
-    """The negated distance −Σ |Im(q·conj(c))| over D/2 complex numbers, of pRotatE.
+    """The negated distance −Σ |Im(q·conj(c))| over D/2 complex numbers, of pRotatE and PairRE.
 
-    On the unit circle, a term is the sine of the angle between the two. Sun et al. 2019.
+    On the unit circle, a term is the sine of the angle between the two (Sun et al. 2019).
     """
 
     is_distance = True
@@ -152,7 +162,13 @@ class Sine(Comparator):
         a, b = halves(queries)
         c, d = halves(candidates)
         signs = library_of(queries).sign(b * c - a * d)
-        return join_halves(signs * d, -signs * c), join_halves(-signs * b, signs * a)
+        return join(signs * d, -signs * c), join(-signs * b, signs * a)
+
+    def carry_back(self, other_operator: Callable[[Array], Array], slopes: Array) -> Array:
+        """A term is a dot product after a quarter turn, so the transpose lies between two."""
+        x, y = halves(slopes)
+        u, v = halves(other_operator(join(-y, x)))
+        return join(v, -u)
 
     def rounding_bound(
         self, dim: int, query_norms: Array, candidate_norm: float, scores: Array

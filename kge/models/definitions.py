@@ -3,27 +3,18 @@
 In the formulas, h, r and t are the rows of a triple's head, relation and tail, and γ is
 `model.gamma`. h and t have `model.dim` floats, and `Definition.relation_dim` says how many r has.
 M and P are matrices [dim, dim], one for each relation, and m is one number for the whole model.
+A hat scales a vector, or each of its quaternions, to length 1.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
 
 from . import algebra
 from .algebra import Array
 from .comparators import DOT, EUCLIDEAN, MANHATTAN, MODULUS, SINE, Comparator
+from .numbers import LIFTS, PARTS, Numbers, widening
 
 Operator = Callable[[Array, Array], Array]  # entities [B, D], relations [B, R] -> queries [B, D]
-
-
-class Numbers(Enum):
-    """What the floats of a table's row stand for."""
-
-    REAL = "real"
-    COMPLEX = "complex"  # the real half, then the imaginary half
-    PAIRED = "paired"  # two real vectors, one after the other
-    MATRIX = "matrix"  # dim × dim, row-major
-    PHASE = "phase"  # angles, which operators see as complex numbers of modulus 1
 
 
 @dataclass(frozen=True)
@@ -42,34 +33,60 @@ RADIUS = EntityTransform("modulus", algebra.stretch, algebra.stretch, per_relati
 
 @dataclass(frozen=True)
 class Definition:
-    """All that kgeflow knows of a model. Training, evaluation and prediction follow from it."""
+    """All that kgeflow knows of a model. Training, evaluation and prediction follow from it.
+
+    An operator takes two arrays of vectors, along the last axis, and returns the queries. A triple
+    must get the same score from each of a model's operators.
+
+    Attributes:
+        name: What `model.name` takes.
+        formula: A triple's score, for people to read.
+        paper: Who published it, and when.
+        tail_query: The operator that takes heads and relations, and is compared with tails.
+        head_query: The operator that takes tails and relations, and is compared with heads.
+        comparator: What scores a query against a candidate.
+        entities: What the floats of an entity's row stand for.
+        relations: What those of a relation's row stand for.
+        relation_query: The operator that takes tails and heads, and is compared with relations.
+            Without one, `loss.relation_weight` has no effect.
+        transform: A learned transform that heads and tails pass through first.
+    """
 
     name: str
-    formula: str  # of a triple's score, for the settings' reference
+    formula: str
     paper: str
-    tail_query: Operator  # takes heads and relations, and is compared with tails
-    head_query: Operator  # takes tails and relations, and is compared with heads
+    tail_query: Operator
+    head_query: Operator
     comparator: Comparator
     entities: Numbers = Numbers.REAL
     relations: Numbers = Numbers.REAL
-    relation_query: Operator | None = None  # takes tails and heads, and is compared with relations
+    relation_query: Operator | None = None
     transform: EntityTransform | None = None
 
-    def __post_init__(self) -> None:
-        if self.entities is Numbers.PHASE and not self.transform:
-            raise ValueError(f"{self.name}: phases as entities need a transform, such as RADIUS")
+    @property
+    def is_built_in(self) -> bool:
+        return self is MODELS.get(self.name)
+
+    @property
+    def compares_stored_rows(self) -> bool:
+        """Whether a candidate is its row of the entity table, as it is."""
+        return self.entities not in LIFTS and not self.transform
+
+    @property
+    def parts(self) -> int:
+        """What `model.dim` must be a multiple of."""
+        of_relations = PARTS.get(self.relations, 1) // widening(self.entities)
+        return max(PARTS.get(self.entities, 1), of_relations)
 
     def vector_dim(self, dim: int) -> int:
-        """The floats in a query or a candidate, as the comparator sees it. A phase becomes two."""
-        return 2 * dim if self.entities is Numbers.PHASE else dim
+        """The floats in a query or a candidate, as the comparator sees it."""
+        return widening(self.entities) * dim
 
     def relation_dim(self, dim: int) -> int:
         """The floats in a row of the relation table, where an entity's row has `dim`."""
-        if self.relations is Numbers.PHASE:
-            return self.vector_dim(dim) // 2
         if self.relations is Numbers.MATRIX:
             return dim * dim
-        return dim
+        return self.vector_dim(dim) // widening(self.relations)
 
     def embedding_range(self, dim: int, gamma: float) -> float:
         """ρ, as DGL-KE and the RotatE code define it.
@@ -112,6 +129,17 @@ MODELS = {
             entities=Numbers.PAIRED,
             relations=Numbers.PAIRED,
             relation_query=algebra.cross_from_tail,
+        ),
+        Definition(
+            "QuatE",
+            formula="Σ (h ⊗ r̂)·t, in quaternions",
+            paper="Zhang et al. 2019",
+            tail_query=algebra.multiply_quaternions,
+            head_query=algebra.multiply_conjugate_quaternions,
+            comparator=DOT,
+            entities=Numbers.QUATERNION,
+            relations=Numbers.UNIT_QUATERNION,
+            relation_query=algebra.quaternions_between,
         ),
         Definition(
             "RESCAL",
@@ -169,6 +197,18 @@ MODELS = {
             entities=Numbers.PHASE,
             relations=Numbers.PHASE,
             transform=RADIUS,
+        ),
+        # SINE gives −Σ |b·c − a·d| for the query (a, b) = (ĥ·r₁, r₂) and the tail (c, d) = (t̂, 1).
+        # So a chunk shares its candidates, though each relation scales them in its own way.
+        Definition(
+            "PairRE",
+            formula="γ − ‖ĥ·r₁ − t̂·r₂‖₁, by halves of r",
+            paper="Chao et al. 2021",
+            tail_query=algebra.multiply,
+            head_query=algebra.multiply_swapped,
+            comparator=SINE,
+            entities=Numbers.DIRECTION,
+            relations=Numbers.PAIRED,
         ),
     )
 }

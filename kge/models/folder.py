@@ -1,5 +1,6 @@
 """Opening a model folder, and checking that its files agree with each other."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,12 +17,14 @@ from ..errors import InputError
 from ..io.folders import FolderFormat, Json, PathLike, absolute, file_digest, fingerprint_of
 from .definitions import MODELS
 from .labels import ENTITIES, RELATIONS, Labels
+from .portable import definition_from_json
 from .scorer import Scorer, Side
 from .types import Schema
 
 KNOWN_TRIPLES = "known.parquet"
 HISTORY = "history.json"
 STAGE_ARRAYS = "second-stage.npz"
+DEFINITION = "definition"  # a key in the manifest of a model from another package
 SECOND_STAGE = "second_stage"  # the key of the rest of it, in a refined model's manifest
 REPORT = "report.html"
 INDEX = "index.npz"
@@ -177,6 +180,13 @@ def before_refit(folder: Path) -> Path:
     return folder / BEFORE_REFIT if "refit" in MODEL.read_manifest(folder) else folder
 
 
+def read_history(folder: Path) -> Json:
+    """A trained model's curves, as `training` and `validation`, and its `trials`."""
+    with MODEL.reading(folder / HISTORY):
+        history: Json = json.loads((folder / HISTORY).read_bytes())
+    return history
+
+
 def unrefined_fingerprint(manifest: Json) -> str | None:
     """The fingerprint that a model had before it was refined, if it ever was."""
     found: str | None = manifest.get(SECOND_STAGE, {}).get("unrefined_fingerprint")
@@ -186,14 +196,19 @@ def unrefined_fingerprint(manifest: Json) -> str | None:
 def _read_scorer(path: Path, manifest: Json, relation_count: int) -> Scorer:
     with MODEL.reading(path):
         model = manifest["model"]
-        if model["name"] not in MODELS:
+        dim = int(model["dim"])
+        if DEFINITION in manifest:
+            definition = definition_from_json(manifest[DEFINITION], dim)
+        elif model["name"] in MODELS:
+            definition = MODELS[model["name"]]
+        else:
             raise InputError(
                 f"{path} describes a {model['name']} model, which this kgeflow does not have. "
                 "Upgrade kgeflow."
             )
         return Scorer.create(
-            model["name"],
-            int(model["dim"]),
+            definition,
+            dim,
             float(model["gamma"]),
             bool(model["reciprocal"]),
             relation_count,

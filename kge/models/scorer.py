@@ -10,9 +10,10 @@ from enum import IntEnum
 import numpy as np
 
 from ..arrays import HEAD, TAIL, Floats, Ints, blocks, row_blocks
-from .algebra import Array, on_circle
+from .algebra import Array
 from .comparators import Comparator
-from .definitions import MODELS, Definition, Numbers, Operator
+from .definitions import Definition, Operator
+from .numbers import LIFTS, Numbers
 
 TRIPLES_PER_BLOCK = 1024
 PAIRS_PER_BLOCK = 128
@@ -53,16 +54,15 @@ class Scorer:
     @classmethod
     def create(
         cls,
-        name: str,
+        definition: Definition,
         dim: int,
         gamma: float,
         reciprocal: bool,
         relation_count: int,
         phase_scale: float | None = None,
     ) -> "Scorer":
-        """Look the model up by name. By default, a stored phase of ρ stands for the angle π."""
-        definition = MODELS[name]
-        if phase_scale is None and definition.relations is Numbers.PHASE:
+        """By default, a stored phase of ρ stands for the angle π."""
+        if phase_scale is None and Numbers.PHASE in (definition.entities, definition.relations):
             phase_scale = math.pi / definition.embedding_range(dim, gamma)
         return cls(definition, dim, gamma, reciprocal, relation_count, phase_scale)
 
@@ -114,20 +114,25 @@ class Scorer:
         model = self.definition
         return model.tail_query if self.anchors_are_heads(side) else model.head_query
 
-    def transposed_operator(self, side: Side) -> Operator:
-        """What carries a query's gradient back to its anchor.
-
-        A model's two operators give one score, so each is the other's transpose, plus a shift.
-        """
+    def anchor_slopes(self, query_slopes: Floats, relations: Floats, side: Side) -> Floats:
+        """Carry the gradients of this side's queries back to their anchors' vectors."""
         model = self.definition
         other = model.head_query if self.anchors_are_heads(side) else model.tail_query
-        if model.comparator.is_distance:
-            return lambda slopes, rows: other(slopes, rows) - other(np.zeros_like(slopes), rows)
-        return other
+        slopes: Floats = model.comparator.carry_back(lambda v: other(v, relations), query_slopes)
+        return slopes
 
     def vectors(self, rows: Array, numbers: Numbers) -> Array:
-        """Turn stored rows into what transforms and operators take: phases become complex."""
-        return on_circle(rows * self.phase_scale) if numbers is Numbers.PHASE else rows
+        """Turn stored rows into what transforms and operators take, as `Numbers` describes."""
+        if numbers not in LIFTS:
+            return rows
+        return LIFTS[numbers].apply(rows * self.phase_scale if numbers is Numbers.PHASE else rows)
+
+    def row_slopes(self, rows: Array, vectors: Array, slopes: Array, numbers: Numbers) -> Array:
+        """Carry the gradients of `vectors` back to the stored rows that they were made of."""
+        if numbers not in LIFTS:
+            return slopes
+        carried = LIFTS[numbers].backward(rows, vectors, slopes)
+        return self.phase_scale * carried if numbers is Numbers.PHASE else carried
 
     def queries(
         self, tables: dict[str, Floats], anchors: Ints, relations: Ints, side: Side
@@ -192,7 +197,7 @@ class Scorer:
         self, tables: dict[str, Floats], entities: Ints, relation: int, side: Side
     ) -> Floats:
         """Compute what a relation's queries are compared with: ids [C] -> float32 [C, D]."""
-        if self.definition.transform is None:
+        if self.definition.compares_stored_rows:
             return tables["entity"].take(entities, axis=0)
         [exact] = self.entity_vectors(tables, entities[None], np.array([relation]), side)
         return np.asarray(exact, np.float32)

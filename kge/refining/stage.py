@@ -6,10 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from kgeflow.arrays import Floats, Ints
-from kgeflow.data.alignment import is_matched
+from kgeflow.data.alignment import ids_of_triples
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.ingest.sources.locating import Source
 from kgeflow.data.ingest.stage import list_triples
@@ -188,11 +186,7 @@ def encode_entities(model: StoredModel, encoder: str) -> Floats:
 
 
 def _to_ids(triples: Sequence[Sequence[str]], model: StoredModel) -> Ints:
-    kinds = (model.entities, model.relations, model.entities)
-    rows = [
-        [own.id_of(label) for own, label in zip(kinds, triple, strict=True)] for triple in triples
-    ]
-    ids = np.array(rows, np.int64).reshape(-1, 3)
-    if unknown := int((~is_matched(ids)).sum()):
+    ids, unknown = ids_of_triples(triples, model)
+    if unknown:
         log.warning("%s false triples have a label that the model lacks", f"{unknown:,}")
-    return np.unique(ids[is_matched(ids)], axis=0)
+    return ids

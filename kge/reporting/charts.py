@@ -1,4 +1,4 @@
-"""Drawing the report's charts with matplotlib, as SVG to put inside a page.
+"""Drawing the reports' charts with matplotlib, as SVG to put inside a page.
 
 It uses neither pyplot nor `rcParams`, which belong to the whole process and so to the user.
 """
@@ -8,6 +8,7 @@ It uses neither pyplot nor `rcParams`, which belong to the whole process and so 
 
 import io
 import logging
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +22,10 @@ _matplotlib_log = logging.getLogger("matplotlib")
 _level = _matplotlib_log.level
 _matplotlib_log.setLevel(logging.ERROR)
 try:
+    from matplotlib.axes import Axes
     from matplotlib.backends.backend_svg import RendererSVG
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator
 finally:
     _matplotlib_log.setLevel(_level)
 
@@ -36,20 +38,38 @@ GRID_COLOUR = "#e4e7ec"
 def draw_curve(name: str, title: str, steps: Sequence[int], values: Sequence[float]) -> str:
     """Plot values by training step. `name` is the chart's id in the page."""
     figure = _figure(480, 240)
-    axes = figure.add_axes((0.11, 0.12, 0.83, 0.83), frameon=False)
+    axes = _add_axes(figure)
     marker = "o" if len(steps) <= MAX_MARKED_POINTS else ""
     axes.plot(
         steps, values, color=LINE_COLOUR, linewidth=2, marker=marker, markersize=5, gid="line"
     )
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda step, _: f"{step:,.10g}")
-    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.4g}")
-    axes.tick_params(bottom=False, left=False, labelsize=12)
-    axes.grid(axis="y", color=GRID_COLOUR, linewidth=1)
-    for label in axes.get_xticklabels() + axes.get_yticklabels():
-        label.set(usetex=False, parse_math=False)
+    return _render(figure, name, title).toxml()
+
+
+def draw_trials(
+    name: str,
+    title: str,
+    values: Sequence[float] | Sequence[str],
+    mrrs: Sequence[float],
+    is_complete: Sequence[bool],
+    is_log: bool,
+) -> str:
+    """Plot trials' MRRs by their values of one setting. A trial that is not complete is a ring."""
+    figure = _figure(480, 240)
+    axes = _add_axes(figure)
+    fills = [LINE_COLOUR if own else "none" for own in is_complete]
+    axes.scatter(values, mrrs, s=50, facecolors=fills, edgecolors=LINE_COLOUR, clip_on=False)
+    if is_log:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        decades = math.log10(float(max(values)) / float(min(values)))
+        axes.xaxis.set_major_locator(LogLocator(subs=[1] if decades > 2 else [1, 2, 5], numticks=7))
+    if not isinstance(values[0], str):
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.4g}")
+    axes.margins(x=0.1)
     return _render(figure, name, title).toxml()
 
 
@@ -62,7 +82,7 @@ def draw_reliability(name: str, title: str, said: Sequence[float], right: Sequen
     axes.plot([0, 1], [0, 1], color=GRID_COLOUR, linewidth=2)
     axes.plot(said, right, "o-", color=LINE_COLOUR, linewidth=2, markersize=5, gid="line")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"], usetex=False, parse_math=False)
+        axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"])
     axes.tick_params(bottom=False, left=False, labelsize=12)
     return _render(figure, name, title).toxml()
 
@@ -125,8 +145,22 @@ def _figure(width: int, height: int) -> Figure:
     return figure
 
 
+def _add_axes(figure: Figure) -> Axes:
+    """Axes with no frame, and with lines across for the values."""
+    axes = figure.add_axes((0.11, 0.12, 0.83, 0.83), frameon=False)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.4g}")
+    axes.tick_params(bottom=False, left=False, labelsize=12)
+    axes.grid(axis="y", color=GRID_COLOUR, linewidth=1)
+    axes.set_axisbelow(True)
+    return axes
+
+
 def _render(figure: Figure, name: str, title: str) -> minidom.Element:
     """Draw a figure as an <svg> that scales to its place, and can share a page with others."""
+    for axes in figure.axes:
+        for label in axes.get_xticklabels() + axes.get_yticklabels():
+            label.set(usetex=False, parse_math=False)
     text = io.StringIO()
     no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     renderer = _Renderer(figure.bbox.width, figure.bbox.height, text, metadata=no_metadata)

@@ -1,13 +1,11 @@
-"""Gathering what a report shows, and filling in its template, which escapes every label."""
+"""Gathering what the report on a model shows."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kgeflow.arrays import HEAD, RELATION, TAIL, Floats, Ints
 from kgeflow.data.changes import GraphChanges
@@ -17,9 +15,9 @@ from kgeflow.evaluation import describing
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.evaluation.queries import is_in_sample, read_sample
 from kgeflow.inference.predictor import BatchPredictor, Options
-from kgeflow.io.atomic import atomic_file
-from kgeflow.models.folder import HISTORY, MODEL, REPORT, SECOND_STAGE, StoredModel, before_refit
+from kgeflow.models.folder import REPORT, SECOND_STAGE, StoredModel, before_refit, read_history
 from kgeflow.models.known import are_among, stream_known
+from kgeflow.reporting.templates import write_page
 
 MAX_RELATIONS = 500  # in a table
 MAX_MAPPED_ENTITIES = 1500
@@ -60,10 +58,9 @@ def write_report(
     split = "test" if dataset.sizes["test"] else "train"
     by_relation = list(metrics.by_relation.items()) if metrics else []
     by_relation.sort(key=lambda item: -item[1].queries)
-    templates = Environment(
-        loader=PackageLoader("kgeflow.reporting", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = templates.get_template("report.html").render(
+    write_page(
+        "report.html",
+        model_folder / REPORT,
         describing=describing,
         title=title,
         facts=_facts(model, dataset) | dict(notes),
@@ -80,8 +77,6 @@ def write_report(
         examples=_examples(model, dataset, split),
         split=split,
     )
-    with atomic_file(model_folder / REPORT) as draft:
-        draft.write_text(page, encoding="utf-8")
     return model_folder / REPORT
 
 
@@ -102,8 +97,7 @@ def _draw_curves(model: StoredModel) -> dict[str, str]:
     """The SVG of each curve that has any points, by its title."""
     from kgeflow.reporting.charts import draw_curve  # matplotlib is slow to import
 
-    with MODEL.reading(model.path / HISTORY):
-        history = json.loads((model.path / HISTORY).read_bytes())
+    history = read_history(model.path)
     curves = {}
     for title, key, points in (
         ("Training loss", "loss", history["training"]),

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from kgeflow.errors import InputError
-from kgeflow.models.definitions import MODELS, Numbers
 from kgeflow.optimizers import OPTIMIZERS
 from kgeflow.settings.hardware import check_devices, derive_devices, derive_execution, uses_gpus
+from kgeflow.settings.installed_models import find_model
 from kgeflow.settings.model_defaults import ModelDefaults, defaults_for
 from kgeflow.settings.overrides import LENGTHS, Overrides, nest, section
 from kgeflow.settings.schema import FIELDS, EvaluationSettings, Settings, steps_per_epoch
@@ -90,9 +90,11 @@ def check_consistent(overrides: Overrides) -> None:
     """Refuse settings that are valid one by one and impossible together."""
     name = overrides.get("model.name", FIELDS["model.name"].default)
     dim = overrides.get("model.dim", 0)
-    if MODELS[name].entities in (Numbers.COMPLEX, Numbers.PAIRED) and dim % 2:
+    parts = find_model(name).parts
+    if dim % parts:
         raise InputError(
-            f"Setting model.dim cannot be {dim}: {name} cuts a row into two halves. Use {dim + 1}."
+            f"Setting model.dim cannot be {dim}: {name} cuts a row into {parts} equal parts. "
+            f"Use {dim + -dim % parts}."
         )
     check_devices(overrides)
     if overrides.get("evaluation.plus_by_degree") and not overrides.get("evaluation.candidates"):
@@ -177,7 +179,7 @@ def _fixed_defaults() -> Overrides:
 
 def _derive_model(values: Overrides, defaults: ModelDefaults) -> None:
     """A distance model starts uniform within ±ρ, and any other starts normal and near zero."""
-    definition = MODELS[values["model.name"]]
+    definition = find_model(values["model.name"])
     dim = values.setdefault("model.dim", defaults.dim)
     gamma = values.setdefault("model.gamma", defaults.gamma)
     values.setdefault("model.init", "uniform" if definition.comparator.is_distance else "normal")
@@ -189,7 +191,7 @@ def _derive_model(values: Overrides, defaults: ModelDefaults) -> None:
 
 def _derive_loss_and_lr(values: Overrides, defaults: ModelDefaults) -> None:
     """The learning rate is the model's own, scaled for the optimiser, the loss and ρ."""
-    definition = MODELS[values["model.name"]]
+    definition = find_model(values["model.name"])
     loss = values.setdefault("loss.name", defaults.loss)
     values.setdefault("loss.adversarial_temperature", defaults.temperature)
 

@@ -5,7 +5,11 @@ folder is up to date. A request's covers only the user's overrides, and tells wh
 version exists already. So a default that changes makes no new version.
 """
 
-from kgeflow.io.folders import Json, fingerprint_of
+from kgeflow.errors import InputError
+from kgeflow.io.folders import Json, absolute, file_digest, fingerprint_of
+from kgeflow.models.portable import definition_to_json
+from kgeflow.settings.installed_models import find_model
+from kgeflow.settings.model_defaults import defaults_for
 from kgeflow.settings.overrides import Overrides, flatten, nest
 from kgeflow.settings.schema import FIELDS, NOT_FOR_TRAINING, Settings
 
@@ -92,5 +96,25 @@ def settings_fingerprint(overrides: Overrides) -> str:
     return fingerprint_of(_requested(overrides))
 
 
+def named_contents(values: Overrides) -> Overrides:
+    """By setting, the hash of what it only names: a file, or a model from another package."""
+    hashes = {}
+    name = values.get("model.name")
+    if name and not find_model(name).is_built_in:
+        dim = values.get("model.dim", defaults_for(name).dim)
+        stored = definition_to_json(find_model(name), dim)
+        hashes["model.name"] = fingerprint_of(stored | {"formula": None, "paper": None})
+    if file := values.get("negatives.known_false"):
+        try:
+            hashes["negatives.known_false"] = file_digest(absolute(file))
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {absolute(file)}, the file of negatives.known_false: "
+                f"{error.strerror}. Check the path."
+            ) from error
+    return hashes
+
+
 def _requested(overrides: Overrides) -> Overrides:
-    return {key: value for key, value in overrides.items() if not key.startswith(NOT_IN_A_REQUEST)}
+    kept = {key: value for key, value in overrides.items() if not key.startswith(NOT_IN_A_REQUEST)}
+    return kept | named_contents(overrides)

@@ -3,9 +3,9 @@
 from kgeflow.devices.discovery import CPU, resolve_devices
 from kgeflow.errors import InputError
 from kgeflow.models.comparators import DOT
-from kgeflow.models.definitions import MODELS
 from kgeflow.runtime.machine import usable_cores
 from kgeflow.runtime.progress import log
+from kgeflow.settings.installed_models import find_model
 from kgeflow.settings.overrides import Overrides, section
 from kgeflow.settings.schema import ClusterSettings
 
@@ -99,24 +99,19 @@ def _derive_buckets(values: Overrides) -> None:
 
 
 def _derive_for_cpu(values: Overrides, triples: int, min_workers: int) -> None:
-    """The CPU gets numba if the model has kernels, and as many workers as the graph keeps busy."""
-    from kgeflow.kernels import products, twins  # numba is slow to import, and checks need none
+    """The CPU gets numba, and as many workers as the graph keeps busy."""
+    from kgeflow.kernels import products  # numba is slow to import, and checks need none
 
-    model = MODELS[values["model.name"]]
-    has_kernels = twins.is_fused(model)
+    model = find_model(values["model.name"])
     chunk = min(values["negatives.chunk"], values["train.batch_size"])
     multiplications = chunk * values["negatives.count"] * values["model.dim"]
     suits_bf16 = model.comparator is DOT and products.bfloat16_pays(multiplications)
     _replace_auto(
         values,
-        backend="numba" if has_kernels else "torch",
+        backend="numba",
         tables="host",
         precision="bf16" if suits_bf16 else "fp32",
     )
-    if values["train.backend"] == "numba" and not has_kernels:
-        raise InputError(
-            f"Setting train.backend cannot be 'numba': {model.name} has no kernels. Use 'torch'."
-        )
 
     has_private_tables = values["train.backend"] == "torch" and values["train.tables"] == "device"
     workers = 1 if has_private_tables else min(triples // TRIPLES_PER_WORKER, _max_workers(values))

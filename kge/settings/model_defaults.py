@@ -5,7 +5,7 @@ The figures were chosen on the validation split of FB15k-237, and ComplEx's on s
 
 from typing import NamedTuple
 
-from kgeflow.models.definitions import MODELS
+from kgeflow.settings.installed_models import find_model
 
 
 class ModelDefaults(NamedTuple):
@@ -43,6 +43,7 @@ MODEL_DEFAULTS = {
     # Each relation in a batch has its negatives projected, so large batches are quicker.
     "TransR": TERMWISE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=60),
     "pRotatE": TERMWISE._replace(dim=128, lr=0.3),
+    "PairRE": TERMWISE._replace(gamma=6),
 }
 
 
@@ -50,7 +51,7 @@ def defaults_for(model: str) -> ModelDefaults:
     """A model's own defaults, or else those for its kind of comparator."""
     if model in MODEL_DEFAULTS:
         return MODEL_DEFAULTS[model]
-    comparator = MODELS[model].comparator
+    comparator = find_model(model).comparator
     if not comparator.is_distance:
         return BILINEAR
     return EUCLIDEAN if comparator.is_matrix_product else TERMWISE

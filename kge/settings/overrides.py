@@ -3,6 +3,7 @@
 This module reads them from files and flags, merges them and validates each value.
 """
 
+import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -71,6 +72,14 @@ def parse_assignment(text: str) -> Overrides:
 def format_overrides(overrides: Overrides) -> str:
     """Format overrides for a message, as in "model.dim=256, train.lr=0.1"."""
     return ", ".join(f"{key}={value}" for key, value in overrides.items())
+
+
+def format_config(overrides: Overrides, comment: str) -> str:
+    """Format overrides as a TOML file for --config."""
+    lines = (
+        f"{key} = {json.dumps(overrides[key], ensure_ascii=False)}" for key in sorted(overrides)
+    )
+    return "\n".join([f"# {comment}", *lines])
 
 
 def flatten(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

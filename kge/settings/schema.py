@@ -15,6 +15,7 @@ from kgeflow.devices.discovery import CPU, normalize_device
 from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Side
 from kgeflow.optimizers import OPTIMIZERS, Optimizer
+from kgeflow.settings.installed_models import normalize_model_name
 from kgeflow.settings.lists import LIST_ADVICE, LabelList
 
 if TYPE_CHECKING:
@@ -45,13 +46,6 @@ def steps_per_epoch(triples: int, batch_size: int, cuts: int = 0) -> int:
     return len(Side) * min(triples, math.ceil(triples / batch_size) + cuts)
 
 
-def _normalize_model_name(name: str) -> str:
-    for known in MODELS:
-        if known.lower() == name.lower():
-            return known
-    raise ValueError(f"the models are {', '.join(MODELS)}")
-
-
 def _normalize_switch(value: object) -> str:
     return str(value).lower()
 
@@ -76,10 +70,11 @@ class Section(BaseModel):
 class ModelSettings(Section):
     """The model: the formula that scores a triple, and the size and first values of its vectors."""
 
-    name: Annotated[str, AfterValidator(_normalize_model_name)] = Field(
+    name: Annotated[str, AfterValidator(normalize_model_name)] = Field(
         "ComplEx",
-        description=f"The scoring formula: one of {', '.join(MODELS)}, in any letter case. Keep "
-        "the default unless you need another's geometry, or must match someone else's model.",
+        description=f"The scoring formula: one of {', '.join(MODELS)}, in any letter case, or one "
+        "that an installed package adds. Keep the default unless you need another's geometry, or "
+        "must match someone else's model.",
     )
     dim: int = Field(
         ge=1,
@@ -142,7 +137,7 @@ class LossSettings(Section):
         ge=0,
         description="Also train the model to predict the relation from the head and the tail, by "
         "a softmax over all relations with this weight; 0 is off. It can raise accuracy: the "
-        "recipe `best-fb15k-237` uses 1.5. RESCAL, TransR, RotatE and pRotatE ignore it.",
+        "recipe `best-fb15k-237` uses 1.5. RESCAL, TransR, RotatE, pRotatE and PairRE ignore it.",
     )
     edge_weights: bool = Field(
         True,
@@ -201,7 +196,7 @@ class NegativeSettings(Section):
         description="How they are drawn. `uniform` gives every entity the same chance in each "
         "draw. `stratified` goes through the entities in shuffled passes, in which each comes in "
         "proportion to the square root of its number of triples, and learns in fewer epochs. It "
-        "is the default for ComplEx, DistMult and SimplE with `softmax` on over a thousand "
+        "is the default for ComplEx, DistMult, SimplE and QuatE with `softmax` on over a thousand "
         "entities, unless you give `negatives.count`, `negatives.from_batch` or `negatives.typed`.",
     )
     from_batch: int = Field(
@@ -230,6 +225,17 @@ class NegativeSettings(Section):
         False,
         description="Ignore every negative that is in fact a training triple, as the RotatE code "
         "does. Without it, only a triple's own answer is ignored.",
+    )
+    known_false: str | None = Field(
+        None,
+        description="A file of triples that you know to be false, in any format that `kgeflow "
+        "ingest` reads. Beside the drawn negatives, a training triple is then compared with a "
+        "false one that differs from it only in the head or the tail.",
+    )
+    known_false_weight: float = Field(
+        1.0,
+        gt=0,
+        description="The weight of that comparison, beside the training triple's own loss.",
     )
 
     @property
@@ -396,7 +402,7 @@ class TrainSettings(Section):
     backend: Literal["auto", "numba", "torch"] = Field(
         "auto",
         description="What computes a step. `numba` is compiled kernels for the CPU, which `auto` "
-        "takes there if the model has them. `torch` is autograd, on any device.",
+        "takes there. `torch` is autograd, on any device.",
     )
     device: Annotated[str, BeforeValidator(normalize_device)] = Field(
         "auto",
@@ -407,8 +413,8 @@ class TrainSettings(Section):
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto",
         description="The precision of the matrix products that score negatives in ComplEx, "
-        "DistMult, SimplE and RESCAL. `auto` takes `bf16` on a CPU where that is faster. Stored "
-        "embeddings and evaluation never use `bf16`.",
+        "DistMult, SimplE, QuatE and RESCAL. `auto` takes `bf16` on a CPU where that is faster. "
+        "Stored embeddings and evaluation never use `bf16`.",
     )
 
     @property
@@ -557,8 +563,8 @@ class ClusterSettings(Section):
     scheduler: str | None = Field(
         None,
         description="The address of a Dask scheduler, as in `tcp://head:8786`. `kgeflow run` then "
-        "evaluates and recommends on its workers, and not in threads of its own. It needs the "
-        "extra `cluster`.",
+        "evaluates and recommends on its workers, and not in threads of its own, and `kgeflow "
+        "search` runs its trials there. It needs the extra `cluster`.",
     )
 
     @property

@@ -2,8 +2,9 @@
 
 import math
 
-from kgeflow.models.definitions import MODELS
+from kgeflow.models.numbers import Numbers
 from kgeflow.settings.derived import MAX_SPARSENESS, GraphSize, rounded
+from kgeflow.settings.installed_models import find_model
 from kgeflow.settings.overrides import Overrides
 from kgeflow.settings.schema import Settings
 
@@ -20,18 +21,14 @@ MAX_WIDENED_EPOCHS_FACTOR = 1.25  # of `GraphSize.full_epochs`
 
 
 def trial_settings(settings: Settings, graph: GraphSize) -> Overrides:
-    """What makes a run into a trial: a fifth of its length, cheaper negatives, one validation."""
+    """What makes a run into a trial: a fifth of its length, and cheaper negatives."""
     run_steps = settings.train.length_for(graph.train_triples)
     batch_size = settings.train.batch_size
     least = min(run_steps, MIN_TRIAL_TRIPLES // batch_size)
     enough = max(ENOUGH_TRIPLES, ENOUGH_TRIPLES_PER_ENTITY * graph.entities) // batch_size
     steps = max(least, min(enough, run_steps // TRIALS_PER_RUN))
-    return {
-        "train.trials": 0,
-        "train.steps": steps,
-        "train.validate_every": max(1, steps),
-        **_cheaper_negatives(settings, min(settings.negatives.count, MAX_TRIAL_NEGATIVES)),
-    }
+    count = min(settings.negatives.count, MAX_TRIAL_NEGATIVES)
+    return {"train.steps": steps} | _cheaper_negatives(settings, count)
 
 
 def heaviest_weight(settings: Settings, graph: GraphSize) -> float:
@@ -42,7 +39,7 @@ def heaviest_weight(settings: Settings, graph: GraphSize) -> float:
 def wider_dim(settings: Settings, graph: GraphSize) -> int | None:
     """Twice `model.dim`, for a trial, or None if the tables or the steps would grow too costly."""
     dim = 2 * settings.model.dim
-    has_matrices = MODELS[settings.model.name].relation_dim(dim) > dim
+    has_matrices = find_model(settings.model.name).relations is Numbers.MATRIX
     return None if has_matrices or dim * graph.entities > MAX_WIDENED_FLOATS else dim
 
 

@@ -1,4 +1,7 @@
-"""Callbacks watch a training: progress bars, Prefect's UI, MLflow's curves and log files."""
+"""kgeflow's own callbacks, which see the whole trainer: progress bars, Prefect, MLflow and logs.
+
+Users have the smaller `Callback`, in `watching`.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 EndHook = Callable[[BaseException | None], None]
 
 
-class Callback:
+class TrainerCallback:
     """Hooks that training calls. Override the ones that you need; an exception stops the training.
 
     A training has one fit for each trial, and then the main fit. A fit trains in rounds, and
@@ -29,6 +32,7 @@ class Callback:
                 on_workers_start                 again after a worker has failed
                     next_pause                   for each round
                     on_progress                  many times in a round
+                    on_loss_point                about a hundred times in a fit
                     on_round_end
                     on_validation_end            after some rounds
                 on_workers_end
@@ -54,6 +58,9 @@ class Callback:
     def on_progress(self, trainer: Trainer) -> None:
         """The workers are training. This comes several times a second, so it must be quick."""
 
+    def on_loss_point(self, trainer: Trainer) -> None:
+        """The training curve in `trainer.state` has a new last point."""
+
     def on_round_end(self, trainer: Trainer) -> None:
         """The workers stand still, and the tables hold every step so far."""
 
@@ -70,7 +77,7 @@ class Callback:
         """The model is in its folder, unless `error` stopped the training."""
 
 
-class ProgressBar(Callback):
+class ProgressBar(TrainerCallback):
     """Shows each fit's steps, loss and validation MRR on standard error."""
 
     def __init__(self, is_shown: bool = True) -> None:
@@ -109,12 +116,12 @@ class ProgressBar(Callback):
         self.progress.close()
 
 
-def train_hooks(callbacks: Sequence[Callback], plan: TrainingPlan) -> ExitStack:
+def train_hooks(callbacks: Sequence[TrainerCallback], plan: TrainingPlan) -> ExitStack:
     """Call `on_train_start` now, and `on_train_end` when the returned block ends."""
     return _start((partial(each.on_train_start, plan), each.on_train_end) for each in callbacks)
 
 
-def fit_hooks(callbacks: Sequence[Callback], trainer: Trainer) -> ExitStack:
+def fit_hooks(callbacks: Sequence[TrainerCallback], trainer: Trainer) -> ExitStack:
     """Call `on_fit_start` now, and `on_fit_end` when the returned block ends."""
     return _start(
         (partial(each.on_fit_start, trainer), partial(each.on_fit_end, trainer))
@@ -122,7 +129,7 @@ def fit_hooks(callbacks: Sequence[Callback], trainer: Trainer) -> ExitStack:
     )
 
 
-def worker_hooks(callbacks: Sequence[Callback], trainer: Trainer) -> ExitStack:
+def worker_hooks(callbacks: Sequence[TrainerCallback], trainer: Trainer) -> ExitStack:
     """Call `on_workers_start` now, and `on_workers_end` when the returned block ends."""
     return _start(
         (partial(each.on_workers_start, trainer), partial(each.on_workers_end, trainer))

@@ -51,7 +51,7 @@ class Executor(ABC):
 
     @abstractmethod
     def workers(self) -> AbstractContextManager[object]:
-        """A block in which `train` and `validate` may be called. Each block has new workers."""
+        """A block in which `train` and `validate` may be called. If it fails, its workers end."""
 
     @abstractmethod
     def train(

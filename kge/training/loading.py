@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kgeflow.arrays import RELATION, Ints
+from kgeflow.arrays import HEAD, RELATION, TAIL, Ints, positions_in
 from kgeflow.data.dataset import DATASET
 from kgeflow.evaluation.queries import Queries, read_sample
 from kgeflow.models.types import EntityTypes
@@ -56,6 +56,7 @@ class NegativeSources:
     def __init__(self, plan: TrainingPlan) -> None:
         self._settings = plan.settings.negatives
         self._dataset = plan.dataset
+        self._known_false = plan.known_false
         is_typed = self._settings.typed_count
         self._kinds = EntityTypes(plan.dataset.entities).kinds[0] if is_typed else None
 
@@ -76,7 +77,21 @@ class NegativeSources:
         if self._settings.is_stratified:
             degrees = labels.train_degree[ids]
             arrays["pool"], arrays["log_shares"] = stratified_pool(entities, degrees)
+        if self._known_false:
+            arrays["known_false"] = self._known_false.triples
+            if not isinstance(ids, slice):
+                arrays["known_false"] = _in_rows(arrays["known_false"], ids, np.unique(entities))
         return arrays
+
+
+def _in_rows(triples: Ints, ids: Ints, rows: Ints) -> Ints:
+    """Renumber triples for a table of the entities `ids`. Keep those with both ends in `rows`."""
+    rows = rows[np.argsort(ids[rows])]
+    positions = np.stack([positions_in(ids[rows], triples[:, end]) for end in (HEAD, TAIL)], 1)
+    is_inside = (positions < len(rows)).all(axis=1)
+    inside: Ints = triples[is_inside]
+    inside[:, [HEAD, TAIL]] = rows[positions[is_inside]]
+    return inside
 
 
 def load_validation_sample(plan: TrainingPlan) -> Queries:

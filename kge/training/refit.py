@@ -17,7 +17,7 @@ from kgeflow.io.folders import fingerprint_of
 from kgeflow.models.folder import ATTACHMENTS, BEFORE_REFIT, HISTORY, MODEL, StoredModel
 from kgeflow.runtime.progress import log
 from kgeflow.settings.overrides import Overrides, merge_overrides
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 from kgeflow.training.checkpoint import checkpoints_of
 from kgeflow.training.planning.plan import TrainingPlan, plan_training, plan_warm_start, shaped_like
 from kgeflow.training.planning.warm_start import WarmStartSource
@@ -45,7 +45,7 @@ def refit(
     dataset: Dataset,
     target: Path,
     overrides: Overrides,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Sequence[TrainerCallback] = (),
 ) -> None:
     """Make `target` hold the refit of `model`, which was trained on `dataset` with `overrides`.
 

@@ -8,6 +8,8 @@ from typing import Any
 from kgeflow.errors import error_from_json
 from kgeflow.io.folders import Json
 
+RELEASE: Json = {"release": True}  # in place of a request: the worker's fit is over
+
 
 def request(method: str, *arguments: object) -> Json:
     """Describe a call. `method` may have dots, as in "tables.save_best"."""

@@ -18,8 +18,9 @@ from kgeflow.arrays import TRIPLE_COLUMNS, Ints, scan_rows
 from kgeflow.data.alignment import Alignment
 from kgeflow.data.dataset import SPLITS, Dataset
 from kgeflow.io.folders import Json, write_json
-from kgeflow.models.folder import HISTORY, KNOWN_TRIPLES, MODEL, StoredModel
+from kgeflow.models.folder import DEFINITION, HISTORY, KNOWN_TRIPLES, MODEL, StoredModel
 from kgeflow.models.labels import ENTITIES, RELATIONS
+from kgeflow.models.portable import definition_to_json
 from kgeflow.models.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -63,8 +64,12 @@ def save_manifest(folder: Path, plan: TrainingPlan, history: Json, report: Json)
 
 def describe_tables(scorer: Scorer, entities: int) -> Json:
     """The entries of model.json that say how to read the tables."""
-    phase_scale = {} if scorer.phase_scale is None else {"phase_scale": scorer.phase_scale}
-    return {"tables": scorer.table_shapes(entities), **phase_scale}
+    entries: Json = {"tables": scorer.table_shapes(entities)}
+    if scorer.phase_scale is not None:
+        entries["phase_scale"] = scorer.phase_scale
+    if not scorer.definition.is_built_in:
+        entries[DEFINITION] = definition_to_json(scorer.definition, scorer.dim)
+    return entries
 
 
 def save_graph(folder: Path, plan: TrainingPlan) -> None:

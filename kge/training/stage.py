@@ -1,38 +1,48 @@
 """The train stage: plan a run, skip or resume it, tune it, fit it, and write the model's folder."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.display import ShownAsFacts
 from kgeflow.distributed.env import DistributedEnv
-from kgeflow.errors import DivergedError, InputError, WriteError
+from kgeflow.errors import DivergedError, InputError, WriteError, excerpt
 from kgeflow.indexing.stage import index_if_wanted
 from kgeflow.io.atomic import atomic_dir, output_lock, remove_temp_dirs
 from kgeflow.io.folders import Json, PathLike, absolute
 from kgeflow.loading import model_folder
-from kgeflow.models.folder import MODEL, StoredModel
+from kgeflow.models.folder import MODEL, StoredModel, read_history
 from kgeflow.runtime.machine import limit_memory, usable_memory
 from kgeflow.runtime.processes import raise_on_sigterm
 from kgeflow.runtime.progress import log
 from kgeflow.settings.hardware import shard_over_ranks
-from kgeflow.settings.overrides import merge_overrides
+from kgeflow.settings.overrides import Overrides, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.training.buckets.executor import local_executor
-from kgeflow.training.callbacks import Callback, ProgressBar, train_hooks
+from kgeflow.training.callbacks import ProgressBar, TrainerCallback, train_hooks
 from kgeflow.training.checkpoint import CheckpointManager
 from kgeflow.training.executor import ExecutorFactory
+from kgeflow.training.local.processes import WorkerPool
 from kgeflow.training.planning.plan import TrainingPlan, plan_run
 from kgeflow.training.planning.resources import check_resources
 from kgeflow.training.planning.resume import plan_resume, unfinished_run, with_warm_start
 from kgeflow.training.saving import save_graph, save_manifest
 from kgeflow.training.sharded.launch import launch_on_hosts
 from kgeflow.training.trainer import StopReason, Trainer
+from kgeflow.training.trials import TrialRunner
 from kgeflow.training.tuning import tune
+from kgeflow.training.watching import Callback, UserCallback, curves_by_step
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+HISTORY_COLUMNS = ["step", "loss", "mrr", "mr", "hits_at_1", "hits_at_3", "hits_at_10"]
 
 
 class WorkerReport(TypedDict):
@@ -56,13 +66,14 @@ class TrainReport(ShownAsFacts):
         wall_seconds: The time of the whole stage, with its trials.
         validation_seconds: The time in validation.
         phase_seconds: The time in each phase of a step, summed over the workers.
-        stopped_by: Why training ended: `length`, `patience` or `max_seconds`.
+        stopped_by: Why training ended: `length`, `patience`, `max_seconds` or `callback`.
         best_step: The step whose embeddings the model holds.
         validation_mrr: The MRR at that step on a sample of the validation split, if any was ranked.
         workers: Each worker's `device`, `triples_per_second` and `waiting_seconds`.
         warm_start: The folder of the model that training began from, if there was one.
         contaminated: Whether that model may have trained on held-out triples, which would make
             this one's metrics too good.
+        curves: The rows of `history`, as plain data. A row lacks what was not measured at its step.
     """
 
     path: Path
@@ -79,6 +90,15 @@ class TrainReport(ShownAsFacts):
     workers: list[WorkerReport] = field(default_factory=list)
     warm_start: str | None = None
     contaminated: bool = False
+    curves: list[Json] = field(default_factory=list, repr=False)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The curves, with the columns `step` and `loss`, and the validation metrics from `mrr` to
+        `hits_at_10`. What was not measured at a step is NaN."""
+        import pandas as pd
+
+        return pd.DataFrame(self.curves, columns=HISTORY_COLUMNS)
 
 
 def train(
@@ -90,6 +110,7 @@ def train(
     resume: bool = False,
     warm_start: PathLike | None = None,
     distributed: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> TrainReport:
     """Train embeddings on a dataset, and write the model that did best on validation.
 
@@ -106,14 +127,17 @@ def train(
         warm_start: A model folder or a `models:/` URI, whose embeddings to begin from, matched by
             label. The run is then shorter.
         distributed: Let the processes that torchrun has started train one model together.
+        callbacks: Instances of `Callback`, which see the loss and each validation, and can stop the
+            run. A model that one has stopped is unfinished, so a repeat trains again.
     """
     overrides = merge_overrides(recipe_settings(recipe), settings)
+    watching = _wrap_callbacks(callbacks, overrides)
     target = absolute(out)
     warm_start = warm_start and model_folder(warm_start, prefer_original=True)
     env = DistributedEnv.detect() if distributed else None
     if env is None:
         report = train_from_plan(
-            plan_run(Dataset.open(dataset), overrides, warm_start), target, resume
+            plan_run(Dataset.open(dataset), overrides, warm_start), target, resume, watching
         )
         index_if_wanted(target, overrides)
         return report
@@ -125,16 +149,30 @@ def train(
         plan = plan_run(opened, sharded, warm_start)
         # torchrun restarts a command as it was, without --resume.
         is_restart = unfinished_run(CheckpointManager(target), plan) == plan.fingerprint
-        return train_from_plan(plan, target, resume or is_restart, executor=executor)
+        return train_from_plan(plan, target, resume or is_restart, watching, executor)
 
     return train_as_rank(env, dataset, train_on_rank_0)
+
+
+def _wrap_callbacks(callbacks: Sequence[Callback], overrides: Overrides) -> list[UserCallback]:
+    if not (isinstance(callbacks, Sequence) and all(isinstance(c, Callback) for c in callbacks)):
+        raise InputError(
+            f"The callbacks cannot be {excerpt(callbacks)}. Give a list of instances of "
+            "kgeflow.Callback."
+        )
+    if callbacks and overrides.get("cluster.hosts"):
+        raise InputError(
+            "Callbacks cannot watch a training on cluster.hosts. Start your script with torchrun, "
+            "and give distributed=True."
+        )
+    return list(map(UserCallback, callbacks))
 
 
 def train_from_plan(
     plan: TrainingPlan,
     target: Path,
     resume: bool,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Sequence[TrainerCallback] = (),
     executor: ExecutorFactory | None = None,
 ) -> TrainReport:
     """Make `target` hold the plan's model. By default, workers on this machine train it."""
@@ -164,7 +202,9 @@ def train_from_plan(
         memory = limit_memory(usable_memory(plan.settings.train.memory_gb))
         with memory, train_hooks(callbacks, plan), atomic_dir(MODEL, target) as folder:
             watching = [ProgressBar(), *callbacks]
-            _train_into(folder, plan, checkpoints, executor or local_executor, watching)
+            with WorkerPool() as pool:
+                executor = executor or partial(local_executor, pool=pool)
+                _train_into(folder, plan, checkpoints, executor, watching)
         checkpoints.keep_only_latest()
         return _read_report(target)
 
@@ -174,7 +214,7 @@ def _train_into(
     plan: TrainingPlan,
     checkpoints: CheckpointManager,
     executor: ExecutorFactory,
-    callbacks: Sequence[Callback],
+    callbacks: Sequence[TrainerCallback],
 ) -> None:
     """Run the trials and then the main fit, and leave a whole model in `folder`."""
     started = time.monotonic()
@@ -183,29 +223,31 @@ def _train_into(
         log.info("Resuming from %s: %s", latest.record.position, latest.path)
         trials += latest.record.trials
 
-    def fit(main: TrainingPlan, trial: TrainingPlan | None = None) -> Trainer:
-        trainer = Trainer(main, folder, checkpoints, executor, callbacks, trials, trial)
-        try:
-            trainer.fit()
-        except BaseException as error:
-            if checkpoints.latest and not isinstance(error, DivergedError | WriteError):
-                log.info("It can be resumed from %s", checkpoints.latest.record.position)
-            raise
-        return trainer
-
-    tuned = tune(plan, trials, run_trial=lambda trial: fit(plan, trial).state.best_mrr)
-    _log_start(tuned)
-    save_graph(folder, tuned)
-    trainer = fit(tuned)
+    if plan.known_false:
+        log.info("%s", plan.known_false.summary)
+    runner = TrialRunner(folder, checkpoints, executor, callbacks)
+    with _logging_last_checkpoint(checkpoints):
+        tuned = tune(plan, trials, run_trial=lambda trial: runner.run(trial, plan, trials).mrr)
+        _log_start(tuned)
+        save_graph(folder, tuned)
+        trainer = Trainer(tuned, folder, checkpoints, executor, callbacks, trials)
+        trainer.fit()
     if trainer.stopped_by == "max_seconds" and trainer.step == trainer.first_step:
         log.warning("No step was added: train.max_seconds counts the earlier training too")
 
-    history = {
-        "training": trainer.state.training_curve,
-        "validation": trainer.state.validation_curve,
-        "trials": trials,
-    }
+    history = trainer.state.curves | {"trials": trials}
     save_manifest(folder, tuned, history, _report(trainer, time.monotonic() - started))
+
+
+@contextmanager
+def _logging_last_checkpoint(checkpoints: CheckpointManager) -> Iterator[None]:
+    """If the block fails or is interrupted, tell the user that the work is not lost."""
+    try:
+        yield
+    except BaseException as error:
+        if checkpoints.latest and not isinstance(error, DivergedError | WriteError):
+            log.info("It can be resumed from %s", checkpoints.latest.record.position)
+        raise
 
 
 def _log_start(plan: TrainingPlan) -> None:
@@ -262,8 +304,9 @@ def _report(trainer: Trainer, wall_seconds: float) -> Json:
 def _is_up_to_date(plan: TrainingPlan, folder: Path) -> bool:
     """Whether `folder` holds the plan's model, whole. The tables are read only if it claims to."""
     with suppress(InputError):
-        claimed = MODEL.read_manifest(folder).get("fingerprint")
-        return claimed == plan.fingerprint == _stored_fingerprint(folder)
+        manifest = MODEL.read_manifest(folder)
+        if manifest.get("report", {}).get("stopped_by") != "callback":
+            return manifest.get("fingerprint") == plan.fingerprint == _stored_fingerprint(folder)
     return False
 
 
@@ -281,4 +324,5 @@ def _reuse(target: Path, resume: bool) -> TrainReport:
 
 
 def _read_report(target: Path) -> TrainReport:
-    return TrainReport(path=target, **MODEL.read_manifest(target)["report"])
+    curves = curves_by_step(read_history(target))
+    return TrainReport(path=target, curves=curves, **MODEL.read_manifest(target)["report"])

@@ -54,6 +54,11 @@ class TrainerState:
         return int(self.training_curve[-1]["step"]) if self.training_curve else 0
 
     @property
+    def curves(self) -> Json:
+        """Both curves, as history.json has them."""
+        return {"training": self.training_curve, "validation": self.validation_curve}
+
+    @property
     def summary(self) -> str:
         """The latest loss and validation MRR, for a progress bar."""
         facts = [f"loss {point['loss']:.4f}" for point in self.training_curve[-1:]]
@@ -80,8 +85,6 @@ class TrainerState:
     def with_loss_point(self, totals: Totals) -> Self:
         """Add the mean loss since the last point to the training curve."""
         triples = totals.triples - self.last_point_triples
-        if not triples:
-            return self
         point = {"step": totals.steps, "loss": (totals.loss.total - self.last_point_loss) / triples}
         return replace(
             self,

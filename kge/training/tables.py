@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kgeflow.arrays import Floats, Ints, release_rows, row_blocks
-from kgeflow.models.definitions import PROJECTION, RADIUS, Numbers
+from kgeflow.models.definitions import PROJECTION, RADIUS
+from kgeflow.models.numbers import Numbers
+from kgeflow.models.portable import made_portable
 from kgeflow.models.scorer import Scorer
+from kgeflow.settings.installed_models import find_model
 from kgeflow.settings.schema import Settings
 
 
@@ -24,7 +27,10 @@ Tables = dict[str, Table]  # by name: entity, relation, and any table of the mod
 
 def scorer_for(settings: Settings, relation_count: int) -> Scorer:
     model = settings.model
-    return Scorer.create(model.name, model.dim, model.gamma, model.reciprocal, relation_count)
+    definition = find_model(model.name)
+    if not definition.is_built_in:
+        definition = made_portable(definition, model.dim)
+    return Scorer.create(definition, model.dim, model.gamma, model.reciprocal, relation_count)
 
 
 def allocate_tables(

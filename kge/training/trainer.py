@@ -13,15 +13,15 @@ from typing import Literal
 from kgeflow.errors import DivergedError, KgeflowError, TrainingError, WriteError
 from kgeflow.io.folders import Json
 from kgeflow.runtime.progress import log
-from kgeflow.training.callbacks import Callback, fit_hooks, worker_hooks
+from kgeflow.training.callbacks import TrainerCallback, fit_hooks, worker_hooks
 from kgeflow.training.checkpoint import Checkpoint, CheckpointManager, RunRecord
 from kgeflow.training.executor import ExecutorFactory, WorkerError, diverged
 from kgeflow.training.planning import schedule
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.state import TrainerState
-from kgeflow.training.status import WorkerStatusTable
+from kgeflow.training.status import Totals, WorkerStatusTable
 
-StopReason = Literal["length", "patience", "max_seconds"]
+StopReason = Literal["length", "patience", "max_seconds", "callback"]
 
 MEASURING_STEPS = 16  # for each worker, before a warm start
 
@@ -39,7 +39,7 @@ class Trainer:
         folder: Path,
         checkpoints: CheckpointManager,
         executor: ExecutorFactory,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Sequence[TrainerCallback] = (),
         finished_trials: Sequence[Json] = (),
         trial: TrainingPlan | None = None,
     ) -> None:
@@ -58,6 +58,7 @@ class Trainer:
         self._checkpoints = checkpoints
         self._record = RunRecord.at_start(plan, finished_trials, trial)
         self._is_restored = False
+        self._must_stop = False
 
         saved = self._last_checkpoint()
         steps_done = saved.record.steps if saved else []
@@ -78,6 +79,12 @@ class Trainer:
         return sum(self.executor.planned_steps)
 
     @property
+    def next_point_step(self) -> int:
+        """The step at which the training curve gets its next point."""
+        due = self.state.last_point_step + schedule.steps_per_point(self.total_steps)
+        return max(due, self.step + 1)
+
+    @property
     def tables_are_consistent(self) -> bool:
         """Whether the tables hold exactly the steps that are counted, and so may be saved."""
         return self._is_restored and not self.status.has_lost_updates
@@ -95,6 +102,10 @@ class Trainer:
                     except WorkerError as error:
                         self._recover(error, failures=attempt)
 
+    def request_stop(self) -> None:
+        """End the fit once the present round is over."""
+        self._must_stop = True
+
     def _loop(self) -> None:
         if self.plan.warm_start and self.step == 0 and self.total_steps:
             self._warm_start_optimizer()
@@ -107,7 +118,7 @@ class Trainer:
             if self._seconds_to_checkpoint() <= 0 and self._has_unsaved_work():
                 self._checkpoint()
             self._train_round()
-        self.state = self.state.with_loss_point(self.status.totals)
+        self._add_loss_point(self.status.totals)
         self._validate_and_keep_best()
         self.stopped_by = reason
 
@@ -134,9 +145,15 @@ class Trainer:
         if not math.isfinite(totals.loss.total):
             raise diverged("the loss", totals.steps)
         if totals.steps - self.state.last_point_step >= schedule.steps_per_point(self.total_steps):
-            self.state = self.state.with_loss_point(totals)
+            self._add_loss_point(totals)
         for callback in self._callbacks:
             callback.on_progress(self)
+
+    def _add_loss_point(self, totals: Totals) -> None:
+        if totals.triples != self.state.last_point_triples:
+            self.state = self.state.with_loss_point(totals)
+            for callback in self._callbacks:
+                callback.on_loss_point(self)
 
     def _warm_start_optimizer(self) -> None:
         """Estimate the optimiser's state, which no model stores, from steps at an lr of 0."""
@@ -184,6 +201,8 @@ class Trainer:
     def _stop_reason(self) -> StopReason | None:
         if self.step >= self.total_steps:
             return "length"
+        if self._must_stop:
+            return "callback"
         if 0 < self._settings.patience <= self.state.validations_since_best:
             return "patience"
         return "max_seconds" if self._seconds_left() <= 0 else None

@@ -18,6 +18,7 @@ from kgeflow.settings.overrides import Overrides, format_overrides
 from kgeflow.settings.trials import heaviest_weight, longer_settings, trial_settings
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 from kgeflow.training.planning.warm_start import DIM, WEIGHT
+from kgeflow.training.trials import plan_trial
 
 WEIGHT_RATIO = 3  # between neighbouring candidates
 FULL_LENGTH_WEIGHT_FACTOR = 1.3  # a longer run overfits more than its trial
@@ -27,7 +28,7 @@ MRR_NOISE = 0.001
 
 
 def tune(
-    plan: TrainingPlan, trials: list[Json], run_trial: Callable[[TrainingPlan], float | None]
+    plan: TrainingPlan, trials: list[Json], run_trial: Callable[[TrainingPlan], float]
 ) -> TrainingPlan:
     """Return the plan with the settings that the trials chose. It keeps its fingerprint.
 
@@ -48,8 +49,7 @@ def tune(
             if trial["settings"] == candidate:
                 return float(trial["validation_mrr"])
         shortened = trial_settings(plan.settings, plan.graph)
-        mrr = run_trial(plan_training(plan.dataset, plan.overrides, shortened, candidate))
-        assert mrr is not None  # a trial always validates
+        mrr = run_trial(plan_trial(plan.dataset, plan.overrides, shortened, candidate))
         log.info("With %s, the validation MRR is %.4f", format_overrides(candidate), mrr)
         trials.append({"settings": candidate, "validation_mrr": mrr})
         return mrr

@@ -18,9 +18,9 @@ from mlflow.exceptions import MlflowException
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Metrics
-from kgeflow.io.folders import fingerprint_of
+from kgeflow.io.folders import Json, fingerprint_of
 from kgeflow.io.home import home
-from kgeflow.models.folder import HISTORY, MODEL, StoredModel
+from kgeflow.models.folder import MODEL, StoredModel, read_history
 from kgeflow.settings.overrides import flatten
 from kgeflow.settings.schema import FIELDS
 from kgeflow.tasks.registry.addresses import is_bare_database, is_mlflow_embedded
@@ -150,14 +150,16 @@ def _ensure_experiment(client: MlflowClient, name: str) -> str:
     return str(experiment.experiment_id)
 
 
-def _training_points(model: StoredModel) -> Iterator[Point]:
-    with MODEL.reading(model.path / HISTORY):
-        curves = json.loads((model.path / HISTORY).read_bytes())
+def curve_points(curves: Json) -> Iterator[Point]:
     for point in curves["training"]:
         yield "train_loss", point["loss"], point["step"]
     for point in curves["validation"]:
         for name in METRIC_NAMES:
             yield f"valid_{name}", point[name], point["step"]
+
+
+def _training_points(model: StoredModel) -> Iterator[Point]:
+    yield from curve_points(read_history(model.path))
     report = model.manifest["report"]
     for phase, seconds in report["phase_seconds"].items():
         yield f"{phase}_seconds", seconds, 0

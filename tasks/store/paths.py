@@ -4,6 +4,7 @@
     models/NAME/FINGERPRINT/             a model, with its checkpoints beside it
     models/NAME/notes/champion.json      the folder of the last champion that was seen
     models/NAME/notes/REQUEST.json       the training that was started for a request
+    searches/NAME/FINGERPRINT/           a search's trials, its winner and its report
     running/                             the leases
 
 Asking for a path neither creates the folder nor protects it from pruning: a `Lease` does that.
@@ -42,6 +43,10 @@ def dataset_folder(fingerprint: str) -> Path:
 
 def model_folder(name: str, fingerprint: str) -> Path:
     return store_root() / MODELS / name / fingerprint[:DIGITS]
+
+
+def search_folder(name: str, fingerprint: str) -> Path:
+    return store_root() / "searches" / name / fingerprint[:DIGITS]
 
 
 def download_folder(name: str, run_id: str) -> Path:

@@ -25,6 +25,7 @@ from contextlib import suppress
 from pathlib import Path
 from kgeflow.evaluation.evaluator import Evaluation
 from kgeflow.recommending.recommender import Recommender
+from kgeflow.training.trials import TrialRunner
 
 def watch(kind, name):
     method = getattr(kind, name)
@@ -33,12 +34,13 @@ def watch(kind, name):
         with suppress(FileNotFoundError):
             Path(f"doom-{name}").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
-        Path(f"done-{name}-{part}").touch()
+        Path(f"done-{name}-{getattr(part, 'fingerprint', part)}").touch()
         return result
     setattr(kind, name, watched)
 
 watch(Evaluation, "rank_shard")
 watch(Recommender, "rows")
+watch(TrialRunner, "run")
 """
 
 
@@ -95,6 +97,19 @@ def test_a_cluster_gives_the_same_results_even_if_workers_are_killed(pipeline, c
 
     repeated = pipeline("demo", "threads", on_cluster)
     assert repeated.version == in_threads.version
+
+
+def test_a_search_runs_its_trials_on_the_workers_and_outlives_one(pipeline, cluster):
+    from kgeflow.flows.search import search
+
+    workers = cluster.add_workers(2)
+    (cluster.folder / "doom-run").touch()
+    space = {"train.lr": {"low": 0.01, "high": 1.0}}
+    settings = SETTINGS | {"cluster.scheduler": cluster.address}
+    result = search("demo", "searched", space, trials=5, settings=settings, parallel=2)
+    assert [trial.number for trial in result.trials if trial.validation_mrr] == [1, 2, 3, 4, 5]
+    assert len(list(cluster.folder.glob("done-run-*"))) == 5
+    assert sum(worker.process.poll() is not None for worker in workers) == 1
 
 
 @pytest.mark.usefixtures("no_worker_processes")

@@ -20,7 +20,7 @@ from kgeflow.tasks.registry.versions import version_at
 from kgeflow.tasks.store import leases
 from kgeflow.tasks.store.jobs import find_started_job
 from kgeflow.tasks.store.paths import dataset_folder, last_champion
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 
 from oracles import Oracle
 from processes import cli_json
@@ -139,7 +139,7 @@ def test_each_release_sees_the_others_leases(release):
 
 @pytest.mark.usefixtures("no_worker_processes")
 def test_a_stopped_training_goes_on_though_a_default_has_changed(source, pipeline, monkeypatch):
-    class FailAfterARound(Callback):
+    class FailAfterARound(TrainerCallback):
         def __init__(self, key):
             pass
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import HEAD, RELATION, TAIL, Floats, Ints, blocks
-from ...models.algebra import halves, join_halves, moduli
+from ...models.algebra import join, moduli
 from ...models.comparators import DOT
-from ...models.definitions import Numbers
 from ...models.folder import StoredModel
+from ...models.numbers import Numbers
 from ...models.scorer import Side
 from ..search import SearchDevice
 
@@ -111,7 +111,7 @@ class RowFitter:
             of_queries = (
                 self._weighted_slopes(own.vectors, own.negatives, pushes) - pulls * of_queries
             )
-            of_anchors = self._scorer.transposed_operator(own.side)(of_queries, own.relations)
+            of_anchors = self._scorer.anchor_slopes(of_queries, own.relations, own.side)
             self._add(own.triples[:, own.side.anchor], of_anchors, own.transform_row)
 
     def _learn_as_negatives(self, background: Background) -> None:
@@ -211,11 +211,11 @@ class RowFitter:
             slopes = transform.transposed(
                 slopes, self._model.tables[transform.table][transform_row]
             )
-        if definition.entities is Numbers.PHASE:
-            cos, sin = halves(self._scorer.vectors(self._table[ids], Numbers.PHASE))
-            of_cos, of_sin = halves(slopes)
-            slopes = self._scorer.phase_scale * (cos * of_sin - sin * of_cos)
-        self._gradient[self._slots[ids]] += slopes
+        rows = self._table[ids]
+        vectors = self._scorer.vectors(rows, definition.entities)
+        self._gradient[self._slots[ids]] += self._scorer.row_slopes(
+            rows, vectors, slopes, definition.entities
+        )
 
     def _penalty_slopes(self) -> Floats:
         """The gradient of the model's regulariser, for one use of each row."""
@@ -226,6 +226,6 @@ class RowFitter:
         power = 3 if settings["name"] == "n3" else settings["power"]
         sizes = np.abs(rows)
         if settings["name"] == "n3" and self._scorer.definition.entities is Numbers.COMPLEX:
-            sizes = join_halves(moduli(rows), moduli(rows))
+            sizes = join(moduli(rows), moduli(rows))
         slopes: Floats = settings["weight"] * power * rows * (sizes + 1e-12) ** (power - 2)
         return slopes

@@ -18,6 +18,7 @@ from kgeflow.training.buckets.layout import BucketLayout
 from kgeflow.training.buckets.worker import CANDIDATES_FILE, STATE_FOLDER, Share
 from kgeflow.training.loading import NegativeSources
 from kgeflow.training.local.executor import LocalExecutor
+from kgeflow.training.local.processes import WorkerPool
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.saving import save_array
 from kgeflow.training.step.train_data import TrainData
@@ -28,10 +29,12 @@ from kgeflow.training.worker import WorkerSpec
 READING_METHODS = ("check_finite", "save_best", "save_checkpoint")
 
 
-def local_executor(plan: TrainingPlan, folder: Path, steps_done: Sequence[int]) -> LocalExecutor:
+def local_executor(
+    plan: TrainingPlan, folder: Path, steps_done: Sequence[int], pool: WorkerPool
+) -> LocalExecutor:
     """The executor that trains a plan on this machine."""
     kind = BucketExecutor if plan.settings.train.is_bucketed else LocalExecutor
-    return kind(plan, folder, steps_done)
+    return kind(plan, folder, steps_done, pool)
 
 
 class BucketExecutor(LocalExecutor):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,10 @@ from kgeflow.training import rpc
 from kgeflow.training.buckets.worker import worker_class
 from kgeflow.training.executor import EmbeddingTables, Executor
 from kgeflow.training.loading import load_train_data, load_validation_sample
+from kgeflow.training.local.processes import WorkerPool
 from kgeflow.training.local.shared_memory import SharedArrays
 from kgeflow.training.local.supervisor import Supervisor
+from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.status import WIDTH, WorkerStatusTable
 from kgeflow.training.tables import Tables, all_rows, allocate_tables
 from kgeflow.training.worker import WorkerSpec
@@ -27,6 +30,17 @@ class LocalExecutor(Executor):
     """The default: each worker is a process, and the tables and triples are in shared memory."""
 
     tables: EmbeddingTables
+
+    def __init__(
+        self,
+        plan: TrainingPlan,
+        folder: Path,
+        steps_done: Sequence[int] = (),
+        pool: WorkerPool | None = None,
+    ) -> None:
+        """With a `pool`, it shares its processes with earlier and later fits."""
+        super().__init__(plan, folder, steps_done)
+        self._pool = pool
 
     def __enter__(self) -> Self:
         train = self.plan.settings.train
@@ -53,7 +67,9 @@ class LocalExecutor(Executor):
     def workers(self) -> Iterator[None]:
         specs = self._worker_specs()
         settings = self.plan.settings.train
-        with Supervisor(specs, self._shared.handles, self.status, settings) as self._supervisor:
+        pool = self._pool or self._opened.enter_context(WorkerPool())
+        handles = self._shared.handles
+        with Supervisor(specs, handles, self.status, settings, pool) as self._supervisor:
             # The first worker compiles the kernels, and the others find them in the cache.
             for group in ([0], range(1, len(specs))):
                 self._call_workers(dict.fromkeys(group, rpc.request("warm_up")), lambda: None)

@@ -8,6 +8,9 @@ import ctypes
 import math
 import mmap
 import os
+import socket
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +26,7 @@ Bytes = NDArray[np.uint8]
 
 
 class Handle(NamedTuple):
-    """What another process needs to map a shared array, if it has inherited the descriptor."""
+    """What another process needs to map a shared array, once it has the descriptor."""
 
     descriptor: int
     dtype: str
@@ -67,6 +70,31 @@ class SharedArrays:
         if self._on_disk:
             return linux.unlinked_file(size, self._folder)
         return linux.memory_file(f"kgeflow-{name}", size, self._folder)
+
+
+def send_descriptors(connection: Connection, handles: Mapping[str, Handle]) -> None:
+    """Give the arrays' descriptors to the process at the other end, for `receive_arrays`."""
+    with _socket_of(connection) as channel:
+        socket.send_fds(channel, [b"."], [handle.descriptor for handle in handles.values()])
+
+
+def receive_arrays(
+    connection: Connection, handles: Mapping[str, Handle]
+) -> dict[str, NDArray[Any]]:
+    """Map the arrays of another process's `handles`, whose descriptors it is sending."""
+    with _socket_of(connection) as channel:
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, len(handles))
+    arrays = {}
+    for (name, handle), descriptor in zip(handles.items(), descriptors, strict=True):
+        arrays[name] = handle._replace(descriptor=descriptor).map()
+        os.close(descriptor)
+    return arrays
+
+
+def _socket_of(connection: Connection) -> socket.socket:
+    channel = socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+    channel.setblocking(True)  # whatever default timeout the user's program has set
+    return channel
 
 
 def _map_aligned(descriptor: int, size: int) -> Bytes:

@@ -10,7 +10,7 @@ from functools import cached_property
 from kgeflow.data.dataset import Dataset
 from kgeflow.devices.discovery import floats_at_once, has_triton
 from kgeflow.distributed.env import DistributedEnv
-from kgeflow.models.definitions import Numbers
+from kgeflow.models.numbers import LIFTS
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.machine import usable_memory
 from kgeflow.settings.overrides import Overrides, nest
@@ -224,8 +224,8 @@ class MemoryEstimate:
             else:
                 slots = _expected_distinct(summed + per_use, rows)
             copies = 2 if name == "relation" else 1
-            if name == "relation" and self._scorer.definition.relations is Numbers.PHASE:
-                copies += 7  # their points on the circle, and those points' gradients
+            if name == "relation" and self._scorer.definition.relations in LIFTS:
+                copies += 7  # their vectors, and those vectors' gradients
             floats += slots * width * copies
         return floats
 
@@ -242,7 +242,7 @@ class MemoryEstimate:
         else:  # each positive's own negatives are read in place
             rows = size * negatives.total
             floats = 0.0
-        if self._scorer.definition.transform:
+        if not self._scorer.definition.compares_stored_rows:
             floats += 6 * width * _expected_distinct(2 * size + rows, entities)
         return floats + 2 * size * (negatives.total + width)
 

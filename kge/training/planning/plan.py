@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from kgeflow.data.dataset import Dataset
 from kgeflow.data.partition import Partition, partition
 from kgeflow.errors import InputError
-from kgeflow.io.folders import Json, PathLike, fingerprint_of
+from kgeflow.io.folders import Json, PathLike, absolute, fingerprint_of
 from kgeflow.models.folder import MODEL
 from kgeflow.models.labels import DESCRIPTION, NAME, TYPE
 from kgeflow.models.scorer import Scorer
 from kgeflow.runtime.progress import log
 from kgeflow.settings.derived import GraphSize
-from kgeflow.settings.fingerprint import hashed_settings
+from kgeflow.settings.fingerprint import hashed_settings, named_contents
 from kgeflow.settings.hardware import shard_over_hosts
 from kgeflow.settings.overrides import LENGTHS, Overrides, merge_overrides
 from kgeflow.settings.schema import Settings
@@ -24,6 +24,9 @@ from kgeflow.training.planning.memory import MemoryEstimate
 from kgeflow.training.planning.placement import resolve_and_place
 from kgeflow.training.planning.warm_start import DIM, WEIGHT, WarmStartSource
 from kgeflow.training.tables import scorer_for
+
+if TYPE_CHECKING:
+    from kgeflow.data.known_false import KnownFalse
 
 # A warm start's length, as a share of a cold one's.
 MIN_WARM_SHARE = 1 / 8
@@ -82,6 +85,14 @@ class TrainingPlan:
     def scorer(self) -> Scorer:
         return scorer_for(self.settings, len(self.dataset.relations))
 
+    @cached_property
+    def known_false(self) -> "KnownFalse | None":
+        if not (file := self.settings.negatives.known_false):
+            return None
+        from kgeflow.data.known_false import KnownFalse  # the readers are slow to import
+
+        return KnownFalse.read(absolute(file), self.dataset)
+
     @property
     def memory(self) -> MemoryEstimate:
         return MemoryEstimate(self.settings, self.dataset, is_warm=bool(self.lineage))
@@ -135,7 +146,8 @@ def plan_training(dataset: Dataset, *layers: Overrides, is_warm: bool = False) -
     _check_attributes(settings, dataset)
     # What trials may change depends on which settings were given, and not only on their values.
     fixed = sorted(overrides.keys() & {DIM, WEIGHT, *LENGTHS}) if settings.train.trials else []
-    fingerprint = fingerprint_of([MODEL.version, dataset.digest, hashed_settings(settings), *fixed])
+    hashed = [hashed_settings(settings), *fixed, *named_contents(settings.flat()).values()]
+    fingerprint = fingerprint_of([MODEL.version, dataset.digest, *hashed])
     parts = _partition(dataset, settings)
     return TrainingPlan(dataset, size, overrides, settings, parts, fingerprint)
 

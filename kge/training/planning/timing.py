@@ -21,6 +21,7 @@ from kgeflow.settings.overrides import flatten
 from kgeflow.settings.trials import trial_settings
 from kgeflow.training.local.executor import LocalExecutor
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
+from kgeflow.training.trials import plan_trial
 
 SECONDS_MEASURED = 0.5
 MAX_TRIPLES = 100_000
@@ -71,16 +72,17 @@ def estimate_seconds(plan: TrainingPlan, target: Path) -> float:
     """The wall time of the trials and the main fit into `target`, if that runs its full length."""
     train = plan.settings.train
     disk_speed = write_speed(target) if train.is_bucketed else math.inf
-    seconds = _fit_seconds(plan, disk_speed)
+    seconds = _fit_seconds(plan, disk_speed, starts_workers=True)
     if train.trials < 2:
         return seconds
-    trial = plan_training(plan.dataset, plan.overrides, trial_settings(plan.settings, plan.graph))
+    trial = plan_trial(plan.dataset, plan.overrides, trial_settings(plan.settings, plan.graph))
     if plan.wider_dim:
         seconds *= WIDENING_FACTOR
-    return seconds + TRIALS_RUN_SHARE * train.trials * _fit_seconds(trial, disk_speed)
+    each = _fit_seconds(trial, disk_speed, starts_workers=False)  # all the fits share them
+    return seconds + TRIALS_RUN_SHARE * train.trials * each
 
 
-def _fit_seconds(plan: TrainingPlan, disk_speed: float) -> float:
+def _fit_seconds(plan: TrainingPlan, disk_speed: float, starts_workers: bool) -> float:
     """Time the start, the steps and a validation of a small fit, and scale them to the plan's."""
     settings = plan.settings
     train = settings.train
@@ -88,7 +90,7 @@ def _fit_seconds(plan: TrainingPlan, disk_speed: float) -> float:
     size_ratio = plan.graph.entities / entities
     same = dict(flatten(settings.for_training()))
     brief = {"train.steps": 10**9, "train.validation_triples": VALIDATED_TRIPLES}
-    unaimed = {"target.relations": None, "train.trials": 0}
+    unaimed = {"target.relations": None, "negatives.known_false": None, "train.trials": 0}
     in_memory = {"train.tables": "host"} if train.is_bucketed else {}
     graph = _RandomGraph.like(plan.dataset, entities)
     small = plan_training(graph, same, brief, unaimed, in_memory)
@@ -121,7 +123,9 @@ def _fit_seconds(plan: TrainingPlan, disk_speed: float) -> float:
         each = validating * size_ratio * triples / VALIDATED_TRIPLES
         seconds += each * math.ceil(steps / train.validate_every)
     # Writing the tables and their checkpoint takes about as long as filling them.
-    fixed = min(starting, MAX_START_SECONDS) + 2 * allocating * size_ratio
+    fixed = 2 * allocating * size_ratio
+    if starts_workers:
+        fixed += min(starting, MAX_START_SECONDS)
     return fixed + min(seconds, train.max_seconds or math.inf)
 
 

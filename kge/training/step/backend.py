@@ -12,7 +12,8 @@ from kgeflow.arrays import Ints
 from kgeflow.kernels.twins import FUSED_OPTIMIZERS
 from kgeflow.models.algebra import Array
 from kgeflow.models.comparators import DOT
-from kgeflow.models.definitions import PROJECTION, Numbers
+from kgeflow.models.definitions import PROJECTION
+from kgeflow.models.numbers import Numbers
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings
 from kgeflow.training.status import WorkerStatus

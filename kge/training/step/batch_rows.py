@@ -8,7 +8,7 @@ import numpy as np
 
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels.rows import assign_slots
-from kgeflow.models.definitions import Numbers
+from kgeflow.models.numbers import LIFTS, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import Settings
 from kgeflow.training.step.sampler import Batch, LazyMatrix, Matrix, lazy_if_large, matrix_blocks
@@ -27,6 +27,7 @@ class BatchRows(NamedTuple):
     summed_slots: dict[str, int]
     anchors: Ints
     answers: Ints
+    false_answers: Ints
     negatives: Matrix
     relations: Ints
     candidate_relations: Ints
@@ -41,14 +42,15 @@ class BatchRows(NamedTuple):
         drawn = batch.negatives[:]
         uniform = drawn[:, : settings.negatives.count]
         from_batch = drawn[:, settings.negatives.count :]
+        ends = np.concatenate([batch.anchors, batch.answers, batch.false_answers])
         uses = {
-            "entity": np.concatenate([batch.anchors, batch.answers, from_batch, uniform], None),
+            "entity": np.concatenate([ends, from_batch, uniform], None),
             "relation": np.concatenate([batch.relations, batch.candidate_relations]),
         }
         if transform := scorer.definition.transform:
             uses[transform.table] = scorer.transform_rows(batch.relations)
 
-        positive_uses = 2 * size + from_batch.size
+        positive_uses = len(ends) + from_batch.size
         summed_uses = {"entity": positive_uses, "relation": 0}
         ids: dict[str, Ints] = {}
         slots = {}
@@ -65,13 +67,14 @@ class BatchRows(NamedTuple):
         entity = slots["entity"]
         negatives = (
             entity[positive_uses:].reshape(uniform.shape),
-            entity[2 * size : positive_uses].reshape(from_batch.shape),
+            entity[len(ends) : positive_uses].reshape(from_batch.shape),
         )
         return cls(
             ids,
             summed_slots,
             anchors=entity[:size],
             answers=entity[size : 2 * size],
+            false_answers=entity[2 * size : len(ends)],
             negatives=np.concatenate(negatives, axis=1),
             relations=slots["relation"][:size],
             candidate_relations=slots["relation"][size:],
@@ -103,6 +106,7 @@ class BatchRows(NamedTuple):
             summed_slots={},
             anchors=entity[self.anchors],
             answers=entity[self.answers],
+            false_answers=entity[self.false_answers],
             negatives=lazy_if_large(
                 self.negatives.shape, lambda draws: entity[self.negatives[draws]]
             ),
@@ -142,7 +146,7 @@ def penalties_of(
     model = scorer.definition
     terms = []
     for table, numbers in {"entity": model.entities, "relation": model.relations}.items():
-        is_exempt = numbers is Numbers.PHASE and regularizer.over == "triples"  # of modulus 1
+        is_exempt = numbers in LIFTS and regularizer.over == "triples"  # their size is fixed
         if not regularizer.weight or is_exempt:
             continue
         weights = regularizer.weight * _count_uses(table, batch, rows, settings)

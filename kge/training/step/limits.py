@@ -23,7 +23,7 @@ def numba_slice_size(scorer: Scorer, settings: Settings, entities: int) -> int:
     width = scorer.vector_dim
     size = FLOATS_PER_SLICE // max(negatives.total, _candidate_relations(scorer, settings), width)
     transforms_many = negatives.chunk == 1 and entities * width > MAX_TRANSFORMED_FLOATS
-    if scorer.definition.transform and transforms_many:
+    if transforms_many and not scorer.definition.compares_stored_rows:
         size = min(size, MAX_TRANSFORMED_FLOATS // (negatives.total * width))
     return max(1, size)
 
@@ -41,8 +41,9 @@ def torch_floats_per_positive(scorer: Scorer, settings: Settings, is_fused: bool
 def max_slots(scorer: Scorer, settings: Settings, entities: int, triples: int) -> dict[str, int]:
     """The most gradient rows that a step can have in each table, in a part of so many `triples`."""
     batch = min(settings.train.batch_size, triples)
+    ends = 3 if settings.negatives.known_false else 2
     uses = {
-        "entity": 2 * batch + negatives_drawn(settings, batch),
+        "entity": ends * batch + negatives_drawn(settings, batch),
         "relation": batch + _candidate_relations(scorer, settings),
     }
     slots = {}

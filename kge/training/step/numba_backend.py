@@ -9,7 +9,6 @@ from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import losses, masking
 from kgeflow.kernels.products import bfloat16_product, fastest_product
 from kgeflow.kernels.rows import assign_slots, gather, lp, n3_complex
-from kgeflow.models.definitions import EntityTransform
 from kgeflow.training.status import Loss
 from kgeflow.training.step.backend import (
     Backend,
@@ -94,52 +93,55 @@ class NumbaBackend(Backend):
 
     def _forward(self, context: StepContext, positives: slice, draws: slice) -> tuple[float, float]:
         """Return a slice's loss and its positives' part, and leave the gradient on the tape."""
-        batch, rows, gradients, relations = context
-        views = [
-            RowView(
-                self.tables["entity"].rows,
-                rows.ids["entity"].take(slots),
-                gradients["entity"],
-                slots,
-            )
-            for slots in (rows.anchors[positives], rows.answers[positives], rows.negatives[draws])
-        ]
-        if transform := self._model.transform:
-            views = self._transform(transform, context, rows.transforms[positives.start], views)
-        anchors, answers, negatives = views
-
+        batch, rows, _, relations = context
+        anchors, answers, false_answers, negatives = self._entity_vectors(context, positives, draws)
         operator = self.scorer.operator(batch.side)
         relation_slots = rows.relations[positives]
         queries = self._tape.queries("queries", operator, anchors, relations, relation_slots)
+        false_scores = None
+        if len(batch.false_answers):
+            false_scores = self._tape.own_scores("false", queries, false_answers)
         positive_scores, negative_scores = self._tape.scores("entity", queries, answers, negatives)
         self._mask(batch, positives, batch.negatives[draws], negative_scores.values)
         loss, positive_loss = self._loss(
             positive_scores, negative_scores, batch.corrections[draws], batch.weights[positives]
         )
+        if false_scores:
+            loss += _known_false_loss(positive_scores, false_scores, batch.false_weights[positives])
         if len(batch.candidate_relations):
             loss += self._relation_prediction_loss(context, positives, anchors, answers)
         return loss, positive_loss
 
-    def _transform(
-        self, transform: EntityTransform, context: StepContext, slot: int, views: list[RowView]
+    def _entity_vectors(
+        self, context: StepContext, positives: slice, draws: slice
     ) -> list[RowView]:
-        """Pass a slice's anchors, answers and negatives through one row of the transform.
+        """A slice's anchors, answers, false answers and negatives, as they are compared.
 
-        An entity that occurs several times is transformed once.
+        Where those are not the stored rows, an entity that occurs several times is computed once.
         """
-        anchors, _, negatives = views
-        slots, positions = assign_slots(np.concatenate([view.slots.ravel() for view in views]))
-        distinct = anchors._replace(ids=context.rows.ids["entity"][slots], slots=slots)
-        stored = self._tape.gather("stored", distinct)
-        vectors = self._tape.vectors("vectors", stored, self._model.entities)
-        row = self.tables[transform.table].rows[context.rows.ids[transform.table][slot]]
-        d_row = context.gradients[transform.table][slot]
-        transformed = self._tape.transform(transform, vectors, Node(row, d_row))
-        size = len(anchors.ids)
+        _, rows, gradients, _ = context
+        ends = (rows.anchors, rows.answers, rows.false_answers)
+        uses = [*(slots[positives] for slots in ends), rows.negatives[draws]]
+
+        def stored(slots: Ints) -> RowView:
+            ids = rows.ids["entity"].take(slots)
+            return RowView(self.tables["entity"].rows, ids, gradients["entity"], slots)
+
+        if self._model.compares_stored_rows:
+            return list(map(stored, uses))
+        distinct, positions = assign_slots(np.concatenate(uses, axis=None))
+        gathered = self._tape.gather("stored", stored(distinct))
+        vectors = self._tape.vectors("vectors", gathered, self._model.entities)
+        if transform := self._model.transform:
+            slot = rows.transforms[positives.start]
+            row = self.tables[transform.table].rows[rows.ids[transform.table][slot]]
+            vectors = self._tape.transform(
+                transform, vectors, Node(row, gradients[transform.table][slot])
+            )
+        parts = np.split(positions, np.cumsum([slots.size for slots in uses[:-1]]))
         return [
-            RowView.of(transformed, positions[:size]),
-            RowView.of(transformed, positions[size : 2 * size]),
-            RowView.of(transformed, positions[2 * size :].reshape(negatives.ids.shape)),
+            RowView.of(vectors, part.reshape(slots.shape))
+            for part, slots in zip(parts, uses, strict=True)
         ]
 
     def _mask(self, batch: Batch, positives: slice, drawn: Ints, scores: Floats) -> None:
@@ -198,3 +200,13 @@ class NumbaBackend(Backend):
             else:
                 total += lp(*operands, penalty.power, gradients[name])
         return total
+
+
+def _known_false_loss(positives: Node, false: Node, weights: Floats) -> float:
+    """Return Σ weight · softplus(false − positive), and add its gradient to the positives'."""
+    d_positives = np.empty_like(positives.gradient)
+    loss = losses.pairwise(
+        positives.values, false.values, None, weights, d_positives, false.gradient
+    )
+    positives.gradient[...] += d_positives
+    return loss

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgeflow.arrays import RELATION, Floats, Ints, blocks
-from kgeflow.kernels.shuffling import key_for, permute
+from kgeflow.kernels.shuffling import draw, key_for, permute
+from kgeflow.models.known import AnswerIndex
 from kgeflow.models.scorer import Scorer, Side
 from kgeflow.settings.schema import Settings, steps_per_epoch
 from kgeflow.training.step import limits
@@ -64,6 +65,8 @@ class Batch:
     negatives: Matrix  # [draws, n] entity ids: the drawn ones, then those from the batch
     chunk: int  # how many positives share a draw
     corrections: Matrix  # [draws, n]: −log of how often each negative is expected in a draw
+    false_answers: Ints  # [B] known to be wrong for each query; empty without a file of those
+    false_weights: Floats  # likewise; 0 for a query that has no such answer
     # Further answers to mask: spans [B, 2] into an array of entity ids.
     known_answers: tuple[Ints, Ints] | None
     candidate_relations: Ints  # the rows that relation prediction chooses among; empty if it is off
@@ -113,16 +116,20 @@ class Sampler:
 
         columns = triples.T.astype(np.int64, order="C")
         unit_weight = self.unit_weight
+        weights = self._weights(chosen, unit_weight)
+        false_answers, false_weights = self._false_answers(step, columns.T, side, weights)
         return Batch(
             side=side,
             anchors=columns[side.anchor],
             relations=self.scorer.relation_rows(columns[RELATION], side),
             answers=columns[side.answer],
-            weights=self._weights(chosen, unit_weight),
+            weights=weights,
             unit_weight=unit_weight,
             negatives=negatives,
             chunk=self.settings.negatives.chunk,
             corrections=corrections,
+            false_answers=false_answers,
+            false_weights=false_weights,
             known_answers=self._known_answers(chosen, side),
             candidate_relations=self._candidate_relations,
             group_starts=group_starts,
@@ -153,11 +160,11 @@ class Sampler:
         shape = (math.ceil(len(answers) / wanted.chunk), wanted.total)
         source = negatives_for(self.data, self.settings, self.worker, step, answers)
 
-        def draw(draws: slice) -> Ints:
+        def draw_some(draws: slice) -> Ints:
             self.on_draw()
             return source.draw(draws)
 
-        drawn = lazy_if_large(shape, draw)
+        drawn = lazy_if_large(shape, draw_some)
         return drawn, lazy_if_large(shape, partial(source.corrections, drawn))
 
     def _weights(self, chosen: Ints, unit_weight: float) -> Floats:
@@ -167,6 +174,27 @@ class Sampler:
             rarities = (frequencies + SUBSAMPLING_SMOOTHING) ** -0.5
             weights *= rarities / rarities.mean()
         return weights if self.data.weights is None else weights * self.data.weights[chosen]
+
+    def _false_answers(
+        self, step: int, triples: Ints, side: Side, weights: Floats
+    ) -> tuple[Ints, Floats]:
+        """Draw one known-false answer for each triple's query, and weigh it."""
+        if self.data.known_false is None:
+            return np.empty(0, np.int64), np.empty(0, np.float32)
+        index, all_answers = self._false_index
+        starts, stops = index.spans(triples, side.answer).T
+        has_any = stops > starts
+        key = key_for(self.settings.train.seed, "false", self.worker, step)
+        [offsets] = draw(1, len(triples), 2**40, key) % np.maximum(1, stops - starts)
+        answers = triples[:, side.answer].copy()  # a row that the step has anyway
+        answers[has_any] = all_answers[(starts + offsets)[has_any]]
+        return answers, self.settings.negatives.known_false_weight * weights * has_any
+
+    @cached_property
+    def _false_index(self) -> tuple[AnswerIndex, Ints]:
+        assert self.data.known_false is not None
+        index = AnswerIndex(self.data.known_false, [side.answer for side in Side])
+        return index, index.answers()
 
     def _known_answers(self, chosen: Ints, side: Side) -> tuple[Ints, Ints] | None:
         data = self.data

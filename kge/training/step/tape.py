@@ -4,14 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from kgeflow.arrays import Floats, Ints
 from kgeflow.kernels import rows
 from kgeflow.kernels.products import Product
-from kgeflow.kernels.twins import FUSED_COMPARATORS, FUSED_OPERATORS, FUSED_TRANSFORMS
-from kgeflow.models.algebra import halves
-from kgeflow.models.definitions import EntityTransform, Numbers, Operator
+from kgeflow.kernels.twins import FUSED_COMPARATORS, FUSED_TRANSFORMS, twin_of
+from kgeflow.models.definitions import EntityTransform, Operator
+from kgeflow.models.numbers import LIFTS, Numbers
 from kgeflow.models.scorer import Scorer
 from kgeflow.training.step.buffers import Buffers
 
@@ -60,19 +58,14 @@ class Tape:
         return node
 
     def vectors(self, name: str, stored: Node, numbers: Numbers) -> Node:
-        """The twin of `Scorer.vectors`: phases [B, D] become points on the unit circle [B, 2D]."""
-        scale = self._scorer.phase_scale
-        if numbers is not Numbers.PHASE or scale is None:
+        """Apply `Scorer.vectors` to stored rows."""
+        if numbers not in LIFTS:
             return stored
-        node = self._accumulator(name, len(stored.values), 2 * stored.values.shape[1])
-        cos, sin = halves(node.values)
-        d_cos, d_sin = halves(node.gradient)
-        angles = stored.values * scale
-        np.cos(angles, out=cos)
-        np.sin(angles, out=sin)
+        values = self._scorer.vectors(stored.values, numbers)
+        node = Node(values, self._buffers.zeros(f"d_{name}", *values.shape))
 
         def backward() -> None:
-            stored.gradient[...] += scale * (cos * d_sin - sin * d_cos)
+            stored.gradient[...] += self._scorer.row_slopes(stored.values, *node, numbers)
 
         self._record(backward)
         return node
@@ -88,7 +81,7 @@ class Tape:
 
     def queries(self, name: str, operator: Operator, left: RowView, right: Node, ids: Ints) -> Node:
         """Apply the operator to each of `left`'s rows and right[ids[i]], which gives [B, D]."""
-        twin = FUSED_OPERATORS[operator]
+        twin = twin_of(operator)
         queries = Node(*self._buffers.pair(name, len(ids), left.table.shape[1]))
         operands = (left.table, left.ids, right.values, ids, twin.sign)
         twin.forward(*operands, queries.values)
@@ -112,6 +105,12 @@ class Tape:
             self._paired(queries, negatives, negative_scores)
             self._record(queries.gradient.fill, 0)
         return positive_scores, negative_scores
+
+    def own_scores(self, name: str, queries: Node, rows: RowView) -> Node:
+        """Score each query against one row of its own: [B, 1]. Call it before `scores`."""
+        scores = Node(*self._buffers.pair(name, len(rows.ids), 1))
+        self._paired(queries, rows, scores)
+        return scores
 
     def _paired(self, queries: Node, view: RowView, scores: Node) -> None:
         """Score each query against its own rows."""

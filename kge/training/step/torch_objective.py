@@ -25,7 +25,7 @@ from kgeflow.training.step.sampler import Batch
 Tensors = dict[str, Tensor]
 
 MASKED_LOGIT = -1e30  # a row of -inf would have a softmax of NaN
-ENTITY_ROLES = ("anchors", "answers", "negatives")
+ENTITY_ROLES = ("anchors", "answers", "false_answers", "negatives")
 
 
 def slices(batch: Batch, max_size: int) -> Iterator[tuple[slice, slice]]:
@@ -73,6 +73,9 @@ class Objective:
             by_positive["transforms"] = rows.transforms
         if predicts_relations:
             by_positive["relation_ids"] = batch.relations
+        if len(batch.false_answers):
+            by_positive["false_answers"] = rows.false_answers
+            by_positive["false_weights"] = batch.false_weights
         arrays: Arrays = {
             name: array[positives].reshape(groups, -1) for name, array in by_positive.items()
         }
@@ -98,7 +101,7 @@ class Objective:
         """Return the loss and its positives' part. `rows` has the rows of each input of slots."""
         scorer = self.scorer
         model = scorer.definition
-        anchors, answers, negatives = self._entity_vectors(rows)
+        anchors, answers, *false_answers, negatives = self._entity_vectors(rows)
         relations = scorer.vectors(rows["relations"], model.relations)
         queries = scorer.operator(side)(anchors, relations)
         is_answer = inputs["answer_ids"][..., None] == inputs["negative_ids"][:, None]
@@ -116,12 +119,20 @@ class Objective:
             is_true = inputs["relation_ids"][..., None] == inputs["candidate_ids"]
             loss = loss + self.settings.loss.relation_weight * softmax_losses(*scores, is_true)
         weights = inputs["weights"]
-        return (weights * loss).sum(), (weights * positive_loss.detach()).sum()
+        total = (weights * loss).sum()
+        for false in false_answers:
+            gaps = scorer.comparator.paired(queries, false) - scorer.comparator.paired(
+                queries, answers
+            )
+            total = total + (inputs["false_weights"] * softplus(gaps)).sum()
+        return total, (weights * positive_loss.detach()).sum()
 
     def _entity_vectors(self, rows: Tensors) -> list[Tensor]:
-        """The anchors and the answers [G, Q, D], and the negatives [G, n, D] or [G × Q, n, D]."""
+        """Anchors, answers and any false ones [G, Q, D]; negatives [G, n, D] or [G × Q, n, D]."""
         model = self.scorer.definition
-        vectors = [self.scorer.vectors(rows[role], model.entities) for role in ENTITY_ROLES]
+        vectors = [
+            self.scorer.vectors(rows[role], model.entities) for role in ENTITY_ROLES if role in rows
+        ]
         if not model.transform:
             return vectors
         apply = model.transform.apply

@@ -20,6 +20,7 @@ class TrainData(NamedTuple):
     kind_spans: Ints | None = None  # [entities, 2]: where in `by_kind` each one's kind lies
     pool: Ints | None = None  # the active entities, each as often as a stratified pass draws it
     log_shares: Floats | None = None  # [entities]: the log of each one's share of `pool`
+    known_false: Ints | None = None  # [n, 3]: the user's own negatives
 
     def subset(self, rows: slice) -> "TrainData":
         return self._replace(

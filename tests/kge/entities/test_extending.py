@@ -23,7 +23,7 @@ NEWCOMER = [("newcomer", "bought", f"garden/{n}") for n in range(3)]
 
 @pytest.mark.parametrize("side", Side)
 def test_the_gradients_are_those_of_autograd(model_name, side):
-    scorer = Scorer.create(model_name, 4, 6.0, False, 1)
+    scorer = Scorer.create(MODELS[model_name], 4, 6.0, False, 1)
     definition = MODELS[model_name]
     generator = np.random.default_rng(0)
     anchors, answers = generator.normal(size=(2, 3, scorer.vector_dim))
@@ -35,9 +35,7 @@ def test_the_gradients_are_those_of_autograd(model_name, side):
 
     of_queries, of_answers = scorer.comparator.slopes(queries.detach().numpy(), answers)
     np.testing.assert_allclose(of_answers, leaves[1].grad)
-    np.testing.assert_allclose(
-        scorer.transposed_operator(side)(of_queries, relations), leaves[0].grad
-    )
+    np.testing.assert_allclose(scorer.anchor_slopes(of_queries, relations, side), leaves[0].grad)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from kgeflow.evaluation import ranking
 from kgeflow.evaluation.queries import Queries
 from kgeflow.kernels.products import fastest_product
 from kgeflow.kernels.twins import FUSED_COMPARATORS
+from kgeflow.models.definitions import MODELS
 from kgeflow.models.folder import StoredModel
 from kgeflow.models.scorer import Scorer
 
@@ -48,9 +49,10 @@ def test_ranks_are_those_of_float64_whatever_the_blocks(
 def assert_ranks_are_exact(backend, model_name, seed, reciprocal, blocks, nudge, scale):
     """Rank a random model's triples in `blocks` of (queries, candidates), and by brute force."""
     generator = np.random.default_rng(seed)
-    shapes = Scorer.create(model_name, 38, 6.0, reciprocal, 3).table_shapes(40)
+    dim = 38 + 38 % MODELS[model_name].parts
+    shapes = Scorer.create(MODELS[model_name], dim, 6.0, reciprocal, 3).table_shapes(40)
     # Ten distinct rows: exact ties, or with a nudge, gaps that float32 scores cannot resolve.
-    entity = generator.normal(size=(10, 38))[generator.integers(0, 10, 40)]
+    entity = generator.normal(size=(10, dim))[generator.integers(0, 10, 40)]
     entity = scale * (entity + nudge * generator.normal(size=entity.shape))
     others = {name: scale * generator.normal(size=shapes[name]) for name in list(shapes)[1:]}
     known = generator.integers(0, (40, 3, 40), (200, 3))

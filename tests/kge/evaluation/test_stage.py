@@ -21,6 +21,7 @@ from kgeflow.evaluation import evaluator, queries
 from kgeflow.evaluation.baseline import PopularityRanker
 from kgeflow.evaluation.job import EvaluationJob, _open, merge_shards, rank_shard
 from kgeflow.evaluation.metrics import Metrics, average_precision
+from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Scorer
 from kgeflow.settings.schema import EvaluationSettings
 
@@ -51,7 +52,7 @@ def tied_model(folder, name="DistMult", entities=ENTITIES, scale=1.0):
     """Random, with duplicated rows, and with its ids in another order than the dataset's."""
     generator = np.random.default_rng(1)
     entity = scale * generator.normal(size=(12, 8))[generator.integers(0, 12, len(entities))]
-    _, *shapes = Scorer.create(name, 8, 6, False, 4).table_shapes(0).items()
+    _, *shapes = Scorer.create(MODELS[name], 8, 6, False, 4).table_shapes(0).items()
     others = {table: generator.normal(size=shape) for table, shape in shapes}
     labels = {"entities": entities, "relations": RELATIONS[::-1]}
     return write_model(folder / "model", name, entity, **others, **labels)
@@ -141,6 +142,8 @@ def test_scores_that_overflow_are_an_error_and_never_rank_one(model_name, datase
     model = tied_model(tmp_path, model_name, scale=1e30)
     if model_name == "pRotatE":  # whose entities are angles
         np.save(model / "modulus.npy", np.full((1, 1), 3e38, np.float32))
+    if model_name == "PairRE":  # whose entities' lengths do not count
+        np.save(model / "relation.npy", np.full_like(np.load(model / "relation.npy"), 3e38))
     with pytest.raises(KgeflowError, match="not finite") as raised:
         kgeflow.evaluate(model, dataset)
     # A worker that validates sends it like this, and the flow retries any other kind.

@@ -3,6 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from kgeflow.models.definitions import MODELS
 from kgeflow.models.scorer import Scorer, Side
 
 from oracles import paper_scores
@@ -11,7 +12,7 @@ IDS = np.arange(7)
 
 
 def random_model(name):
-    scorer = Scorer.create(name, dim=12, gamma=5.0, reciprocal=False, relation_count=7)
+    scorer = Scorer.create(MODELS[name], dim=12, gamma=5.0, reciprocal=False, relation_count=7)
     generator = np.random.default_rng(0)
     return scorer, {t: generator.normal(size=shape) for t, shape in scorer.table_shapes(7).items()}
 

@@ -31,6 +31,8 @@ LATER_SETTINGS = {
     "negatives.typed": 0,
     "text.encoder": None,
     "negatives.sampler": "uniform",
+    "negatives.known_false": None,
+    "negatives.known_false_weight": 1,
     "train.buckets": 1,
     "train.buckets_in_memory": 1,
 }

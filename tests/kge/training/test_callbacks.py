@@ -1,14 +1,14 @@
 import pytest
 
 import kgeflow
-from kgeflow.training.callbacks import Callback
+from kgeflow.training.callbacks import TrainerCallback
 
 from support import TINY, InterruptAt, checkpoints, step_of, tables, train_in_process
 
 BRIEF = TINY | {"train.steps": 20, "train.validate_every": 10}
 
 
-class Recorder(Callback):
+class Recorder(TrainerCallback):
     def __init__(self, pause=None):
         self.calls, self.pause = [], pause
 

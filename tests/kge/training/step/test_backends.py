@@ -41,9 +41,11 @@ def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name
 
     expected = cross_entropies(setup.all_scores(batch), batch.answers).sum()
     factors = [entity[batch.anchors], entity[batch.answers], relation[batch.relations]]
-    not_phases = {"RotatE": 2, "pRotatE": 0}.get(model_name, 3)
+    if model_name == "PairRE":
+        del factors[:2]
+    of_free_size = {"RotatE": 2, "QuatE": 2, "pRotatE": 0}.get(model_name, 3)
     numbers = as_complex if model_name in ("ComplEx", "RotatE") else np.asarray
-    penalty = 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:not_phases])
+    penalty = 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:of_free_size])
     assert_allclose(setup.gradients(step).loss, (expected + penalty, 0, penalty), rtol=1e-5)
 
 
@@ -89,6 +91,28 @@ def test_the_rotate_codes_objective(chunk, step):
     positive, negative = np.average([positives, negatives], axis=1, weights=weights)
     expected = (positive + negative + penalty, positive, penalty)
     assert_allclose(np.divide(setup.gradients(step).loss, len(batch)), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_known_false_answer_adds_a_comparison_with_the_true_one(backend, model_name, step):
+    overrides = {"negatives.known_false": "a file", "negatives.known_false_weight": 2}
+    setup = Setup(backend, model_name, overrides)
+    batch = setup.sampler.batch(step)
+    side = batch.side
+    false = {(t[side.anchor], t[1], t[side.answer]) for t in setup.sampler.data.known_false}
+    queries = list(zip(batch.anchors, batch.relations % RELATIONS, strict=True))
+    has_any = [query in {triple[:2] for triple in false} for query in queries]
+    drawn = [(*query, e) in false for query, e in zip(queries, batch.false_answers, strict=True)]
+    assert drawn == has_any
+    assert 0 < sum(has_any) < len(batch)
+
+    scores, rows = setup.all_scores(batch), range(len(batch))
+    gaps = scores[rows, batch.false_answers] - scores[rows, batch.answers]
+    added = (
+        setup.gradients(step).loss.total - Setup(backend, model_name, {}).gradients(step).loss.total
+    )
+    assert_allclose(added, 2 * np.logaddexp(0, gaps)[has_any].sum(), rtol=1e-3)
 
 
 def test_an_edge_weight_multiplies_its_triples_loss_once():
