@@ -37,7 +37,7 @@ LIBKGE_MRRS = {
     "TransE_l2": 0.313,
     "RotatE": 0.333,
 }
-PAPER_MRRS = {"QuatE": 0.348, "PairRE": 0.351}
+PAPER_MRRS = {"QuatE": 0.366, "PairRE": 0.351}
 RUN_FROM_DGLKE = ("transe_l1", "transe_l2", "distmult", "complex", "rotate")
 
 

@@ -79,7 +79,9 @@ def search(
     with tasks.take_lease() as lease, limit_memory_of_stages(overrides):
         ingested = tasks.ingest(source, lease, overrides, ingestion, credentials)
         outcome = run_search(Search.plan(ingested.dataset, overrides, searched, options), name)
-        run = make_version(name, ingested, outcome.settings, None, lease) if register_winner else None
+        run = (
+            make_version(name, ingested, outcome.settings, None, lease) if register_winner else None
+        )
     return SearchResult(
         outcome.trials, outcome.best, outcome.config, outcome.report, outcome.seconds, run
     )

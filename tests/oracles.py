@@ -39,7 +39,7 @@ def _quate(h, r, t, *_):
     )
     z = h[0] * r[0] - h[1] * r[1].conj()
     w = h[0] * r[1] + h[1] * r[0].conj()
-    return ((z * t[0].conj() + w * t[1].conj()).real / np.hypot(*map(abs, r))).sum(-1)
+    return ((z * t[0].conj() + w * t[1].conj()).real).sum(-1)
 
 
 def _pairre(h, r, t, gamma, _):

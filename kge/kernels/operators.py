@@ -198,6 +198,33 @@ def multiply_quaternions_backward(
 
 
 @kernel
+def quaternions_between(
+    entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
+) -> None:
+    """q = conj(r) ⊗ e, where e is a tail and r a head: the relation query of QuatE."""
+    queries[:] = 0
+    for i in range(len(queries)):
+        _add_hamilton(relation[relations[i]], entity[anchors[i]], (-1.0, 1.0), queries[i])
+
+
+@kernel
+def quaternions_between_backward(
+    entity: Floats,
+    anchors: Ints,
+    relation: Floats,
+    relations: Ints,
+    sign: float,
+    d_queries: Floats,
+    slots: Ints,
+    d_entity: Floats,
+    d_relation: Floats,
+) -> None:
+    for i in range(len(d_queries)):
+        _add_hamilton(relation[relations[i]], d_queries[i], (1.0, 1.0), d_entity[slots[i]])
+        _add_hamilton(entity[anchors[i]], d_queries[i], (1.0, -1.0), d_relation[relations[i]])
+
+
+@kernel
 def cross(
     entity: Floats, anchors: Ints, relation: Floats, relations: Ints, sign: float, queries: Floats
 ) -> None:

@@ -28,6 +28,7 @@ class Twin(NamedTuple):
 _ADD = Twin(operators.add, operators.add_backward)
 _MULTIPLY_COMPLEX = Twin(operators.multiply_complex, operators.multiply_complex_backward)
 _HAMILTON = Twin(operators.multiply_quaternions, operators.multiply_quaternions_backward)
+_BETWEEN = Twin(operators.quaternions_between, operators.quaternions_between_backward)
 _CROSS = Twin(operators.cross, operators.cross_backward)
 _MATVEC = Twin(operators.matvec, operators.matvec_backward)
 
@@ -39,6 +40,7 @@ FUSED_OPERATORS: dict[Operator, Twin] = {
     algebra.multiply_conjugate: _MULTIPLY_COMPLEX._replace(sign=-1.0),
     algebra.multiply_quaternions: _HAMILTON,
     algebra.multiply_conjugate_quaternions: _HAMILTON._replace(sign=-1.0),
+    algebra.quaternions_between: _BETWEEN,
     algebra.cross_from_head: _CROSS,
     algebra.cross_from_tail: _CROSS._replace(sign=-1.0),
     algebra.times_matrix: _MATVEC,

@@ -51,16 +51,6 @@ def on_circle(angles: Array) -> Array:
     return join(library.cos(angles), library.sin(angles))
 
 
-def quaternion_dots(left: Array, right: Array) -> Array:
-    """The dot product of each two quaternions, in all four of their places: [..., D]."""
-    return join(*[sum(quarters(left * right))] * 4)
-
-
-def dots(left: Array, right: Array) -> Array:
-    """The dot product of each two vectors: [..., D] -> [..., 1]."""
-    return (left * right).sum(-1)[..., None]
-
-
 def add(entities: Array, relations: Array) -> Array:
     """e + r: the tail query of TransE (Bordes et al. 2013) and TransR (Lin et al. 2015)."""
     return entities + relations

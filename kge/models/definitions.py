@@ -3,7 +3,7 @@
 In the formulas, h, r and t are the rows of a triple's head, relation and tail, and γ is
 `model.gamma`. h and t have `model.dim` floats, and `Definition.relation_dim` says how many r has.
 M and P are matrices [dim, dim], one for each relation, and m is one number for the whole model.
-A hat scales a vector, or each of its quaternions, to length 1.
+A hat scales a vector to length 1.
 """
 
 from collections.abc import Callable
@@ -130,15 +130,16 @@ MODELS = {
             relations=Numbers.PAIRED,
             relation_query=algebra.cross_from_tail,
         ),
+        # As in its authors' runs with N3, r is not normalised. That did better on FB15k-237.
         Definition(
             "QuatE",
-            formula="Σ (h ⊗ r̂)·t, in quaternions",
+            formula="Σ (h ⊗ r)·t, in quaternions",
             paper="Zhang et al. 2019",
             tail_query=algebra.multiply_quaternions,
             head_query=algebra.multiply_conjugate_quaternions,
             comparator=DOT,
             entities=Numbers.QUATERNION,
-            relations=Numbers.UNIT_QUATERNION,
+            relations=Numbers.QUATERNION,
             relation_query=algebra.quaternions_between,
         ),
         Definition(

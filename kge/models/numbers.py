@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from .algebra import Array, dots, halves, join, library_of, on_circle, quaternion_dots, root
+from .algebra import Array, halves, join, library_of, on_circle, root
 
 
 class Numbers(Enum):
@@ -17,7 +17,6 @@ class Numbers(Enum):
         QUATERNION: Quaternions: the real quarter, and then those of i, j and k.
         MATRIX: For relations, a matrix of `model.dim` × `model.dim`, row by row.
         PHASE: Angles, which operators see as complex numbers of modulus 1.
-        UNIT_QUATERNION: Quaternions, each of which operators see scaled to length 1.
         DIRECTION: A vector, which operators see scaled to length 1 and followed by as many ones.
     """
 
@@ -27,20 +26,18 @@ class Numbers(Enum):
     QUATERNION = "quaternion"
     MATRIX = "matrix"
     PHASE = "phase"
-    UNIT_QUATERNION = "unit quaternion"
     DIRECTION = "direction"
 
 
 # Into how many equal parts a row is cut, where it is.
-PARTS = {Numbers.COMPLEX: 2, Numbers.PAIRED: 2, Numbers.QUATERNION: 4, Numbers.UNIT_QUATERNION: 4}
+PARTS = {Numbers.COMPLEX: 2, Numbers.PAIRED: 2, Numbers.QUATERNION: 4}
 
 
 class Lift(NamedTuple):
-    """Turns stored rows into vectors of a fixed size. `backward` carries a gradient back."""
+    """Turns stored rows into vectors of a fixed length. `backward` carries a gradient back."""
 
-    apply: Callable[[Array], Array]  # rows [..., n] -> vectors [..., widening × n]
+    apply: Callable[[Array], Array]  # rows [..., n] -> vectors [..., 2n]
     backward: Callable[[Array, Array, Array], Array]  # rows, vectors, their gradient -> [..., n]
-    widening: int
 
 
 def _on_circle_backward(_: Array, vectors: Array, slopes: Array) -> Array:
@@ -49,31 +46,26 @@ def _on_circle_backward(_: Array, vectors: Array, slopes: Array) -> Array:
     return cos * d_sin - sin * d_cos
 
 
-def _unit_quaternions(rows: Array) -> Array:
-    return rows / root(quaternion_dots(rows, rows))
-
-
-def _unit_quaternions_backward(rows: Array, units: Array, slopes: Array) -> Array:
-    return (slopes - units * quaternion_dots(units, slopes)) / root(quaternion_dots(rows, rows))
+def _dots(left: Array, right: Array) -> Array:
+    return (left * right).sum(-1)[..., None]
 
 
 def _direction(rows: Array) -> Array:
-    return join(rows / root(dots(rows, rows)), library_of(rows).ones_like(rows))
+    return join(rows / root(_dots(rows, rows)), library_of(rows).ones_like(rows))
 
 
 def _direction_backward(rows: Array, vectors: Array, slopes: Array) -> Array:
     units, _ = halves(vectors)
     d_units, _ = halves(slopes)
-    return (d_units - units * dots(units, d_units)) / root(dots(rows, rows))
+    return (d_units - units * _dots(units, d_units)) / root(_dots(rows, rows))
 
 
 LIFTS = {
-    Numbers.PHASE: Lift(on_circle, _on_circle_backward, widening=2),
-    Numbers.UNIT_QUATERNION: Lift(_unit_quaternions, _unit_quaternions_backward, widening=1),
-    Numbers.DIRECTION: Lift(_direction, _direction_backward, widening=2),
+    Numbers.PHASE: Lift(on_circle, _on_circle_backward),
+    Numbers.DIRECTION: Lift(_direction, _direction_backward),
 }
 
 
 def widening(numbers: Numbers) -> int:
     """How many floats of a vector each float of a row gives."""
-    return LIFTS[numbers].widening if numbers in LIFTS else 1
+    return 2 if numbers in LIFTS else 1

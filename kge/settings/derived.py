@@ -68,7 +68,8 @@ class GraphSize:
         is_short = values["negatives.sampler"] == "stratified" and not (
             uses_gpus(values) or is_bucketed
         )
-        return self.short_epochs if is_short else self.full_epochs
+        epochs = self.short_epochs if is_short else self.full_epochs
+        return round(defaults_for(values["model.name"]).length_factor * epochs)
 
 
 class LargeBatches(NamedTuple):
@@ -198,7 +199,7 @@ def _derive_loss_and_lr(values: Overrides, defaults: ModelDefaults) -> None:
     lr = defaults.lr * OPTIMIZERS[values["train.optimizer"]].lr_scale
     if defaults.loss == "softmax" and loss != "softmax":
         lr *= NON_SOFTMAX_LR_FACTOR
-    if not definition.comparator.is_matrix_product:
+    if defaults.is_lr_in_ranges:
         lr *= definition.embedding_range(values["model.dim"], values["model.gamma"])
     values.setdefault("train.lr", rounded(lr))
 

@@ -16,7 +16,9 @@ class ModelDefaults(NamedTuple):
     gamma: float = 12
     temperature: float = 1  # of self-adversarial sampling
     regularizer_weight: float = 0.0  # of N3 under softmax, at a sparseness of 1
-    lr: float = 0.25  # of Adagrad; in units of ρ for the distances that sum a term for each number
+    lr: float = 0.25  # of Adagrad
+    is_lr_in_ranges: bool = False  # whether `lr` is in units of ρ, the range of the first values
+    length_factor: float = 1  # of the epochs that the graph calls for
     matrix_lr_share: float = 1
     negatives: int = 512  # for a graph of 16,000 entities
     sampler: str = "uniform"  # if the graph is large enough
@@ -31,10 +33,12 @@ class ModelDefaults(NamedTuple):
 # By comparator: the dot product, the L2 distance, and the distances that sum a term per number.
 BILINEAR = ModelDefaults(regularizer_weight=0.05, sampler="stratified")
 EUCLIDEAN = ModelDefaults(loss="logsigmoid", gamma=6, temperature=2, lr=0.15, negatives=256)
-TERMWISE = ModelDefaults(loss="logsigmoid", gamma=9, lr=0.58, negatives=64)
+TERMWISE = ModelDefaults(loss="logsigmoid", gamma=9, lr=0.58, is_lr_in_ranges=True, negatives=64)
 
 MODEL_DEFAULTS = {
     "SimplE": BILINEAR._replace(regularizer_weight=0.025, lr=0.3),
+    # N3 takes its floats one by one, and not by modulus, so it needs twice the weight.
+    "QuatE": BILINEAR._replace(dim=512, regularizer_weight=0.1, lr=0.18, length_factor=1.4),
     # It starts slowly, so short trials choose far too light a regulariser. Partitioning it by
     # relation cost 0.005 MRR on FB15k-237 at 2 workers.
     "RESCAL": ModelDefaults(
@@ -43,7 +47,9 @@ MODEL_DEFAULTS = {
     # Each relation in a batch has its negatives projected, so large batches are quicker.
     "TransR": TERMWISE._replace(dim=64, matrix_lr_share=0.03, batch_size=2000, chunk=60),
     "pRotatE": TERMWISE._replace(dim=128, lr=0.3),
-    "PairRE": TERMWISE._replace(gamma=6),
+    "PairRE": ModelDefaults(
+        loss="logsigmoid", gamma=3, temperature=2, lr=0.3, length_factor=2, negatives=128, chunk=250
+    ),
 }
 
 

@@ -100,7 +100,7 @@ class ModelSettings(Section):
         gt=0,
         description="The size of those first values: the standard deviation of `normal`, or the "
         "bound of `uniform`. For `uniform` it defaults to ρ = (γ + 2) / dim, with half the dim "
-        "for RotatE.",
+        "for RotatE. PairRE's values lie around 1, and the others' around 0.",
     )
     projection_init: Literal["identity", "uniform"] = Field(
         "identity",

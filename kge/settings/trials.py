@@ -47,7 +47,8 @@ def longer_settings(settings: Settings, graph: GraphSize) -> Overrides:
     """For a model that is far from overfitting, and gains more from epochs than negatives."""
     assert settings.train.epochs
     most = math.ceil(MAX_WIDENED_EPOCHS_FACTOR * graph.full_epochs)
-    longer = {"train.epochs": min(round(WIDENED_EPOCHS_FACTOR * settings.train.epochs), most)}
+    epochs = settings.train.epochs
+    longer = {"train.epochs": max(epochs, min(round(WIDENED_EPOCHS_FACTOR * epochs), most))}
     count = settings.negatives.count
     return longer | _cheaper_negatives(settings, max(count // 2, min(count, MAX_TRIAL_NEGATIVES)))
 

@@ -64,7 +64,7 @@ def initialize_tables(
     generator = np.random.default_rng(settings.train.seed)
     shapes = scorer.table_shapes(entities)
 
-    def draw(name: str, init: str, scale: float) -> None:
+    def draw(name: str, init: str, scale: float, centre: float = 0) -> None:
         rows = tables[name].rows
         ids = held[name]
         for block in row_blocks(rows, shapes[name][0]):
@@ -75,6 +75,8 @@ def initialize_tables(
                 drawn = 2 * generator.random(shape, np.float32) - 1
             own = slice(*np.searchsorted(ids, (block.start, block.stop)))
             rows[own] = scale * drawn[ids[own] - block.start]
+            if centre:
+                rows[own] += centre
             release_rows(rows, own)
 
     model = settings.model
@@ -82,6 +84,9 @@ def initialize_tables(
     for name, numbers in {"entity": definition.entities, "relation": definition.relations}.items():
         if numbers is Numbers.PHASE and scorer.phase_scale:
             draw(name, "uniform", math.pi / scorer.phase_scale)  # the whole circle
+        elif definition.entities is Numbers.DIRECTION:
+            # Near one common direction, the model starts out as TransE, and learns far sooner.
+            draw(name, model.init, model.init_scale, centre=1)
         else:
             draw(name, model.init, model.init_scale)
     if definition.transform is RADIUS:

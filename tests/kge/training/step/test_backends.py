@@ -43,7 +43,7 @@ def test_softmax_over_every_entity_is_one_versus_all_with_n3(backend, model_name
     factors = [entity[batch.anchors], entity[batch.answers], relation[batch.relations]]
     if model_name == "PairRE":
         del factors[:2]
-    of_free_size = {"RotatE": 2, "QuatE": 2, "pRotatE": 0}.get(model_name, 3)
+    of_free_size = {"RotatE": 2, "pRotatE": 0}.get(model_name, 3)
     numbers = as_complex if model_name in ("ComplEx", "RotatE") else np.asarray
     penalty = 0.3 * sum((abs(numbers(rows)) ** 3).sum() for rows in factors[:of_free_size])
     assert_allclose(setup.gradients(step).loss, (expected + penalty, 0, penalty), rtol=1e-5)
