@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from prefect import Task
 
@@ -54,13 +55,12 @@ class ShardRunner:
         """Call `task(job, shard, **more)` for each shard, and list the results."""
         with job.running():  # if this is interrupted or cancelled, the shards give up
             futures = [task.submit(job, shard, **more) for shard in range(job.shards)]
-            return list(map(self._wait_for, futures))
-
-    def _wait_for(self, future: Any) -> Any:
-        # In short waits, since some libraries' signal handlers keep Ctrl-C from ending a long one.
-        while not future.wrapped_future.done():
-            future.wait(POLL_SECONDS)
-        return future.result()
+            pending = {cast(Any, future).wrapped_future: future for future in futures}
+            while pending:
+                # Some libraries' signal handlers keep Ctrl-C from ending a long wait.
+                for done in wait(pending, POLL_SECONDS, FIRST_COMPLETED).done:
+                    pending.pop(done).result()  # an error need not wait for the other shards
+            return [future.result() for future in futures]
 
 
 class DaskShardRunner(ShardRunner):

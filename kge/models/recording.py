@@ -83,6 +83,8 @@ class _Recorded(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function not in NAMES:
             raise ValueError(f"numpy's {function.__name__} is none of {', '.join(FUNCTIONS)}")
+        if function is np.roll and "axis" in options:  # torch has another name for it
+            arguments = (*arguments, options.pop("axis"))
         options.pop("out", None)  # of x += y, which then names a new array
         return self._record(NAMES[function], *arguments, **options)
 
@@ -149,6 +151,8 @@ def _encode(argument: Any) -> Any:
             return list(map(_encode, argument))
         case np.generic():
             return _encode(argument.item())
+        case slice(step=int(step)) if step < 0:
+            raise ValueError("a slice cannot go backwards")
         case slice():
             return {"slice": _encode([argument.start, argument.stop, argument.step])}
         case complex():

@@ -4,6 +4,7 @@ import math
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,9 @@ from kgeflow.io.locks import exclusive_lock
 from kgeflow.runtime.progress import log
 from kgeflow.searching.default_space import default_space, first_trials
 from kgeflow.searching.options import SearchOptions
-from kgeflow.searching.space import Space, count_points, describe_space, list_points
+from kgeflow.searching.space import Space, choices_of, count_points, describe_space
 from kgeflow.searching.study import Study
-from kgeflow.settings.fingerprint import settings_fingerprint
+from kgeflow.settings.fingerprint import named_contents, settings_fingerprint
 from kgeflow.settings.overrides import Overrides, merge_overrides
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 
@@ -42,7 +43,9 @@ class Search:
     ) -> "Search":
         """Where a setting is both given and in the space, the space counts."""
         opened = Dataset.open(dataset).without_test()
-        default = plan_training(opened, overrides, {"cluster.hosts": None})
+        models = choices_of(space or {}, "model.name")
+        first_model = {"model.name": models[0]} if models else {}
+        default = plan_training(opened, overrides, first_model, {"cluster.hosts": None})
         if not default.graph.valid_triples:
             raise InputError(
                 "A search compares its trials on validation triples, and the graph has none, or "
@@ -52,21 +55,25 @@ class Search:
         firsts = []
         if options.strategy == "tpe":
             firsts = first_trials(default, searched, is_default_space=space is None)
-            if count_points(searched) <= (options.trials or 0):
-                firsts = list_points(searched)
         return cls(default, overrides, searched, firsts, options)
 
     @property
     def fingerprint(self) -> str:
         space = describe_space(self.space)
         settings = settings_fingerprint(self.overrides)
-        return fingerprint_of([self.default.dataset.digest, settings, space, self.options.strategy])
+        named = [
+            named_contents({key: each}) for key in space for each in choices_of(self.space, key)
+        ]
+        searched = [space, list(filter(None, named)), self.options.strategy]
+        return fingerprint_of([self.default.dataset.digest, settings, *searched])
 
     def settings_by_shard(self, cores: int, is_remote: bool) -> list[Overrides]:
         """Divide the hardware among shards, each of which runs one trial after another."""
         train = self.default.settings.train
-        trials = self.options.trials
-        useful = math.ceil(trials / TRIALS_PER_SHARD) if trials else MAX_SHARDS_BY_TIME
+        trials = self.options.max_trials(count_points(self.space))
+        useful = MAX_SHARDS_BY_TIME if math.isinf(trials) else math.ceil(trials / TRIALS_PER_SHARD)
+        if not is_remote:
+            useful = min(useful, self._widest_trials_in_memory())
         common = merge_overrides(
             self.default.overrides,
             # Every trial is measured on the same triples, whatever its other settings.
@@ -80,6 +87,12 @@ class Search:
         )
         workers = max(1, min(train.workers, cores // (shards * train.threads)))
         return [{"train.workers": workers} | common] * shards
+
+    def _widest_trials_in_memory(self) -> int:
+        widths = describe_space(self.space).get("model.dim", [self.default.settings.model.dim])
+        widest = widths["high"] if isinstance(widths, dict) else max(widths)
+        estimate = self.default.memory.changed({"model.dim": widest})
+        return estimate.limit // estimate.total
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,10 @@ class SearchJob:
     def is_out_of_time(self) -> bool:
         return self.seconds >= 60 * (self.options.minutes or math.inf)
 
+    def stop_if_cancelled(self) -> None:
+        if not self.marker.exists():
+            raise CancelledError
+
     def running(self) -> AbstractContextManager[None]:
         """The shards need no block of their own: they give up when that of `start_search` ends."""
         return nullcontext()
@@ -121,7 +138,8 @@ def start_search(search: Search, folder: Path, cores: int, is_remote: bool) -> I
             stale.unlink()
         remove_temp_dirs(folder)
         study = Study(folder, search.space, search.options.strategy)
-        study.requeue_unfinished()
+        if study.trials() and all(trial.state == "failed" for trial in study.trials()):
+            study = study.restarted()  # the cause may have gone, as with more memory
         study.enqueue(search.first_trials)
         if done := len(study.trials()):
             log.info("Going on from the %d trials in %s", done, folder)
@@ -137,6 +155,8 @@ def start_search(search: Search, folder: Path, cores: int, is_remote: bool) -> I
             started_at=time.time() - study.seconds,
             marker=folder / f"running-{uuid.uuid4().hex}",
         )
+        if not job.is_out_of_time:
+            study.requeue_unfinished()
         job.marker.touch()
         try:
             yield job

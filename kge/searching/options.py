@@ -25,9 +25,11 @@ class SearchOptions(BaseModel):
     @classmethod
     def parse(cls, **given: Any) -> Self:
         try:
-            options = cls(**given)
+            return cls(**given)
         except ValidationError as error:
             problem = error.errors()[0]
             raise invalid_value(f"`{problem['loc'][0]}`", problem["input"], problem) from error
-        has_limit = options.trials or options.minutes
-        return options if has_limit else options.model_copy(update={"trials": DEFAULT_TRIALS})
+
+    def max_trials(self, points: float) -> float:
+        """How many trials there may be, in a space that has so many different ones."""
+        return self.trials or (points if self.minutes else min(DEFAULT_TRIALS, points))

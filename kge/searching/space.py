@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import product
 from typing import Any
 
 from optuna.distributions import (
@@ -72,16 +71,13 @@ def holds(values: BaseDistribution, value: Any) -> bool:
 
 def count_points(space: Space) -> float:
     """How many different trials there can be. With a range, that counts as endless."""
-    return math.prod(
-        len(own.choices) if isinstance(own, CategoricalDistribution) else math.inf
-        for own in space.values()
-    )
+    return math.prod(len(choices_of(space, key)) or math.inf for key in space)
 
 
-def list_points(space: Space) -> list[Overrides]:
-    """Every combination, in a space that has only choices."""
-    choices = describe_space(space).values()
-    return [dict(zip(space, point, strict=True)) for point in product(*choices)]
+def choices_of(space: Space, key: str) -> list[Any]:
+    """A setting's choices, or none if it has a range or is not searched."""
+    values = space.get(key)
+    return list(values.choices) if isinstance(values, CategoricalDistribution) else []
 
 
 def tidy(point: Overrides, space: Space) -> Overrides:
@@ -141,14 +137,26 @@ def _parse_range(key: str, given: Mapping[str, Any]) -> BaseDistribution:
     kind = {int: IntDistribution, float: FloatDistribution}.get(type(ends["low"]))
     if kind is None:
         raise InputError(f"{key} is no number, so it cannot have a range. List its choices.")
+    if "step" in given:
+        _check_step(key, given["step"], **ends)
     try:
         distribution: BaseDistribution = kind(**{**given, **ends})
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"The range of {key} cannot be {excerpt(given)}. `low` must not be above `high`, and "
-            "`step` must be above 0. With `log`, leave `step` out, and keep `low` above 0."
+            f"The range of {key} cannot be {excerpt(given)}. `low` must not be above `high`. "
+            "With `log`, leave `step` out, and keep `low` above 0."
         ) from error
     return distribution
+
+
+def _check_step(key: str, step: Any, low: float, high: float) -> None:
+    is_usable = isinstance(step, int | type(low)) and 0 < step < math.inf
+    if not (is_usable and math.isclose((high - low) / step, round((high - low) / step))):
+        kind = "whole number" if isinstance(low, int) else "number"
+        raise InputError(
+            f"The step of {key} cannot be {excerpt(step)}. Give a {kind} that leads from {low} to "
+            f"{high} in equal steps."
+        )
 
 
 def _checked(key: str, value: object) -> Any:

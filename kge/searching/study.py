@@ -3,6 +3,8 @@
 It is a journal in the search's folder, which threads and machines can share.
 """
 
+import math
+import random
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +17,17 @@ from optuna.trial import FrozenTrial, TrialState
 
 from kgeflow.io.folders import Json, fingerprint_of
 from kgeflow.searching.options import Strategy
-from kgeflow.searching.space import Space, tidy
+from kgeflow.searching.space import Space, choices_of, count_points, tidy
 from kgeflow.searching.trial import Trial
 from kgeflow.settings.overrides import Overrides
 
 JOURNAL = "journal.log"
 LOCK_TIMEOUT_SECONDS = 600
-RANDOM_TRIALS = 5  # before TPE has enough to go by
+TRIALS_BEFORE_TPE = 3  # until then, the sampler draws at random
+MIN_TRIALS_FOR_IMPORTANCES = 5
 TRIALS_BEFORE_PRUNING = 2  # complete ones
+# Optuna ignores a trial that is marked as failed, so that marks one which was put back or skipped.
+STARTED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,9 @@ class StartedTrial:
     settings: Overrides
     handle: optuna.Trial
 
-    def is_hopeless(self, mrrs: list[float]) -> bool:
-        """Whether its validations so far are below most complete trials' at the same share."""
-        self.handle.report(mrrs[-1], len(mrrs))
+    def is_hopeless(self, quarter: int, mrr: float) -> bool:
+        """Note a validation, and tell whether most complete trials did better at that quarter."""
+        self.handle.report(mrr, quarter)
         return self.handle.should_prune()
 
 
@@ -44,6 +49,7 @@ class Study:
 
     def __init__(self, folder: Path, space: Space, strategy: Strategy) -> None:
         optuna.logging.disable_default_handler()  # or it would print each trial too
+        self._folder = folder
         self._space = space
         self._strategy = strategy
         # Optuna's own lock is a file that outlives a killed process.
@@ -63,15 +69,20 @@ class Study:
         """The search's time up to the end of its latest trial."""
         return float(self._study.user_attrs.get("seconds", 0))
 
+    def restarted(self) -> "Study":
+        """The same study without any trial."""
+        (self._folder / JOURNAL).unlink()
+        return Study(self._folder, self._space, self._strategy)
+
     def trials(self) -> list[Trial]:
-        """Those that have ended."""
-        ended = [Trial(**each.user_attrs["trial"]) for each in self._ended()]
+        """Those that have ended, or were paused by the time limit."""
+        ended = [Trial(**each.user_attrs["trial"]) for each in self._recorded()]
         return sorted(ended, key=lambda trial: trial.number)
 
     def curves_of(self, number: int) -> Json:
         return next(
             dict(each.user_attrs["curves"])
-            for each in self._ended()
+            for each in self._recorded()
             if each.user_attrs["number"] == number
         )
 
@@ -81,7 +92,7 @@ class Study:
             self._study.enqueue_trial(point, skip_if_exists=True)
 
     def requeue_unfinished(self, shard: int | None = None) -> None:
-        """Have the trials that a stopped search or a lost shard left running start again."""
+        """Have the trials that a stop, a time limit or a lost shard left unfinished start again."""
         with self._turn:
             for each in self._in_states(TrialState.RUNNING):
                 if shard in (None, each.user_attrs.get("shard")):
@@ -92,27 +103,31 @@ class Study:
     def start_trial(self, shard: int, limit: float, seed: int) -> StartedTrial | None:
         """Take on the next trial, unless so many have started."""
         with self._turn:
-            if len(self._ended()) + len(self._in_states(TrialState.RUNNING)) >= limit:
+            if len(self._in_states(*STARTED)) >= limit:
                 return None
             last = max(
                 (each.user_attrs.get("number") or 0 for each in self._in_states()), default=0
             )
-            self._study.sampler = self._sampler(int(fingerprint_of([seed, last])[:8], 16))
-            handle = self._study.ask(self._space)
+            own_seed = int(fingerprint_of([seed, last])[:8], 16)
+            self._study.sampler = self._sampler(own_seed)
+            handle = self._ask_for_new_point(own_seed)
             number = handle.user_attrs.get("number") or last + 1
             handle.set_user_attr("number", number)
             handle.set_user_attr("shard", shard)
         return StartedTrial(number, tidy(handle.params, self._space), handle)
 
-    def end_trial(self, started: StartedTrial, trial: Trial, curves: Json, seconds: float) -> None:
-        """Record a trial, which ended so many `seconds` into the search."""
-        started.handle.set_user_attr("trial", asdict(trial))
+    def record(self, started: StartedTrial, trial: Trial, curves: Json, seconds: float) -> None:
+        """Keep how a trial stands, so many `seconds` into the search."""
         started.handle.set_user_attr("curves", curves)
+        started.handle.set_user_attr("trial", asdict(trial))
+        self._study.set_user_attr("seconds", seconds)
+
+    def end_trial(self, started: StartedTrial, trial: Trial) -> None:
+        """A failed trial counts as pruned, so that the sampler learns to avoid its like."""
         if trial.state == "complete":
             self._study.tell(started.handle, trial.validation_mrr)
-        else:  # TPE would learn nothing from one that is marked as failed, and try its like again
+        else:
             self._study.tell(started.handle, state=TrialState.PRUNED)
-        self._study.set_user_attr("seconds", seconds)
 
     def importances(self) -> dict[str, float]:
         """Each setting's share in what sets the best trials apart, or nothing if they are too few.
@@ -121,7 +136,7 @@ class Study:
         """
         varied = [key for key, values in self._space.items() if not values.single()]
         trials = self.trials()
-        if len(trials) < RANDOM_TRIALS or not varied:
+        if len(trials) < MIN_TRIALS_FOR_IMPORTANCES or not varied:
             return {}
         study = optuna.create_study(direction="maximize")
         for trial in trials:
@@ -136,10 +151,25 @@ class Study:
         """A new one for each trial, since a resumed one would repeat its first draws."""
         if self._strategy == "random":
             return optuna.samplers.RandomSampler(seed)
-        return optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        return optuna.samplers.TPESampler(n_startup_trials=TRIALS_BEFORE_TPE, seed=seed)
 
-    def _ended(self) -> list[FrozenTrial]:
-        return self._in_states(TrialState.COMPLETE, TrialState.PRUNED)
+    def _ask_for_new_point(self, seed: int) -> optuna.Trial:
+        """Among few choices, a sampler repeats itself. Any that is untried then comes first."""
+        tried = {fingerprint_of(each.params) for each in self._in_states(*STARTED)}
+        handle = self._study.ask(self._space)
+        is_repeat = fingerprint_of(handle.params) in tried and "number" not in handle.user_attrs
+        if not (is_repeat and len(tried) < count_points(self._space) < math.inf):
+            return handle
+        self._study.tell(handle, state=TrialState.FAIL)
+        generator = random.Random(seed)
+        point = handle.params
+        while fingerprint_of(point) in tried:
+            point = {key: generator.choice(choices_of(self._space, key)) for key in self._space}
+        self._study.enqueue_trial(point)
+        return self._ask_for_new_point(seed)
+
+    def _recorded(self) -> list[FrozenTrial]:
+        return [each for each in self._in_states(*STARTED) if "trial" in each.user_attrs]
 
     def _in_states(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states or None)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from kgeflow.settings.overrides import format_overrides
 
+TrialState = Literal["complete", "pruned", "failed"]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -22,7 +24,7 @@ class Trial:
     number: int
     settings: dict[str, Any]
     validation_mrr: float | None
-    state: Literal["complete", "pruned", "failed"]
+    state: TrialState
     seconds: float
     note: str | None = None
 

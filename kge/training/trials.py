@@ -17,7 +17,6 @@ from kgeflow.training.checkpoint import CheckpointManager
 from kgeflow.training.executor import ExecutorFactory
 from kgeflow.training.planning.plan import TrainingPlan, plan_training
 from kgeflow.training.planning.schedule import steps_by_worker
-from kgeflow.training.state import TrainerState
 from kgeflow.training.trainer import Trainer
 
 
@@ -25,7 +24,6 @@ class TrialResult(NamedTuple):
     """How a trial went."""
 
     mrr: float  # the best of its validations
-    state: TrainerState
     was_stopped: bool  # by a callback, before its end
 
 
@@ -62,4 +60,4 @@ class TrialRunner:
         )
         trainer.fit()
         assert trainer.state.best_mrr is not None  # a trial always validates
-        return TrialResult(trainer.state.best_mrr, trainer.state, trainer.stopped_by == "callback")
+        return TrialResult(trainer.state.best_mrr, trainer.stopped_by == "callback")

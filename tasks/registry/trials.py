@@ -42,7 +42,12 @@ def log_outcome(
     nested = client.search_runs(
         [search_run.info.experiment_id], f"tags.`{PARENT_TAG}` = '{run_id}'", max_results=50_000
     )
-    logged = {run.data.tags.get(NUMBER_TAG) for run in nested}
+    logged = set()
+    for run in nested:  # the newest first
+        number = run.data.tags.get(NUMBER_TAG)
+        if number in logged:  # from before the time limit was raised
+            client.delete_run(run.info.run_id)
+        logged.add(number)
     for trial in outcome.trials:
         if str(trial.number) not in logged:
             log_trial(client, run_id, trial, study.curves_of(trial.number))

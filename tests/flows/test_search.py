@@ -85,20 +85,34 @@ def test_trials_share_a_worker_are_pruned_and_logged_and_go_on(search, monkeypat
 
 def test_trials_that_diverge_or_do_not_fit_are_recorded_and_none_is_trained_twice(search):
     space = {"train.lr": [0.2, 1e30], "model.dim": [16, 17, 2**26]}
-    result = search(space, trials=8, parallel=2)
-    notes = {tuple(t.settings.values()): t.note for t in result.trials if t.number <= 6}
+    result = search(space, parallel=2)
+    notes = {(t.settings["train.lr"], t.settings["model.dim"]): t.note for t in result.trials}
+    assert len(notes) == len(result.trials) == 6
     assert notes[0.2, 16] is None
     assert "Training diverged" in notes[1e30, 16]
     assert "Use 18" in notes[0.2, 17]
     assert "of memory, and may use only" in notes[0.2, 2**26]
     assert result.best.settings == {"train.lr": 0.2, "model.dim": 16}
-    assert [trial.state for trial in result.trials[:6]].count("failed") == 5
-    assert [run.info.status for run in mlflow_runs()[2][:6]].count("FAILED") == 5
+    assert [trial.state for trial in result.trials].count("failed") == 5
+    assert [run.info.status for run in mlflow_runs()[2]].count("FAILED") == 5
 
-    more = search(space, trials=11).trials[8:]
-    assert all(trial.note.startswith("It repeats trial") for trial in more)
+    _, repeat = search({"train.lr": [0.2]}, name="one", trials=2).trials
+    assert repeat.note == "It repeats trial 1, and was not trained."
     with pytest.raises(TrainingError, match=r"All 2 trials failed.*Training diverged"):
         search({"train.lr": [1e30, 1e31]}, trials=2)
+
+
+def test_a_search_that_failed_for_memory_starts_anew_with_more(search):
+    with pytest.raises(TrainingError, match="of memory, and may use only"):
+        search(RATES, settings=QUICK | {"train.memory_gb": 0.3}, trials=1)
+    assert search(RATES, trials=1).best.state == "complete"
+
+
+def test_each_model_begins_with_its_own_defaults(search, demo):
+    names = ["RotatE", "DistMult"]
+    trials = search(RATES | {"model.name": names}, trials=2).trials
+    plans = [kgeflow.plan(demo, QUICK | {"model.name": name}, timed=False) for name in names]
+    assert [t.settings["train.lr"] for t in trials] == [p.settings["train"]["lr"] for p in plans]
 
 
 def test_the_test_split_plays_no_part(search, demo, tmp_path):
@@ -131,13 +145,18 @@ def test_the_winner_is_a_config_and_can_be_registered(search, pipeline, tmp_path
     assert dict(flatten(deployed.parameters["settings"])) == settings | {"train.epochs": 9}
 
 
-def test_a_time_limit_stops_a_trial_and_is_not_spent_twice(search):
-    endless = TINY | {"train.steps": 10**9}
-    result = search(RATES, settings=endless, minutes=0.03)
+def test_a_time_limit_stops_a_trial_which_goes_on_with_more_time(search, caplog):
+    space = {"train.steps": [3000]}
+    result = search(space, minutes=1e-4)
     [trial] = result.trials
     assert (trial.state, result.best) == ("pruned", trial)
-    assert "ran out of time" in trial.note
-    assert search(RATES, settings=endless, minutes=0.03).trials == [trial]
+    assert trial.note == "It was stopped at 7% of its length: the search ran out of time."
+    assert search(space, minutes=1e-4).trials == [trial]
+
+    [whole] = search(space, minutes=10).trials
+    assert (whole.number, whole.state) == (1, "complete")
+    assert "Resuming from step 200" in caplog.text
+    assert [run.info.status for run in mlflow_runs()[2]] == ["FINISHED"]
 
 
 def test_trials_are_logged_once_mlflow_is_back(search, monkeypatch):
@@ -160,18 +179,18 @@ def test_the_command_resumes_within_a_trial_after_ctrl_c(
 ):
     monkeypatch.setenv("PREFECT_API_URL", shared_prefect.environment["PREFECT_API_URL"])
     monkeypatch.setenv("PREFECT_HOME", shared_prefect.environment["PREFECT_HOME"])
-    (tmp_path / "space.toml").write_text('"train.steps" = [10, 8000]')
-    arguments = ["search", "demo", "--space", tmp_path / "space.toml", "--trials=2"]
+    (tmp_path / "space.toml").write_text('"train.steps" = [8000]')
+    arguments = ["search", "demo", "--space", tmp_path / "space.toml"]
     with Running(command(*arguments, settings=TINY), tmp_path / "log") as running:
         running.process.send_signal(signal.SIGINT)
         assert running.finish() == 130
-    [checkpoint] = home.glob("searches/demo/*/trial-2.checkpoints/*-step-*")
+    [checkpoint] = home.glob("searches/demo/*/trial-1.checkpoints/*-step-*")
     assert mlflow_runs()[1].info.status == "KILLED"
 
     done = cli(*arguments, "--json", settings=TINY)
     assert f"Resuming from step {step_of(checkpoint):,}" in done.stderr
     result = json_of(done)
-    assert [trial["settings"]["train.steps"] for trial in result["trials"]] == [10, 8000]
-    assert result["best"] == result["trials"][1]
+    assert [trial["settings"]["train.steps"] for trial in result["trials"]] == [8000]
+    assert result["best"] == result["trials"][0]
     assert read_config(Path(result["config_path"]))["train.steps"] == 8000
     assert not checkpoint.parent.exists()

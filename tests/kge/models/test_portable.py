@@ -53,7 +53,7 @@ def in_complex_numbers(e, r):
     [
         lambda e, r: e * r / np.linalg.norm(r, axis=-1, keepdims=True),
         lambda e, r: 1 - np.tanh(r) ** 2 * e / np.sqrt(e.shape[-1]) + 2**r - 3 / (1 + abs(r)),
-        lambda e, r: -np.roll(e, 3, -1) * np.clip(r, 0, None) + np.log(1 + np.square(r)),
+        lambda e, r: -np.roll(e, 3, axis=-1) * np.clip(r, 0, None) + np.log(1 + np.square(r)),
         lambda e, r: np.fft.ifft(np.fft.fft(e) * np.fft.fft(r)).real,
         lambda e, r: np.fft.irfft(np.fft.rfft(e) * np.fft.rfft(r), n=DIM),
         lambda e, r: e * np.sum(np.sin(r), -1)[..., None] - r.mean(axis=-1, keepdims=True),
@@ -82,7 +82,8 @@ def test_an_operator_for_numpy_is_replayed_on_batches_in_either_library(operator
         (lambda e, r: 1j * e * r, "must give 8 real numbers"),
         (lambda e, r: e * r * np.arange(DIM), "constants must be single numbers"),
         (lambda e, r: e if r else -e, "cannot branch"),
-        (lambda e, r: np.roll(e, shift=1, axis=-1), "cannot give the option 'shift' by name"),
+        (lambda e, r: e * r[..., ::-1], "cannot go backwards"),
+        (lambda e, r: np.clip(e, a_min=0, a_max=1), "cannot give the option 'a_m"),
     ],
 )
 def test_an_operator_that_cannot_be_recorded_is_explained(operator, cause):

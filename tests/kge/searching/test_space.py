@@ -56,6 +56,9 @@ def test_every_way_to_write_a_space_gives_the_same(tmp_path, text):
         ("train.lr = {low = 1, high = 0.1}", "`low` must not be above `high`"),
         ("train.lr = {low = 0.1, high = 1, log = 'no'}", "The range of train.lr cannot be"),
         ("regularizer.weight = {low = 0, high = 1, log = true}", "keep `low` above 0"),
+        ("model.dim = {low = 8, high = 32, step = 0.5}", "Give a whole number that leads from 8"),
+        ("train.lr = {low = 0.1, high = 1, step = 0.4}", "from 0.1 to 1.0 in equal steps"),
+        ("train.lr = {low = 0.1, high = 1, step = nan}", "The step of train.lr cannot be nan"),
         ("model.name = {low = 'ComplEx', high = 'RotatE'}", "no number"),
         ("model.name = ['ComplEx', 'Rotat']", "the models are ComplEx"),
         ("gate.floor = [0, 1]", "cannot be searched"),
@@ -86,7 +89,7 @@ def test_the_default_space_holds_the_defaults_and_leaves_given_settings_alone(de
     space = default_space(default)
     assert space.keys() >= {"model.dim", "train.lr"}
     assert "train.epochs" not in space
-    usual, larger = first_trials(default, space, is_default_space=True)
+    usual, *_, larger = first_trials(default, space, is_default_space=True)
     assert usual == {key: default.settings.flat()[key] for key in space}
     assert larger.keys() == space.keys()
     assert larger["model.dim"] > usual["model.dim"]
