@@ -23,9 +23,15 @@ class KnownFalse:
 
     @classmethod
     def read(cls, file: Path, dataset: Dataset) -> Self:
-        labelled, unknown = ids_of_triples(list_triples(file), dataset)
-        is_trained_on = are_among(labelled, dataset.stream("train"))
-        false = labelled[~is_trained_on]
+        try:
+            listed, unknown = ids_of_triples(list_triples(file), dataset)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nThat is the file of negatives.known_false, to which no option for "
+                "reading applies. Correct the file itself."
+            ) from error
+        is_trained_on = are_among(listed, dataset.stream("train"))
+        false = listed[~is_trained_on]
         true_answers = AnswerIndex(false, [HEAD, TAIL], dataset.stream("train"))
         counts = [np.diff(true_answers.spans(false, end)) for end in (HEAD, TAIL)]
         has_match = np.hstack(counts).any(axis=1)

@@ -141,28 +141,21 @@ def multiply_complex_backward(
 
 @inline
 def _add_hamilton(left: Floats, right: Floats, signs: tuple[float, float], out: Floats) -> None:
-    """out += left ⊗ right, by quarters. A factor whose sign is −1 is conjugated."""
+    """out += left ⊗ right, by quarters. A factor whose sign, s or t, is −1 is conjugated."""
     n = len(out) // 4
-    left_sign, right_sign = float32(signs[0]), float32(signs[1])
+    s, t = float32(signs[0]), float32(signs[1])
     a, b, c, d = left[:n], left[n:], left[2 * n :], left[3 * n :]
     p, q, u, v = right[:n], right[n:], right[2 * n :], right[3 * n :]
     real, i, j, k = out[:n], out[n:], out[2 * n :], out[3 * n :]
-    both = left_sign * right_sign
     # A loop for each part, since one would need too many aliasing checks to be vectorised.
     for m in range(n):
-        real[m] += a[m] * p[m] - both * (b[m] * q[m] + c[m] * u[m] + d[m] * v[m])
+        real[m] += a[m] * p[m] - s * t * (b[m] * q[m] + c[m] * u[m] + d[m] * v[m])
     for m in range(n):
-        i[m] += (
-            right_sign * a[m] * q[m] + left_sign * b[m] * p[m] + both * (c[m] * v[m] - d[m] * u[m])
-        )
+        i[m] += t * a[m] * q[m] + s * b[m] * p[m] + s * t * (c[m] * v[m] - d[m] * u[m])
     for m in range(n):
-        j[m] += (
-            right_sign * a[m] * u[m] + left_sign * c[m] * p[m] + both * (d[m] * q[m] - b[m] * v[m])
-        )
+        j[m] += t * a[m] * u[m] + s * c[m] * p[m] + s * t * (d[m] * q[m] - b[m] * v[m])
     for m in range(n):
-        k[m] += (
-            right_sign * a[m] * v[m] + left_sign * d[m] * p[m] + both * (b[m] * u[m] - c[m] * q[m])
-        )
+        k[m] += t * a[m] * v[m] + s * d[m] * p[m] + s * t * (b[m] * u[m] - c[m] * q[m])
 
 
 @kernel

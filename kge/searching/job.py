@@ -29,7 +29,7 @@ MAX_SHARDS_BY_TIME = 8  # if only the minutes are limited
 
 @dataclass(frozen=True)
 class Search:
-    """What makes a search the same search, so that it goes on from its earlier trials."""
+    """A search as it was asked for. One with the same `fingerprint` goes on from its trials."""
 
     default: TrainingPlan  # of the given settings alone, on the dataset without its test split
     overrides: Overrides  # the given settings, which every trial and the winner have
@@ -82,9 +82,8 @@ class Search:
         if train.uses_gpus and not is_remote:
             shards = self.options.parallel or len(train.devices)
             return [common | {"train.device": train.device_of(shard)} for shard in range(shards)]
-        shards = self.options.parallel or max(
-            1, min(useful, cores // (train.workers * train.threads))
-        )
+        on_the_cores = cores // (train.workers * train.threads)
+        shards = self.options.parallel or max(1, min(useful, on_the_cores))
         workers = max(1, min(train.workers, cores // (shards * train.threads)))
         return [{"train.workers": workers} | common] * shards
 
@@ -155,7 +154,7 @@ def start_search(search: Search, folder: Path, cores: int, is_remote: bool) -> I
             started_at=time.time() - study.seconds,
             marker=folder / f"running-{uuid.uuid4().hex}",
         )
-        if not job.is_out_of_time:
+        if not (job.is_out_of_time and done):
             study.requeue_unfinished()
         job.marker.touch()
         try:

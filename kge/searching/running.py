@@ -19,7 +19,7 @@ from kgeflow.searching.job import SearchJob
 from kgeflow.searching.pruning import OutOfTimeError, Pruning
 from kgeflow.searching.space import count_points
 from kgeflow.searching.study import StartedTrial, Study
-from kgeflow.searching.trial import Trial, TrialState
+from kgeflow.searching.trial import Ending, Trial
 from kgeflow.training.buckets.executor import local_executor
 from kgeflow.training.checkpoint import CheckpointManager
 from kgeflow.training.local.processes import WorkerPool
@@ -80,7 +80,7 @@ def _train(
     pruning = Pruning(job, started)
     checkpoints = CheckpointManager(target)
 
-    def attempt(state: TrialState, note: str | None = None) -> Attempt:
+    def attempt(state: Ending, note: str | None = None) -> Attempt:
         mrr = None if state == "failed" else pruning.state.best_mrr
         trial = Trial(started.number, started.settings, mrr, state, time.monotonic() - began, note)
         return Attempt(trial, pruning.state.curves)

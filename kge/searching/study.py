@@ -105,9 +105,7 @@ class Study:
         with self._turn:
             if len(self._in_states(*STARTED)) >= limit:
                 return None
-            last = max(
-                (each.user_attrs.get("number") or 0 for each in self._in_states()), default=0
-            )
+            last = max([0, *(each.user_attrs.get("number") or 0 for each in self._in_states())])
             own_seed = int(fingerprint_of([seed, last])[:8], 16)
             self._study.sampler = self._sampler(own_seed)
             handle = self._ask_for_new_point(own_seed)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from kgeflow.settings.overrides import format_overrides
 
-TrialState = Literal["complete", "pruned", "failed"]
+Ending = Literal["complete", "pruned", "failed"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Trial:
     number: int
     settings: dict[str, Any]
     validation_mrr: float | None
-    state: TrialState
+    state: Ending
     seconds: float
     note: str | None = None
 

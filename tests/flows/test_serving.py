@@ -139,6 +139,18 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
         assert back == f"{served.prefect_url}/runs/flow-run/{run}"
         page.goto(f"{served.mlflow_url}/#/models/families")
         page.get_by_role("row", name=re.compile("Version 1 .* champion")).wait_for()
+
+        assert served.search_deployment == "kgeflow-search/search"
+        page.goto(served.prefect_url)
+        page.get_by_role("link", name="Deployments").first.click()
+        page.get_by_role("link", name="search", exact=True).click()
+        page.get_by_role("button", name="Run", exact=True).click()
+        page.get_by_role("menuitem", name="Custom run").click()
+        page.get_by_role("textbox", name="source").fill("demo")
+        page.get_by_role("tab", name="float").first.click()
+        page.get_by_role("tabpanel", name="float").get_by_role("spinbutton").fill("0.001")
+        assert served.prefect.ended(submit(page))["state_type"] == "COMPLETED", served.output
+        assert len(list(home.glob("searches/demo/*/best.toml"))) == 1
         assert foreign == []
         page.goto("about:blank")
 

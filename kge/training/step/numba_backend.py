@@ -135,9 +135,8 @@ class NumbaBackend(Backend):
         if transform := self._model.transform:
             slot = rows.transforms[positives.start]
             row = self.tables[transform.table].rows[rows.ids[transform.table][slot]]
-            vectors = self._tape.transform(
-                transform, vectors, Node(row, gradients[transform.table][slot])
-            )
+            d_row = gradients[transform.table][slot]
+            vectors = self._tape.transform(transform, vectors, Node(row, d_row))
         parts = np.split(positions, np.cumsum([slots.size for slots in uses[:-1]]))
         return [
             RowView.of(vectors, part.reshape(slots.shape))

@@ -60,6 +60,9 @@ def test_a_missing_or_useless_file_is_refused(demo, false, tmp_path):
     settings = {"negatives.known_false": str(file)}
     with pytest.raises(InputError, match=f"Cannot read {file}, the file of negatives.known_false"):
         kgeflow.train(demo, tmp_path / "model", settings)
+    file.write_text("a\tb\tc\nd\te\n")
+    with pytest.raises(InputError, match="no option for reading applies"):
+        kgeflow.train(demo, tmp_path / "model", settings)
     write_triples(file, [(f"{head}!", relation, tail) for head, relation, tail in false])
     with pytest.raises(InputError, match="can use 0 known-false triples"):
         kgeflow.train(demo, tmp_path / "model", settings)
