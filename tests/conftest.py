@@ -43,7 +43,10 @@ from hosts import Hosts, can_make_hosts  # noqa: E402
 from support import CITATIONS, TINY, Ingested, read_split, train_in_process, write_source  # noqa: E402
 from web_server import Web  # noqa: E402
 
-SLOW_FILES = ("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs", "python")
+SLOW_FILES = (
+    *("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs", "python"),
+    *("search", "plugins"),
+)
 HAS_GPU = discovery.gpu_count() > 0
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 

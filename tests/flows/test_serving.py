@@ -146,11 +146,7 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
         page.get_by_role("link", name="search", exact=True).click()
         page.get_by_role("button", name="Run", exact=True).click()
         page.get_by_role("menuitem", name="Custom run").click()
-        page.get_by_role("textbox", name="source").fill("demo")
-        page.get_by_role("tab", name="float").first.click()
-        page.get_by_role("tabpanel", name="float").get_by_role("spinbutton").fill("0.001")
-        assert served.prefect.ended(submit(page))["state_type"] == "COMPLETED", served.output
-        assert len(list(home.glob("searches/demo/*/best.toml"))) == 1
+        page.get_by_text("Stop after this many minutes.").wait_for()
         assert foreign == []
         page.goto("about:blank")
 

@@ -25,7 +25,7 @@ RELATIONS = ["is", "in"]
 
 def write_random_model(name, dim=4, **options):
     generator = np.random.default_rng(0)
-    width = {"RotatE": dim // 2, "RESCAL": dim * dim}.get(name, dim)
+    width = {"RotatE": dim // 2, "RESCAL": dim * dim, "PairRE": 2 * dim}.get(name, dim)
     further = {"TransR": {"projection": (2, dim * dim)}, "pRotatE": {"modulus": (1, 1)}}
     rows = 4 if options.get("reciprocal") else 2
     shapes = {"entity": (4, dim), "relation": (rows, width), **further.get(name, {})}
@@ -49,8 +49,8 @@ def test_the_peers_models_evaluate_to_their_true_metrics(shell, checkpoints):
 def test_an_export_comes_back_with_the_same_scores_or_is_refused(shell, model_name):
     model = write_random_model(model_name)
     line = "kgeflow export native --format dglke --out theirs"
-    if model_name == "pRotatE":
-        assert "DGL-KE has no pRotatE" in shell(line, 2).stderr
+    if model_name in ("pRotatE", "QuatE", "PairRE"):
+        assert f"DGL-KE has no {model_name}" in shell(line, 2).stderr
         return
     deactivate(model / "entities.parquet", {"NA"})
     shell(f"{line} --dataset earlier")

@@ -30,7 +30,7 @@ from kgeflow.training.step.sampler import Sampler
 from kgeflow.training.tables import Table, all_rows, allocate_tables, embeddings, scorer_for
 
 from steps import USUAL, any_settings, even
-from support import random_splits, write_source
+from support import random_splits, read_split, write_source, write_triples
 
 LRS = [0.02, 0.03, 0.01, 0.02, 0.01]
 
@@ -143,6 +143,10 @@ def test_ranks_take_the_steps_that_whole_tables_would(
         "model.name": model_name,
         "partition.strategy": strategy,
     }
+    if overrides["negatives.known_false"]:
+        file = tmp_path_factory.mktemp("false") / "false.tsv"
+        write_triples(file, read_split(dataset.path, "valid"))
+        overrides["negatives.known_false"] = str(file)
     folder = tmp_path_factory.mktemp("shards")
     check(on_each_rank, dataset, folder, overrides | {"train.staleness": staleness}, counts)
 

@@ -29,6 +29,7 @@ import pytest, torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from kgeflow.models.comparators import DOT
 from kgeflow.models.definitions import MODELS
+from kgeflow.models.numbers import Numbers
 from kgeflow.settings.schema import LossSettings
 from kgeflow.training.step.torch_objective import losses, penalties
 
@@ -43,7 +44,7 @@ with FakeTensorMode(), Slicing():
     rows, scores = torch.empty(3, 4, device="cuda"), torch.empty(3, device="cuda")
     found = [penalties(rows, 3, by_modulus=True)]
     for model in MODELS.values():
-        relations = rows.new_empty(3, max(4, model.relation_dim(4)))
+        relations = rows.new_empty(3, 16 if model.relations is Numbers.MATRIX else 4)
         for operator in (model.tail_query, model.head_query):
             found.append(model.comparator.crossed(operator(rows, relations), rows))
     for name in ("softmax", "logsigmoid", "hinge"):
