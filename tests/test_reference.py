@@ -7,6 +7,8 @@ import sys
 import tomllib
 
 import kgeflow
+import kgeflow.plugins
+import kgeflow.testing
 from kgeflow.settings.schema import FIELDS
 
 from in_process import cli_json
@@ -29,8 +31,11 @@ def test_the_pages_are_current_in_any_terminal(tmp_path):
 def test_every_program_public_name_and_setting_is_there():
     scripts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["scripts"]
     assert set(re.findall(r"(?m)^### (\w+)", read("commands.md"))) == set(scripts)
-    assert set(re.findall(r"(?m)^### (\w+)", read("python.md"))) == set(kgeflow.__all__)
-    assert re.findall(r"(?m)^### (\w+)", read("tasks.md"))[1:] == kgeflow.tasks.__all__
+    assert set(re.findall(r"(?m)^### (\w+)$", read("python.md"))) == set(kgeflow.__all__)
+    for name in (*kgeflow.plugins.__all__, *kgeflow.testing.__all__):
+        assert re.search(rf"[.`]{name}\b", read("python.md"))
+    flows = ["pipeline", "search"]
+    assert re.findall(r"(?m)^### (\w+)", read("tasks.md")) == flows + kgeflow.tasks.__all__
     assert set(re.findall(r"(?m)^\| `([\w.]+)`", read("settings.md"))) == set(FIELDS)
 
 
