@@ -187,8 +187,10 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
 
 
 def describe_search(result: SearchResult, tracking_uri: str) -> str:
+    from kgeflow.searching.trial import best_first
+
     best = result.best
-    ranked = sorted(result.trials, key=lambda trial: -(trial.validation_mrr or -1))[:TRIALS_SHOWN]
+    ranked = best_first(result.trials)[:TRIALS_SHOWN]
     rows = [
         [
             str(trial.number),

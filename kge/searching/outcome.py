@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from optuna.distributions import CategoricalDistribution
-
 from kgeflow.errors import TrainingError
 from kgeflow.io.atomic import atomic_file
 from kgeflow.reporting.templates import write_page
 from kgeflow.searching.job import Search
+from kgeflow.searching.space import choices_of
 from kgeflow.searching.study import Study
-from kgeflow.searching.trial import Trial
+from kgeflow.searching.trial import Trial, best_first
 from kgeflow.settings.overrides import Overrides, format_config, merge_overrides
 
 CONFIG = "best.toml"
@@ -71,7 +70,7 @@ def _write_report(search: Search, study: Study, best: Trial, folder: Path, name:
     charts = {}
     for key in importances or search.space:
         values = [trial.settings[key] for trial in measured]
-        if isinstance(search.space[key], CategoricalDistribution):
+        if choices_of(search.space, key):
             charts[key] = draw(key, list(map(str, values)))
         else:
             charts[key] = draw(key, values, vars(search.space[key])["log"])
@@ -80,7 +79,7 @@ def _write_report(search: Search, study: Study, best: Trial, folder: Path, name:
         "search.html",
         folder / REPORT,
         title=f"Search for {name}",
-        trials=sorted(trials, key=lambda trial: -(trial.validation_mrr or -1)),
+        trials=best_first(trials),
         best=best,
         keys=list(search.space),
         given=search.overrides,

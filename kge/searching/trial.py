@@ -34,3 +34,8 @@ class Trial:
         result = "failed" if self.validation_mrr is None else f"has MRR {self.validation_mrr:.4f}"
         line = f"Trial {self.number} {result}, with {format_overrides(self.settings)}."
         return f"{line} {self.note}" if self.note else line
+
+
+def best_first(trials: list[Trial]) -> list[Trial]:
+    """Sort trials by their MRRs, with the failed ones last."""
+    return sorted(trials, key=lambda trial: -(trial.validation_mrr or -1))
