@@ -1,10 +1,9 @@
 """Running a job's shards as tasks: on the flow's own task runner, or on a Dask cluster."""
 
 import time
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, wait
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from prefect import Task
 
@@ -55,12 +54,22 @@ class ShardRunner:
         """Call `task(job, shard, **more)` for each shard, and list the results."""
         with job.running():  # if this is interrupted or cancelled, the shards give up
             futures = [task.submit(job, shard, **more) for shard in range(job.shards)]
-            pending = {cast(Any, future).wrapped_future: future for future in futures}
-            while pending:
-                # Some libraries' signal handlers keep Ctrl-C from ending a long wait.
-                for done in wait(pending, POLL_SECONDS, FIRST_COMPLETED).done:
-                    pending.pop(done).result()  # an error need not wait for the other shards
-            return [future.result() for future in futures]
+            return self._gather(futures)
+
+    def _gather(self, futures: Sequence[Any]) -> list[Any]:
+        """Wait for Prefect's futures. One shard's error does not wait for the other shards."""
+        pending = list(futures)
+        while pending:
+            # Some libraries' signal handlers keep Ctrl-C from ending a long wait.
+            pending[0].wait(POLL_SECONDS)
+            for future in [future for future in pending if future.wrapped_future.done()]:
+                future.result()
+                pending.remove(future)
+            self._check_workers()
+        return [future.result() for future in futures]
+
+    def _check_workers(self) -> None:
+        """Raise an error if nothing is left to run the shards. This process always is."""
 
 
 class DaskShardRunner(ShardRunner):
@@ -68,6 +77,7 @@ class DaskShardRunner(ShardRunner):
 
     def __init__(self, runner: "DaskTaskRunner") -> None:
         self._runner = runner
+        self._had_workers_at = time.monotonic()
 
     @property
     def cores(self) -> int:
@@ -83,27 +93,19 @@ class DaskShardRunner(ShardRunner):
             self._runner.submit(task, {"job": job, "shard": shard, **more})
             for shard in range(job.shards)
         ]
-        results = []
-        for future in futures:
-            try:
-                results.append(self._wait_for(future))
-            except Exception as error:
-                raise KgeflowError(
-                    f"A shard failed on the Dask cluster at {address}: "
-                    f"{str(error).rstrip('.') or repr(error)}. {REQUIREMENTS}"
-                ) from error
-            log.info("%d of %d shards are done", len(results), job.shards)
-        return results
+        try:
+            return self._gather(futures)
+        except Exception as error:
+            raise KgeflowError(
+                f"A shard failed on the Dask cluster at {address}: "
+                f"{str(error).rstrip('.') or repr(error)}. {REQUIREMENTS}"
+            ) from error
 
-    def _wait_for(self, future: Any) -> Any:
-        had_workers_at = time.monotonic()
-        while not future.wrapped_future.done():
-            future.wait(POLL_SECONDS)
-            if self._threads():
-                had_workers_at = time.monotonic()
-            elif time.monotonic() - had_workers_at > SECONDS_WITHOUT_WORKERS:
-                raise TimeoutError(f"it has had no worker for {SECONDS_WITHOUT_WORKERS} s")
-        return future.result()
+    def _check_workers(self) -> None:
+        if self._threads():
+            self._had_workers_at = time.monotonic()
+        elif time.monotonic() - self._had_workers_at > SECONDS_WITHOUT_WORKERS:
+            raise TimeoutError(f"it has had no worker for {SECONDS_WITHOUT_WORKERS} s")
 
     def _threads(self) -> int:
         return sum(self._runner.client.nthreads().values())
