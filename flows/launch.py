@@ -23,7 +23,7 @@ from kgeflow.settings.derived import check_consistent
 from kgeflow.settings.overrides import GivenSettings, merge_overrides
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.synonyms import settings_called
-from kgeflow.tasks.registry.names import model_name
+from kgeflow.tasks.registry.names import TABLE_FOLDER_PREFIX, model_name
 
 if TYPE_CHECKING:
     from kgeflow.flows.result import RunResult, SearchResult
@@ -151,7 +151,7 @@ def _as_text(source: Source) -> Iterator[str]:
     if isinstance(source, str | os.PathLike):
         yield os.fspath(source)
         return
-    with TemporaryDirectory(prefix="kgeflow-source-") as scratch:
+    with TemporaryDirectory(prefix=TABLE_FOLDER_PREFIX) as scratch:
         file = Path(scratch, "table")
         write_object(source, file)
         yield str(file)

@@ -35,7 +35,8 @@ def run_search(search: Search, name: str) -> Outcome:
             ui.show_mlflow_link(run)
             run_id = run.info.run_id
         log.info("Searching %s, with %d trial(s) at a time", ", ".join(job.space), job.shards)
-        runner.run(run_trials, job, run_id=run_id)
+        with running.show_progress(job):
+            runner.run(run_trials, job, run_id=run_id)
         return end_search(search, folder, name)
 
 

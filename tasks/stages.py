@@ -35,21 +35,22 @@ from kgeflow.models.known import has_known_triples
 from kgeflow.refining.choosing import should_refine
 from kgeflow.refining.fitting import NothingToFitError
 from kgeflow.refining.stage import RefineReport, refined_fingerprint, write_refined
-from kgeflow.reporting.page import write_report
+from kgeflow.runtime.endings import describe_ending
 from kgeflow.runtime.linux import release_free_memory
 from kgeflow.runtime.progress import log
 from kgeflow.settings.fingerprint import settings_fingerprint
 from kgeflow.settings.overrides import GivenSettings, merge_overrides, section
 from kgeflow.settings.schema import GateSettings, PublishSettings
 from kgeflow.tasks import ui
-from kgeflow.tasks.callbacks import MlflowRunStatus, PrefectProgress
+from kgeflow.tasks.callbacks import MlflowTracking, PrefectProgress
 from kgeflow.tasks.registry import publishing
 from kgeflow.tasks.registry.client import mlflow_client
 from kgeflow.tasks.registry.decisions import Decision
-from kgeflow.tasks.registry.differences import Differences, read_differences
+from kgeflow.tasks.registry.differences import Differences
 from kgeflow.tasks.registry.gate import GateResult, run_gate
 from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.registry.publishing import RegisteredVersion
+from kgeflow.tasks.registry.reports import ensure_report
 from kgeflow.tasks.retries import task_that_downloads, task_with_retries
 from kgeflow.tasks.runners import check_runner
 from kgeflow.tasks.store import champion as stored_champion
@@ -59,6 +60,7 @@ from kgeflow.tasks.store.datasets import IngestedSource
 from kgeflow.tasks.store.jobs import TrainingJob
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import model_folder, remember_champion
+from kgeflow.tasks.wording import errors_for_reader
 from kgeflow.training.planning.plan import TrainingPlan
 from kgeflow.training.refit import refit as refit_model
 from kgeflow.training.refit import refit_fingerprint
@@ -85,7 +87,7 @@ def ingest(
     options = IngestOptions.model_validate(options or {})
     if not options.target_relations:
         options = options.model_copy(update={"target_relations": overrides.get("target.relations")})
-    with use_credentials(*_load_private_urls(credentials)):
+    with errors_for_reader(), use_credentials(*_load_private_urls(credentials)):
         ingested = datasets.ingest_source(source, options, lease)
     if relations := overrides.get("recommend.relations"):  # a typo must not wait for the training
         Dataset.open(ingested.dataset).relation_ids(relations)
@@ -171,9 +173,11 @@ def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
     """Train in worker processes, from the last checkpoint, and return the best model's folder."""
     training_plan = TrainingPlan.from_json(plan, Dataset.open(job.dataset))
     model = jobs.start_job(job, training_plan, lease)
-    callbacks = [MlflowRunStatus(job.name), PrefectProgress("training")]
+    callbacks = [MlflowTracking(job), PrefectProgress("training")]
     with wait_for_turn(model):  # a flow run that had to wait finds the model trained
-        train_from_plan(training_plan, model, resume=True, callbacks=callbacks)
+        done = train_from_plan(training_plan, model, resume=True, callbacks=callbacks)
+    ending = describe_ending(done.stopped_by, done.best_step, done.validation_mrr)
+    log.info("After %s steps, training %s", f"{done.steps:,}", ending)
     return model
 
 
@@ -256,6 +260,7 @@ def publish(
             run_tags=ui.flow_run_tags(),
             settings=settings_fingerprint(overrides),
             differences=differences,
+            source=job.source,
         )
         with mlflow_client() as client:
             ui.show_mlflow_link(client.get_run(version.run_id))
@@ -293,22 +298,9 @@ def report(
     decision: Decision | None = None,
     target_metrics: EvaluationReport | None = None,
 ) -> Path:
-    """Write the HTML report, and add it to the MLflow run."""
-    log.info("Writing the report")
+    """Write the HTML report, and add it to the MLflow run. A version that has one keeps it."""
     release_free_memory()  # of the gate, on a large graph
-    notes = {}
-    if decision:
-        notes["Gate"] = f"{'Promoted' if decision.promoted else 'Held'}. {decision.reason}"
-    with mlflow_client() as client:
-        # Those on record, since for a repeat the champion is another than when it was made.
-        differences = read_differences(client, version.run_id) or Differences(None, None, None)
-        if differences.drift:
-            notes["Drift"] = differences.drift.summary
-        page = write_report(
-            version.uri, model, dataset, metrics, notes, differences.changes, target_metrics
-        )
-        client.log_artifact(version.run_id, str(page))
-    return page
+    return ensure_report(version, model, dataset, decision, metrics, target_metrics)
 
 
 def _load_private_urls(secret_block: str | None) -> list[str]:

@@ -1,7 +1,6 @@
 """What a flow run shows in Prefect's UI, and the links between it and its MLflow run."""
 
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path
 from uuid import UUID
@@ -20,10 +19,14 @@ from kgeflow.data.changes import GraphChanges, describe_changes
 from kgeflow.data.ingest.report import IngestReport, describe, list_warnings
 from kgeflow.evaluation.describing import list_rows
 from kgeflow.evaluation.metrics import EvaluationReport
+from kgeflow.models.folder import REPORT
 from kgeflow.runtime.progress import log
-from kgeflow.tasks.registry.addresses import mlflow_url, without_credentials
+from kgeflow.tasks.markdown import code_block, signed
+from kgeflow.tasks.registry.addresses import page_url, registry_page, run_page, without_credentials
+from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
 from kgeflow.tasks.registry.gate import GateResult
-from kgeflow.tasks.registry.tracking import FLOW_RUN_TAG, METRIC_NAMES
+from kgeflow.tasks.registry.tracking import FLOW_RUN_TAG, METRIC_NAMES, NOTE_TAG
+from kgeflow.tasks.wording import for_reader
 
 
 def forward_logs() -> None:
@@ -50,16 +53,15 @@ def flow_run_tags() -> dict[str, str]:
     if base := prefect_url():
         url = f"{base}/runs/flow-run/{run_id}"
         tags["prefect_flow_run_url"] = url
-        tags["mlflow.note.content"] = f"[The run in Prefect]({url})"
+        tags[NOTE_TAG] = signed(f"[The run in Prefect]({url})")
     return tags
 
 
 def show_mlflow_link(run: Run) -> None:
     """Link this flow run to an MLflow run, once, if a browser can reach MLflow."""
-    base = mlflow_url()
-    if not base.startswith("http"):
+    url = page_url(run_page(run.info.experiment_id, run.info.run_id))
+    if not url:
         return
-    url = f"{base}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
     of_this_run = ArtifactFilter(flow_run_id=ArtifactFilterFlowRunId(any_=[UUID(flow_run.id)]))
     with get_client(sync_client=True) as client:
         artifacts = client.read_artifacts(artifact_filter=of_this_run)
@@ -67,12 +69,23 @@ def show_mlflow_link(run: Run) -> None:
         create_link_artifact(url, "The run in MLflow", key="mlflow-run", description=url)
 
 
+def list_links(name: str, version: int, run_id: str) -> dict[str, str]:
+    """A version's pages in MLflow, by title. There are none if MLflow has no server, or is down."""
+    pages = {}
+    with suppress_outage(), mlflow_client() as client:
+        experiment = client.get_run(run_id).info.experiment_id
+        pages = {
+            "The report": run_page(experiment, run_id, REPORT),
+            f"Version {version} in the registry": registry_page(name, version),
+            "The run in MLflow": run_page(experiment, run_id),
+        }
+    return {title: url for title, page in pages.items() if (url := page_url(page))}
+
+
 def show_text(key: str, text: str) -> None:
     """Log a text, and show it verbatim: no label in it can be taken for Markdown."""
     log.info("%s", text)
-    most_backticks = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, most_backticks + 1)
-    create_markdown_artifact(f"{fence}\n{text}\n{fence}", key=key)
+    create_markdown_artifact(code_block(for_reader(text)), key=key)
 
 
 def show_dataset(dataset: Path) -> None:

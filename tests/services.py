@@ -218,7 +218,7 @@ def browser_page():
     ]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=arguments)
-        page = browser.new_page(viewport={"width": 1100, "height": 900})
+        page = browser.new_page(viewport={"width": 1100, "height": 900}, has_touch=True)
         foreign = []
         own = ("http://127.0.0.1:", "file:", "data:", "blob:")
         page.on("request", lambda r: r.url.startswith(own) or foreign.append(r.url))

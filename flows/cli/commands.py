@@ -21,8 +21,6 @@ def run(arguments: Namespace) -> Outcome:
     with the same triples and settings trains nothing, and a run that was stopped goes on from where
     it was.
     """
-    from kgeflow.tasks.registry.addresses import tracking_uri, without_credentials
-
     result = kgeflow.run(
         arguments.source,
         arguments.name,
@@ -30,7 +28,7 @@ def run(arguments: Namespace) -> Outcome:
         shards=arguments.shards,
         **ingest_options(arguments),
     )
-    outcome = result, text.describe_run(result, without_credentials(tracking_uri()))
+    outcome = result, text.describe_run(result)
     if result.held and arguments.fail_if_held:
         problem = f"{result.model_uri} is held, and version {result.champion} is the champion."
         raise OutcomeError(problem, outcome, EXIT_HELD)
@@ -44,8 +42,6 @@ def search(arguments: Namespace) -> Outcome:
     fixed, unless the space has them too. The winner is written as a file for `--config`. Running
     the same search again goes on from its trials, up to the new `--trials` or `--minutes`.
     """
-    from kgeflow.tasks.registry.addresses import tracking_uri, without_credentials
-
     result = kgeflow.search(
         arguments.source,
         arguments.name,
@@ -58,7 +54,7 @@ def search(arguments: Namespace) -> Outcome:
         register=arguments.register,
         **ingest_options(arguments),
     )
-    return result, text.describe_search(result, without_credentials(tracking_uri()))
+    return result, text.describe_search(result)
 
 
 def ingest(arguments: Namespace) -> Outcome:

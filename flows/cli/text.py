@@ -12,6 +12,7 @@ from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, TextIO
 
 from kgeflow.display import escape
+from kgeflow.runtime.endings import STOP_REASONS
 
 if TYPE_CHECKING:
     from kgeflow import (
@@ -29,12 +30,6 @@ if TYPE_CHECKING:
     from kgeflow.settings.recipes import Recipe
     from kgeflow.tasks.registry.champions import ChampionChange
 
-STOP_REASONS = {
-    "length": "ran its full length",
-    "patience": "stopped early, as validation no longer improved",
-    "max_seconds": "ran out of time",
-    "callback": "was stopped by a callback",
-}
 RECIPES_LEGEND = (
     "The seconds are the wall time of `kgeflow train` on two cores of an AMD EPYC (Zen 5), or of "
     "a slower processor for default, and for the best- recipes but best-codex-s. The published "
@@ -64,7 +59,7 @@ def print_outcome(outcome: Outcome, as_json: bool, stream: TextIO) -> int:
 
 
 def describe_plan(report: PlanReport) -> str:
-    from kgeflow.runtime.progress import format_bytes
+    from kgeflow.runtime.progress import format_bytes, format_duration
 
     def usage(needed: int, limit: int) -> str:
         return f"{format_bytes(needed)}, of {format_bytes(limit)}"
@@ -87,7 +82,7 @@ def describe_plan(report: PlanReport) -> str:
         lines.append(f"GPU:    {usage(report.gpu_bytes, report.gpu_limit_bytes)}")
     if report.seconds is not None:
         trials = ", with the trials" if report.settings["train"]["trials"] > 1 else ""
-        lines.append(f"Time:   about {_format_duration(report.seconds)}{trials}")
+        lines.append(f"Time:   about {format_duration(report.seconds)}{trials}")
     return "\n".join([*lines, report.problem or "It fits."])
 
 
@@ -155,13 +150,17 @@ def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> 
     return "\n".join([describing.describe_protocol(report), table, *describing.list_notes(report)])
 
 
-def describe_run(result: RunResult, tracking_uri: str) -> str:
+def describe_run(result: RunResult) -> str:
+    from kgeflow.reporting.verdict import judge
+    from kgeflow.tasks.registry.addresses import page_url, registry_page
+
+    verdict = judge(result.target_metrics or result.metrics)
     metrics = result.metrics
     target = result.target_metrics
     if metrics and target and metrics.queries == target.queries:  # only the targets were held out
         metrics = None
     tables = [describe_evaluation(each) for each in (metrics, target) if each]
-    lines = ["\n\n".join(tables) or "The test split is empty.", "", result.summary, ""]
+    lines = ["\n\n".join([*tables, verdict.headline, result.summary]), ""]
     if result.changes and result.changes.before:
         lines.append(f"Changes:    {result.changes.summary}")
     if result.drift:
@@ -180,13 +179,14 @@ def describe_run(result: RunResult, tracking_uri: str) -> str:
         f"  {_example_command(result)}",
         "Load the model in Python:",
         f"  import kgeflow; model = kgeflow.load_model({result.model_uri!r})",
-        f"Browse the runs{' at' if tracking_uri.startswith('http') else ''}:",
-        f"  {tracking_uri if tracking_uri.startswith('http') else 'kgeflow serve'}",
+        "Browse the runs and the registry:",
+        f"  {page_url(registry_page()) or 'kgeflow serve'}",
     ]
     return "\n".join(lines)
 
 
-def describe_search(result: SearchResult, tracking_uri: str) -> str:
+def describe_search(result: SearchResult) -> str:
+    from kgeflow.runtime.progress import format_duration
     from kgeflow.searching.trial import best_first
 
     best = result.best
@@ -206,32 +206,25 @@ def describe_search(result: SearchResult, tracking_uri: str) -> str:
         _table(header, rows, ["right"] * len(header)),
         "",
         f"Trial {best.number} of {len(result.trials)} did best on validation. The search took "
-        f"{_format_duration(result.seconds)}.",
+        f"{format_duration(result.seconds)}.",
         f"Settings:   {result.config_path}",
         f"Trials:     {result.report_path}",
         "",
     ]
     if result.run:
-        return "\n".join([*lines, describe_run(result.run, tracking_uri)])
+        return "\n".join([*lines, describe_run(result.run)])
     advice = "To train and register the winner, repeat this with --register, or give `kgeflow run`:"
     return "\n".join([*lines, advice, f"  --config {_quote(str(result.config_path))}"])
 
 
 def _example_command(result: RunResult) -> str:
     """A `predict` that can be pasted. It asks about a training triple of the main relation."""
-    from kgeflow.data.dataset import Dataset
+    from kgeflow.models.folder import StoredModel
+    from kgeflow.reporting.overview import example_triple
 
-    dataset = Dataset.open(result.dataset_path)
-    targets = result.target_metrics.relations if result.target_metrics else None
-    commonest = dataset.relations[int(dataset.relations.train_degree.argmax())]
-    split = dataset.split("train", targets or [commonest])
-    first = next((each for each in split.stream() if len(each)), None)
-    head, relation, _ = (next(dataset.stream("train")) if first is None else first)[0]
+    head, relation, _ = example_triple(StoredModel.open(result.model_path))
     words = ["kgeflow", "predict", _quote(result.model_uri)]
-    for flag, label in (
-        ("--head", dataset.entities[head]),
-        ("--relation", dataset.relations[relation]),
-    ):
+    for flag, label in (("--head", head), ("--relation", relation)):
         words.append(f"{flag}{'=' if label.startswith('-') else ' '}{_quote(label)}")
     return " ".join(words)
 
@@ -244,8 +237,11 @@ def _quote(word: str) -> str:
 
 
 def describe_serving(served: ServeReport) -> str:
+    from kgeflow.tasks.registry.addresses import page_url, registry_page
+
     names = [*served.deployments, served.search_deployment]
-    lines = [f"Prefect: {served.prefect_url}", f"MLflow:  {served.mlflow_url}"]
+    registry = page_url(registry_page()) or served.mlflow_url
+    lines = [f"Prefect: {served.prefect_url}", f"MLflow:  {registry}"]
     return "\n".join([*lines, f"Serving {', '.join(names)}. Ctrl-C stops everything."])
 
 
@@ -284,13 +280,6 @@ def describe_recipe(recipe: Recipe) -> str:
     from kgeflow.settings.overrides import format_config
 
     return format_config(recipe.settings, f"{recipe.name}: {recipe.about}")
-
-
-def _format_duration(seconds: float) -> str:
-    for unit, length in {"days": 86_400, "hours": 3600, "minutes": 60}.items():
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def _table(header: Sequence[str], rows: list[list[str]], alignments: Sequence[str | None]) -> str:

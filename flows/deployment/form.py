@@ -1,16 +1,24 @@
-"""The settings as a JSON schema, from which Prefect's UI makes the run form."""
+"""The types of the flows' parameters, from whose JSON schemas Prefect's UI makes the run form."""
 
 import json
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import TypeAdapter, WithJsonSchema
+from pydantic import Field, TypeAdapter, WithJsonSchema
 from pydantic.fields import FieldInfo
 
 from kgeflow.io.folders import Json
 from kgeflow.settings.overrides import nest
+from kgeflow.settings.recipes import all_recipes
 from kgeflow.settings.schema import FIELDS
 
 DOTTED_KEY = r"^\w+\.\w+$"
+
+
+class _ShownAs(WithJsonSchema):
+    """A schema for the form alone. Prefect prints a flow's signature in errors, so it is brief."""
+
+    def __repr__(self) -> str:
+        return "…"
 
 
 def _settings_schema() -> Json:
@@ -45,5 +53,7 @@ def _setting_schema(key: str, field: FieldInfo) -> Json:
     return schema | {"title": key, "description": f"{field.description} Default: {default}."}
 
 
-# The value stays a plain mapping, so that it is checked as settings from anywhere else are.
-FormSettings = Annotated[dict[str, Any], WithJsonSchema(_settings_schema())]
+# These two stay plain values, so that they are checked as those from anywhere else are.
+FormSettings = Annotated[dict[str, Any], _ShownAs(_settings_schema())]
+RecipeName = Annotated[str, _ShownAs({"type": "string", "enum": sorted(all_recipes())})]
+Count = Annotated[int, Field(ge=1)]

@@ -20,12 +20,13 @@ from prefect.states import Cancelled, Cancelling
 
 from kgeflow.errors import TrainingError
 from kgeflow.flows.deployment.parent import stop_with_parent
-from kgeflow.runtime.progress import log
+from kgeflow.runtime.progress import Progress, log
 from kgeflow.settings.overrides import Overrides
 from kgeflow.tasks import ui
 from kgeflow.tasks.store.jobs import TrainingJob, find_started_job
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import DeploymentContext
+from kgeflow.tasks.wording import reword_logs
 
 WORKER_TIMEOUT_SECONDS = 12 * 3600
 SECONDS_BETWEEN_POLLS = 2
@@ -35,6 +36,7 @@ RUNS_PER_PAGE = 200
 def set_up_process() -> None:
     """Forward this process's log, tie it to its parent, and check its worker."""
     ui.forward_logs()
+    reword_logs()
     stop_with_parent()
     if context := DeploymentContext.from_environment():
         context.check_worker()
@@ -105,11 +107,25 @@ def train_in_other_pool(
 
 def _wait_for_end(run: UUID, deployment: str) -> State[Any]:
     deadline = time.monotonic() + WORKER_TIMEOUT_SECONDS
-    while not (state := _read_state(run)).is_final():
-        if state.is_scheduled() and time.monotonic() > deadline:
+    while (state := _read_state(run)).is_scheduled():
+        if time.monotonic() > deadline:
             raise TrainingError(f"No worker has taken up {deployment}. Start one in its pool.")
         time.sleep(SECONDS_BETWEEN_POLLS)
+    with Progress("train", 1000, "thousandths") as progress:
+        while not (state := _read_state(run)).is_final():
+            progress.reach(round(10 * _read_percent_trained(run)))
+            time.sleep(SECONDS_BETWEEN_POLLS)
     return state
+
+
+def _read_percent_trained(run: UUID) -> float:
+    wanted = filters.ArtifactFilter(
+        flow_run_id=filters.ArtifactFilterFlowRunId(any_=[run]),
+        key=filters.ArtifactFilterKey(any_=["training"]),
+    )
+    with get_client(sync_client=True) as client:
+        artifacts = client.read_artifacts(artifact_filter=wanted)
+    return max((cast(float, artifact.data) for artifact in artifacts), default=0)
 
 
 def _cancel(run: UUID) -> None:

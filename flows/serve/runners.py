@@ -8,11 +8,12 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import cast
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 from uuid import UUID
 
-from prefect import State
+import httpx
+from prefect import Flow, State
 from prefect.client.schemas.objects import StateType
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
@@ -24,7 +25,10 @@ from kgeflow.flows.deployment.deploy import build_pipeline_deployment, build_sea
 from kgeflow.flows.deployment.parent import tie_runs_to_this_process
 from kgeflow.flows.deployment.pauses import pause_all_but
 from kgeflow.flows.deployment.pipelines_file import Pipeline
-from kgeflow.flows.pipeline import end_mlflow_runs, pipeline
+from kgeflow.flows.pipeline import pipeline
+from kgeflow.flows.run_page.summary import close_run
+from kgeflow.flows.search import search
+from kgeflow.flows.serve.queue import check_waiting_runs
 from kgeflow.runtime.progress import log
 
 SECONDS_BETWEEN_POLLS = 2
@@ -35,8 +39,9 @@ UNFINISHED = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
 class DeploymentRunner:
     """Applies one deployment, and starts a process for each of its runs, one at a time."""
 
-    def __init__(self, deployment: RunnerDeployment) -> None:
+    def __init__(self, flow: Flow[..., Any], deployment: RunnerDeployment) -> None:
         self.name = deployment.full_name
+        self._flow = flow
         self._runner = Runner(
             limit=1,
             pause_on_shutdown=False,
@@ -55,12 +60,17 @@ class DeploymentRunner:
         crashed: State[None] = Crashed(message="The process that served it ended.")
         for run in runs.list_runs(self.deployment_id, *UNFINISHED):
             runs.set_state(run.id, crashed)
-            end_mlflow_runs(pipeline, run, crashed)
+            close_run(self._flow, run, crashed)
         self._thread.start()
 
     def check_alive(self) -> None:
         if not self._thread.is_alive():
             raise KgeflowError(f"{self.name} lost touch with Prefect. Check it, and serve again.")
+
+    def check_queue(self) -> None:
+        if self._runner.started and not self._runner.has_slots_available():
+            with suppress(httpx.HTTPError):  # `check_alive` tells if Prefect stays away
+                check_waiting_runs(self._flow, self.deployment_id)
 
     def request_stop(self) -> None:
         """Stop polling, and cancel any run that is under way, which then leaves a checkpoint."""
@@ -80,8 +90,8 @@ def run_deployments(
     """Deploy the pipelines and then the search, and run what is asked for until the block ends."""
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it reports every wait
     tie_runs_to_this_process()  # or they could overlap with the runs of the next `serve`
-    deployments = [*map(build_pipeline_deployment, pipelines), build_search_deployment()]
-    runners = list(map(DeploymentRunner, deployments))
+    runners = [DeploymentRunner(pipeline, build_pipeline_deployment(each)) for each in pipelines]
+    runners.append(DeploymentRunner(search, build_search_deployment()))
     if pause_others:
         pause_all_but({runner.deployment_id for runner in runners})
     try:

@@ -17,6 +17,8 @@ from kgeflow.io.home import home
 from kgeflow.io.locks import exclusive_lock
 from kgeflow.tasks.registry.addresses import is_mlflow_embedded, mlflow_url
 
+SECONDS_BETWEEN_CHECKS = 2
+
 
 @dataclass(frozen=True)
 class ServeReport:
@@ -67,4 +69,5 @@ def serve(
                     server.check_alive()
                 for runner in runners:
                     runner.check_alive()
-                time.sleep(1)
+                    runner.check_queue()
+                time.sleep(SECONDS_BETWEEN_CHECKS)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,14 @@ MAX_TRIPLES_READ = 2**22  # held-out ones, before those that are unfair are drop
 TRIPLES_FOR_BASELINE = 2000
 
 KnownTriples = Callable[[], Iterable[Ints]]  # streams what to filter, in the dataset's ids
+
+
+class PairedRanks(NamedTuple):
+    """The ranks [n, side] that two models gave to the same n triples."""
+
+    challenger: Floats
+    champion: Floats
+    entities: int  # the candidates
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ class ModelPair:
     challenger has target relations, only their triples count.
 
     Each ranks with its second stage, unless `embeddings_only`. The triples that such a stage may
-    have been fitted on, tonight or earlier, are then left out.
+    have been fitted on, tonight or earlier, are then left out. Test triples are not among those.
     """
 
     def __init__(
@@ -84,11 +93,18 @@ class ModelPair:
 
     def compare_on(self, split: str) -> Comparison | None:
         """Rank a held-out split of the dataset, which asks what holds now."""
+        ranks = self.rank_on(split, MAX_RANKED_TRIPLES)
+        return Comparison.of(*ranks) if ranks else None
+
+    def rank_on(self, split: str, most: int) -> PairedRanks | None:
+        """The ranks of up to `most` triples of a held-out split."""
         held_out = self._dataset.split(split, self._targets)
         if not held_out.size:
             return None
         triples = read_sample(held_out, MAX_TRIPLES_READ)
-        return self._compare(triples, self._dataset.stream_known)
+        if split != "test":
+            triples = self._without_fitted(triples)
+        return self._rank_both(triples, self._dataset.stream_known, most)
 
     def compare_on_champions_held_out(self) -> Comparison | None:
         """Rank what the champion held out, which asks what held before, even if it has gone since.
@@ -96,7 +112,7 @@ class ModelPair:
         The dataset's test split is left out, so that it takes no part in a decision. So is a triple
         that only the challenger has learned the other way round, which would give it away.
         """
-        triples = np.empty((0, 3), np.int64)
+        triples: Ints = np.empty((0, 3), np.int64)
         test = self._dataset.split("test", self._targets)
         for batch in map(test.select, self._champion.stream_known("held_out")):
             triples = np.concatenate([triples, batch[: MAX_TRIPLES_READ - len(triples)]])
@@ -105,14 +121,20 @@ class ModelPair:
         mirrored = triples[:, ::-1]
         is_given_away = self._challenger.were_trained_on(mirrored)
         is_given_away &= ~self._champion.were_trained_on(mirrored)
-        triples = triples[~is_given_away]
+        triples = self._without_fitted(triples[~is_given_away])
 
         def stream_both_graphs() -> Iterator[Ints]:
             return chain(self._dataset.stream_known(), self._champion.stream_known("active"))
 
-        return self._compare(triples, stream_both_graphs)
+        ranks = self._rank_both(triples, stream_both_graphs, MAX_RANKED_TRIPLES)
+        return Comparison.of(*ranks) if ranks else None
 
-    def _compare(self, triples: Ints, known: KnownTriples) -> Comparison | None:
+    def _without_fitted(self, triples: Ints) -> Ints:
+        if self.is_reranked and len(triples):
+            return triples[~may_be_fitted(triples, self._dataset.entities)]
+        return triples
+
+    def _rank_both(self, triples: Ints, known: KnownTriples, most: int) -> PairedRanks | None:
         both = (self._challenger, self._champion)
         if not all(has_whole_history(own.model) for own in both):
             return None
@@ -120,18 +142,16 @@ class ModelPair:
         triples = triples[self._is_shared_relation[triples[:, RELATION]]]
         for own in both:
             triples = triples[~own.were_trained_on(triples)]
-        if self.is_reranked:
-            triples = triples[~may_be_fitted(triples, self._dataset.entities)]
         if not len(triples):
             return None
 
         candidates = np.flatnonzero(self._is_shared_entity)
-        size = _affordable_triples(len(candidates), MAX_RANKED_TRIPLES)
+        size = _affordable_triples(len(candidates), most)
         triples = triples[is_in_sample(np.arange(len(triples)), size, len(triples))]
         ranks = [
             _rank(own, triples, candidates, known, self._device, self.is_reranked) for own in both
         ]
-        return Comparison.of(ranks[0], ranks[1], len(candidates))
+        return PairedRanks(ranks[0], ranks[1], len(candidates))
 
 
 def compare_with_popularity(

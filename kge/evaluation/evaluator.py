@@ -287,12 +287,15 @@ class Evaluation:
         is_seen &= model.relations.is_trained[triples[:, RELATION]]
         tally.unseen_triples += int((is_ranked.any(axis=1) & ~is_seen).sum())
 
+        degrees = model.entities.train_degree[triples[:, [HEAD, TAIL]]].min(axis=1)
         known = self._stream_known() if self._settings.filtered else ()
         queries = Queries.with_known_answers(triples, known)
         for rows, candidates in self._choose_candidates(positions):
             for name, ranks in self._rank(ranker, queries.subset(rows), candidates).items():
                 ranks = np.where(is_ranked[rows], ranks, np.nan)
                 tally.add_ranks(name, ranks, triples[rows, RELATION], model.relations)
+                if not model.is_imported:  # which need not know its degrees
+                    tally.add_ranks_by_degree(name, ranks, degrees[rows])
             self._monitor.advance(is_ranked[rows].size)
 
     def _rank(self, ranker: Ranker, queries: Queries, candidates: Ints) -> dict[str, Floats]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +13,13 @@ from kgeflow.evaluation.describing import evaluation_html
 from kgeflow.models.labels import Labels
 from kgeflow.models.scorer import Side
 
+Key = TypeVar("Key")
+
 FIXED_POINT = 2**60  # reciprocal ranks are summed as multiples of its inverse
 MODEL = "model"
 EMBEDDINGS = "embeddings"
 POPULARITY = "popularity"
+DEGREE_RANGES = {0: "0", 1: "1-2", 3: "3-9", 10: "10-29", 30: "30-99", 100: "100+"}  # by the least
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,12 @@ class Baseline(Metrics):
     Attributes:
         by_side: The metrics of the queries that hide the "head", and of those that hide the "tail".
         by_relation: The metrics of each relation's queries, by the relation's label.
+        by_degree: The metrics by how rare a triple's entities are, as in `EvaluationReport`.
     """
 
     by_side: dict[str, Metrics]
     by_relation: dict[str, Metrics] = field(repr=False)
+    by_degree: dict[str, Metrics] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ class EvaluationReport(Metrics):
         embeddings: For a refined model, the metrics of its embeddings alone. The others are then
             those of `predict`'s ordering, with the second stage.
         typed: Whether each answer was ranked only among entities whose type suits the relation.
+        by_degree: The metrics by how many training triples the rarer of a triple's two entities is
+            in: "0", "1-2", "3-9", "10-29", "30-99" or "100+". It is empty for an imported model.
     """
 
     seconds: float
@@ -117,6 +125,7 @@ class EvaluationReport(Metrics):
     warning: str | None = None
     embeddings: Baseline | None = None
     typed: bool = False
+    by_degree: dict[str, Metrics] = field(default_factory=dict, repr=False)
 
     @property
     def caveats(self) -> list[str]:
@@ -179,6 +188,8 @@ class Tally:
 
     # By what has ranked, such as MODEL, by the relation's label, and by the side's name.
     sums: dict[tuple[str, str, str], RankSums] = field(default_factory=dict)
+    # By what has ranked, and by a key of DEGREE_RANGES.
+    degree_sums: dict[tuple[str, int], RankSums] = field(default_factory=dict)
     unseen_triples: int = 0
     skipped_triples: int = 0
     skipped_queries: int = 0
@@ -190,22 +201,31 @@ class Tally:
         """
         for relation in np.unique(relations).tolist():
             for side, own in zip(Side, ranks[relations == relation].T, strict=True):
-                if len(ranked := own[~np.isnan(own)]):
-                    self._add((ranker, labels[relation], side.name.lower()), RankSums.of(ranked))
+                key = (ranker, labels[relation], side.name.lower())
+                _add(self.sums, key, RankSums.of(own[~np.isnan(own)]))
+
+    def add_ranks_by_degree(self, ranker: str, ranks: Floats, degrees: Ints) -> None:
+        """Count the same ranks again, by the `degrees` [n] of the triples' rarer entities."""
+        ranges = np.digitize(degrees, list(DEGREE_RANGES)) - 1
+        for index, least in enumerate(DEGREE_RANGES):
+            own = ranks[ranges == index]
+            _add(self.degree_sums, (ranker, least), RankSums.of(own[~np.isnan(own)]))
 
     @classmethod
     def merge(cls, tallies: Iterable["Tally"]) -> "Tally":
         total = cls()
         for tally in tallies:
             for key, sums in tally.sums.items():
-                total._add(key, sums)
+                _add(total.sums, key, sums)
+            for degree_key, sums in tally.degree_sums.items():
+                _add(total.degree_sums, degree_key, sums)
             total.unseen_triples += tally.unseen_triples
             total.skipped_triples += tally.skipped_triples
             total.skipped_queries += tally.skipped_queries
         return total
 
     def breakdown(self, ranker: str) -> Baseline:
-        """One ranker's metrics: in all, by side and by relation."""
+        """One ranker's metrics: in all, by side, by relation and by degree."""
         total = RankSums()
         by_side: dict[str, RankSums] = defaultdict(RankSums)
         by_relation: dict[str, RankSums] = defaultdict(RankSums)
@@ -214,8 +234,16 @@ class Tally:
                 total += sums
                 by_side[side] += sums
                 by_relation[relation] += sums
+        by_degree = {
+            DEGREE_RANGES[least]: sums.metrics()
+            for (name, least), sums in sorted(self.degree_sums.items())
+            if name == ranker
+        }
         return Baseline(
-            **vars(total.metrics()), by_side=_by_name(by_side), by_relation=_by_name(by_relation)
+            **vars(total.metrics()),
+            by_side=_by_name(by_side),
+            by_relation=_by_name(by_relation),
+            by_degree=by_degree,
         )
 
     def by_relation_and_side(self, ranker: str) -> dict[str, dict[str, Metrics]]:
@@ -225,8 +253,10 @@ class Tally:
                 metrics.setdefault(relation, {})[side] = sums.metrics()
         return metrics
 
-    def _add(self, key: tuple[str, str, str], sums: RankSums) -> None:
-        self.sums[key] = self.sums[key] + sums if key in self.sums else sums
+
+def _add(groups: dict[Key, RankSums], key: Key, sums: RankSums) -> None:
+    if sums.queries:
+        groups[key] = groups[key] + sums if key in groups else sums
 
 
 def _by_name(groups: Mapping[str, RankSums]) -> dict[str, Metrics]:

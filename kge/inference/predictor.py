@@ -172,8 +172,13 @@ class BatchPredictor:
         if self._stored.is_refined or (self._stored.path / INDEX).exists():
             self._links.complete(np.zeros((1, 3), np.int64), TAIL, Filters(1))
 
-    def completions(self, queries: Iterable[Query], options: Options) -> list[Ranking | InputError]:
-        """Rank the labels that could fill the missing part of each query."""
+    def completions(
+        self, queries: Iterable[Query], options: Options, left_out: AnswerIndex | None = None
+    ) -> list[Ranking | InputError]:
+        """Rank the labels that could fill the missing part of each query.
+
+        With `exclude_known` the graph's answers are left out, and otherwise any of `left_out`.
+        """
         options = options.checked()
         options.check_second_stage(self._stored)
         resolver = LabelResolver(self._stored)
@@ -186,7 +191,7 @@ class BatchPredictor:
 
         def complete_part(ids: Ints, part: int) -> list[Ranking]:
             among = options.candidate_ids(resolver, KINDS[part])
-            known = self._known_answers(part) if options.exclude_known else None
+            known = self._known_answers(part) if options.exclude_known else left_out
             answers = self._links.complete(ids, part, options.filters(self._stored, among, known))
             reasons = self._explain(ids, part, answers) if options.explain else None
             return _rankings(answers, len(ids), resolver.labels[KINDS[part]], reasons)

@@ -14,8 +14,6 @@ from collections.abc import Sequence
 from typing import Any
 from xml.dom import minidom
 
-from kgeflow.arrays import Floats, Ints
-
 # Where the home folder is read-only, as in many containers, importing matplotlib warns that it
 # falls back on a temporary cache. That does no harm, and its warnings resume after the import.
 _matplotlib_log = logging.getLogger("matplotlib")
@@ -46,7 +44,7 @@ def draw_curve(name: str, title: str, steps: Sequence[int], values: Sequence[flo
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(lambda step, _: f"{step:,.10g}")
-    return _render(figure, name, title).toxml()
+    return _render(figure, name, title)
 
 
 def draw_trials(
@@ -70,7 +68,7 @@ def draw_trials(
     if not isinstance(values[0], str):
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.4g}")
     axes.margins(x=0.1)
-    return _render(figure, name, title).toxml()
+    return _render(figure, name, title)
 
 
 def draw_reliability(name: str, title: str, said: Sequence[float], right: Sequence[float]) -> str:
@@ -84,36 +82,7 @@ def draw_reliability(name: str, title: str, said: Sequence[float], right: Sequen
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"])
     axes.tick_params(bottom=False, left=False, labelsize=12)
-    return _render(figure, name, title).toxml()
-
-
-def draw_map(
-    name: str,
-    title: str,
-    points: Floats,
-    labels: Sequence[str],
-    groups: Ints,
-    palette: Sequence[str],
-) -> str:
-    """Plot points [n, 2], each in the colour of its group, and with its label as a tooltip."""
-    figure = _figure(980, 500)
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
-    axes.margins(0.02)
-    drawn_labels = []
-    for group in reversed(range(len(palette))):  # so that the first is on top
-        [members] = (groups == group).nonzero()
-        x, y = points[members].T
-        axes.plot(x, y, "o", color=palette[group], alpha=0.8, markersize=7, markeredgewidth=0)
-        drawn_labels += [labels[member] for member in members]
-
-    # matplotlib has no tooltips. It draws each point as a <use>, which can be given a <title>.
-    svg = _render(figure, name, title)
-    document: Any = svg.ownerDocument
-    for dot, label in zip(svg.getElementsByTagName("use"), drawn_labels, strict=True):
-        tooltip = dot.appendChild(document.createElement("title"))
-        tooltip.appendChild(document.createTextNode(label))
-    return svg.toxml()
+    return _render(figure, name, title)
 
 
 class _Renderer(RendererSVG):
@@ -156,7 +125,7 @@ def _add_axes(figure: Figure) -> Axes:
     return axes
 
 
-def _render(figure: Figure, name: str, title: str) -> minidom.Element:
+def _render(figure: Figure, name: str, title: str) -> str:
     """Draw a figure as an <svg> that scales to its place, and can share a page with others."""
     for axes in figure.axes:
         for label in axes.get_xticklabels() + axes.get_yticklabels():
@@ -179,4 +148,4 @@ def _render(figure: Figure, name: str, title: str) -> minidom.Element:
     svg.setAttribute("id", name)
     svg.setAttribute("role", "img")
     svg.setAttribute("aria-label", title)
-    return svg
+    return svg.toxml()

@@ -1,9 +1,10 @@
 """Running one shard of a search: trial after trial, on the same worker processes."""
 
+import math
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from kgeflow.errors import InputError, TrainingError
 from kgeflow.io.atomic import scratch_dir
 from kgeflow.io.folders import Json
 from kgeflow.runtime.machine import limit_memory, usable_memory
-from kgeflow.runtime.progress import log
+from kgeflow.runtime.progress import Progress, Ticker, log
 from kgeflow.searching.job import SearchJob
 from kgeflow.searching.pruning import OutOfTimeError, Pruning
 from kgeflow.searching.space import count_points
@@ -28,6 +29,7 @@ from kgeflow.training.planning.resources import check_resources
 from kgeflow.training.trials import TrialRunner, plan_trial
 
 VALIDATIONS = 4  # in each trial
+SECONDS_BETWEEN_COUNTS = 5
 
 
 class Attempt(NamedTuple):
@@ -55,6 +57,30 @@ def run_shard(job: SearchJob, shard: int, on_trial: Callable[[Trial, Json], None
             log.info("%s", attempt.trial.summary)
             on_trial(attempt.trial, attempt.curves)
             job.stop_if_cancelled()
+
+
+@contextmanager
+def show_progress(job: SearchJob) -> Iterator[None]:
+    """Count the trials that the shards end, in whichever process, until the block ends."""
+    study = Study(job.folder, job.space, job.options.strategy)
+    limit = _limit(job)
+    total = None if math.isinf(limit) else int(limit)
+    seconds = 60 * (job.options.minutes or math.inf) - job.seconds
+    counted = len(study.trials())
+
+    def count() -> None:
+        nonlocal counted
+        if (ended := len(study.trials())) > counted:
+            counted = ended
+            progress.reach(ended)
+
+    with Progress("search", total, "trials", counted, max_seconds=seconds) as progress:
+        ticker = Ticker(count, SECONDS_BETWEEN_COUNTS)
+        try:
+            yield
+        finally:
+            ticker.stop()
+        count()
 
 
 def _limit(job: SearchJob) -> float:

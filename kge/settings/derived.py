@@ -101,7 +101,7 @@ def check_consistent(overrides: Overrides) -> None:
     if overrides.get("evaluation.plus_by_degree") and not overrides.get("evaluation.candidates"):
         raise InputError(
             "Setting evaluation.plus_by_degree adds to sampled candidates, and without any, all "
-            "entities are ranked. Give evaluation.candidates (--candidates) too."
+            "entities are ranked. Give evaluation.candidates too."
         )
     if overrides.get("negatives.typed") and overrides.get("negatives.from_batch"):
         raise InputError(

@@ -218,8 +218,8 @@ class NegativeSettings(Section):
         ge=0,
         le=1,
         description="The fraction of `negatives.count` that is drawn from entities of the same "
-        "types as the true answer, if `--entities` gave types. At 1 the model never learns which "
-        "types are wrong, so use it only with `evaluate --typed`.",
+        "types as the true answer, if an entities file gave types. At 1 the model never learns "
+        "which types are wrong, so use it only with `evaluate --typed`.",
     )
     mask_known: bool = Field(
         False,
@@ -474,7 +474,7 @@ class TargetSettings(Section):
 
 
 class TextSettings(Section):
-    """Using the entities' descriptions, or else their names, which `--entities` gives."""
+    """Using the entities' descriptions, or else their names, from an entities file."""
 
     encoder: str | None = Field(
         None,
@@ -584,8 +584,8 @@ class RetrainSettings(Section):
     refit: bool | None = Field(
         None,
         description="Before publishing, go on to learn the held-out triples too. The metrics and "
-        "the gate use the embeddings from before that. Unset, it is on with `--time`, where the "
-        "held-out triples are the newest.",
+        "the gate use the embeddings from before that. Unset, it is on with a time column, "
+        "where the held-out triples are the newest.",
     )
 
 

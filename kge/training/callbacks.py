@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from kgeflow.runtime.endings import describe_ending
 from kgeflow.runtime.progress import Progress
 from kgeflow.settings.trials import TRIALS_PER_RUN
 
@@ -83,23 +84,16 @@ class ProgressBar(TrainerCallback):
     def __init__(self, is_shown: bool = True) -> None:
         self.progress: Progress | None = None  # of the latest fit
         self._is_shown = is_shown
-        self._span = (0.0, 1.0)  # the shares of the whole run at which that fit starts and ends
-
-    @property
-    def share_of_run(self) -> float:
-        """How much of the trials and the main fit is done. A skipped trial counts as done."""
-        start, end = self._span
-        return start + (end - start) * (self.progress.share if self.progress else 0)
 
     def on_workers_start(self, trainer: Trainer) -> None:
-        self.progress = None
-        whole = trainer.planned_trials + TRIALS_PER_RUN
-        if trainer.is_trial:
-            self._span = (trainer.finished_trials / whole, (trainer.finished_trials + 1) / whole)
-        elif trainer.finished_trials:
-            self._span = (trainer.planned_trials / whole, 1.0)
         self.progress = Progress(
-            trainer.title, trainer.total_steps, "steps", trainer.step, self._is_shown
+            trainer.title,
+            trainer.total_steps,
+            "steps",
+            trainer.step,
+            self._is_shown,
+            max_seconds=trainer.seconds_left,
+            span=_span_of_fit(trainer),
         )
 
     def on_progress(self, trainer: Trainer) -> None:
@@ -113,7 +107,18 @@ class ProgressBar(TrainerCallback):
         assert self.progress
         if error is None:
             self.on_progress(trainer)
+        if trainer.stopped_by and not trainer.is_trial:
+            ending = describe_ending(trainer.stopped_by, trainer.kept_step, trainer.state.best_mrr)
+            self.progress.end(ending)
         self.progress.close()
+
+
+def _span_of_fit(trainer: Trainer) -> tuple[float, float]:
+    """The shares of the training at which a fit starts and ends. A skipped trial counts as done."""
+    whole = trainer.planned_trials + TRIALS_PER_RUN
+    if trainer.is_trial:
+        return trainer.finished_trials / whole, (trainer.finished_trials + 1) / whole
+    return trainer.planned_trials / whole if trainer.finished_trials else 0.0, 1.0
 
 
 def train_hooks(callbacks: Sequence[TrainerCallback], plan: TrainingPlan) -> ExitStack:

@@ -45,6 +45,7 @@ class RunRecord:
     state: TrainerState = field(default_factory=TrainerState)
     is_finished: bool = False
     lineage: Json | None = None  # of a warm start
+    wall_seconds: float = 0.0  # of the whole training so far, over every attempt
 
     @classmethod
     def at_start(
@@ -63,6 +64,8 @@ class RunRecord:
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
+        state = TrainerState.from_json(stored["standing"])
+        at_least = state.training_seconds + state.validation_seconds
         return cls(
             dataset_digest=stored["dataset_digest"],
             fingerprint=stored["fingerprint"],
@@ -71,9 +74,10 @@ class RunRecord:
             trials=stored["trials"],
             trial=stored["trial"],
             worker_totals=stored["accounts"],
-            state=TrainerState.from_json(stored["standing"]),
+            state=state,
             is_finished=stored["is_finished"],
             lineage=stored.get("lineage"),
+            wall_seconds=stored.get("wall_seconds", at_least),
         )
 
     def to_json(self) -> Json:
@@ -88,6 +92,7 @@ class RunRecord:
             "standing": self.state.to_json(),
             "is_finished": self.is_finished,
             "lineage": self.lineage,
+            "wall_seconds": self.wall_seconds,
         }
 
     def with_steps(self, steps: list[int]) -> Self:
@@ -186,6 +191,16 @@ class CheckpointManager:
         self.earlier = max(self.found, key=lambda each: each.unsaved_work, default=None)
         self.latest: Checkpoint | None = None  # that this run wrote, or was resumed from
         self.saved_at = time.monotonic()
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        """Count `wall_seconds` from now, on top of those of the checkpoint that is resumed."""
+        earlier = self.latest.record.wall_seconds if self.latest else 0.0
+        self._started_at = time.monotonic() - earlier
+
+    @property
+    def wall_seconds(self) -> float:
+        return time.monotonic() - self._started_at
 
     @property
     def size(self) -> int:
@@ -198,6 +213,7 @@ class CheckpointManager:
             self.earlier = None  # or a later --resume could go back to it, and drop this run's work
         self._keep_only(self.latest, self.earlier)
         path = self.path / f"{number}-step-{sum(record.steps)}"
+        record = replace(record, wall_seconds=self.wall_seconds)
         self.latest = Checkpoint.write(path, record, save_tables)
         self.saved_at = time.monotonic()
 

@@ -1,6 +1,5 @@
 """The train stage: plan a run, skip or resume it, tune it, fit it, and write the model's folder."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -63,7 +62,7 @@ class TrainReport(ShownAsFacts):
         seconds: The time in training steps, without start-up or validation.
         triples_per_second: The speed over those seconds.
         resumed_from_step: The step of the checkpoint that the run went on from, or 0.
-        wall_seconds: The time of the whole stage, with its trials.
+        wall_seconds: The time of the whole stage, with its trials and any work before a resume.
         validation_seconds: The time in validation.
         phase_seconds: The time in each phase of a step, summed over the workers.
         stopped_by: Why training ended: `length`, `patience`, `max_seconds` or `callback`.
@@ -217,7 +216,7 @@ def _train_into(
     callbacks: Sequence[TrainerCallback],
 ) -> None:
     """Run the trials and then the main fit, and leave a whole model in `folder`."""
-    started = time.monotonic()
+    checkpoints.start_clock()
     trials: list[Json] = []
     if latest := checkpoints.latest:
         log.info("Resuming from %s: %s", latest.record.position, latest.path)
@@ -236,7 +235,7 @@ def _train_into(
         log.warning("No step was added: train.max_seconds counts the earlier training too")
 
     history = trainer.state.curves | {"trials": trials}
-    save_manifest(folder, tuned, history, _report(trainer, time.monotonic() - started))
+    save_manifest(folder, tuned, history, _report(trainer, checkpoints.wall_seconds))
 
 
 @contextmanager
@@ -293,7 +292,7 @@ def _report(trainer: Trainer, wall_seconds: float) -> Json:
         "validation_seconds": state.validation_seconds,
         "phase_seconds": totals.phase_seconds,
         "stopped_by": trainer.stopped_by,
-        "best_step": totals.steps if state.best_step is None else state.best_step,
+        "best_step": trainer.kept_step,
         "validation_mrr": state.best_mrr,
         "workers": workers,
         "warm_start": source and str(source.model.path),

@@ -79,6 +79,17 @@ class Trainer:
         return sum(self.executor.planned_steps)
 
     @property
+    def kept_step(self) -> int:
+        """The step whose tables are the model so far."""
+        return self.step if self.state.best_step is None else self.state.best_step
+
+    @property
+    def seconds_left(self) -> float:
+        """Of `train.max_seconds`."""
+        limit = self._settings.max_seconds or math.inf
+        return limit - self.state.training_seconds - self.state.validation_seconds
+
+    @property
     def next_point_step(self) -> int:
         """The step at which the training curve gets its next point."""
         due = self.state.last_point_step + schedule.steps_per_point(self.total_steps)
@@ -129,7 +140,7 @@ class Trainer:
         pauses = [callback.next_pause(self) for callback in self._callbacks]
         planned = self.executor.planned_steps
         steps = schedule.next_round(self.status.steps, planned, self._settings, pauses)
-        seconds = min(self._seconds_left(), self._seconds_to_checkpoint())
+        seconds = min(self.seconds_left, self._seconds_to_checkpoint())
         lr_factor = 1 / 10**self.state.lr_drops
         started = time.monotonic()
         try:
@@ -205,11 +216,7 @@ class Trainer:
             return "callback"
         if 0 < self._settings.patience <= self.state.validations_since_best:
             return "patience"
-        return "max_seconds" if self._seconds_left() <= 0 else None
-
-    def _seconds_left(self) -> float:
-        limit = self._settings.max_seconds or math.inf
-        return limit - self.state.training_seconds - self.state.validation_seconds
+        return "max_seconds" if self.seconds_left <= 0 else None
 
     # Checkpoints and recovery
 

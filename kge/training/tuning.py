@@ -37,9 +37,9 @@ def tune(
     """
     train = plan.settings.train
     first_weight = plan.settings.regularizer.weight
-    is_weight_fixed = WEIGHT in plan.overrides or not first_weight
+    is_weight_fixed = _is_weight_fixed(plan)
     wider = plan.wider_dim
-    if train.trials < 2 or (is_weight_fixed and not wider):
+    if not _has_trials(plan):
         return plan
 
     log.info("Up to %d short trials choose the settings, and then training starts", train.trials)
@@ -70,14 +70,43 @@ def tune(
         factor = UNDERFITTING_WEIGHT_FACTOR if is_widened else FULL_LENGTH_WEIGHT_FACTOR
         chosen[WEIGHT] = rounded(factor * peak)
     if is_widened:
-        chosen[DIM] = wider
-    if is_widened and plan.has_derived_length:
-        longer = longer_settings(plan.settings, plan.graph)
-        chosen |= {key: value for key, value in longer.items() if key not in plan.overrides}
+        chosen |= _widened_settings(plan)
     before = plan.settings.flat()
     changes = {key: value for key, value in chosen.items() if value != before[key]}
     log.info("The trials chose %s", format_overrides(changes) or "to change nothing")
+    return _replan(plan, chosen)
 
+
+def settled_settings(plan: TrainingPlan) -> Overrides:
+    """Those of a plan's settings that its trials cannot change."""
+    settings = plan.settings.flat()
+    if not _has_trials(plan):
+        return settings
+    other = {} if _is_weight_fixed(plan) else {WEIGHT: settings[WEIGHT] / WEIGHT_RATIO}
+    changed = _replan(plan, other | _widened_settings(plan)).settings.flat()
+    return {key: value for key, value in settings.items() if changed[key] == value}
+
+
+def _has_trials(plan: TrainingPlan) -> bool:
+    has_choice = bool(plan.wider_dim) or not _is_weight_fixed(plan)
+    return plan.settings.train.trials >= 2 and has_choice
+
+
+def _is_weight_fixed(plan: TrainingPlan) -> bool:
+    return WEIGHT in plan.overrides or not plan.settings.regularizer.weight
+
+
+def _widened_settings(plan: TrainingPlan) -> Overrides:
+    """More floats, if the plan allows them, and then a longer run too."""
+    if not plan.wider_dim:
+        return {}
+    longer = longer_settings(plan.settings, plan.graph) if plan.has_derived_length else {}
+    unset = {key: value for key, value in longer.items() if key not in plan.overrides}
+    return {DIM: plan.wider_dim} | unset
+
+
+def _replan(plan: TrainingPlan, chosen: Overrides) -> TrainingPlan:
+    train = plan.settings.train
     # These would be derived anew, and otherwise, now that more settings are given.
     kept = {f"train.{key}": getattr(train, key) for key in ("trials", "patience", "precision")}
     tuned = plan_training(plan.dataset, plan.overrides | kept | chosen)

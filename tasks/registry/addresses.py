@@ -14,6 +14,7 @@ from kgeflow.io.home import home
 TRACKING_URI_VARIABLE = "MLFLOW_TRACKING_URI"
 REGISTRY_URI_VARIABLE = "MLFLOW_REGISTRY_URI"
 MLFLOW_URL_VARIABLE = "KGEFLOW_MLFLOW_URL"
+WORKFLOW = "workflowType=machine_learning"  # or MLflow's UI shows its pages for language models
 # MLflow's own schemes for Databricks and Unity Catalog, and the address of a workspace.
 DATABRICKS_URI = re.compile(
     r"(databricks|databricks-uc|uc)(:|$)"
@@ -66,6 +67,25 @@ def check_supported() -> None:
 def mlflow_url() -> str:
     """MLflow's address as a browser reaches it."""
     return without_credentials(os.environ.get(MLFLOW_URL_VARIABLE) or tracking_uri()).rstrip("/")
+
+
+def registry_page(name: str | None = None, number: int | str | None = None) -> str:
+    """The place in MLflow's UI of the registry, of a model in it, or of one of its versions."""
+    model = f"/{quote(name)}" if name else ""
+    version = f"/versions/{number}" if number else ""
+    return f"#/models{model}{version}?{WORKFLOW}"
+
+
+def run_page(experiment_id: str, run_id: str, artifact: str | None = None) -> str:
+    """The place in MLflow's UI of a run, or of one of its files."""
+    file = f"/artifacts/{artifact}" if artifact else ""
+    return f"#/experiments/{experiment_id}/runs/{run_id}{file}?{WORKFLOW}"
+
+
+def page_url(page: str) -> str | None:
+    """The whole address of such a place, or None if MLflow has no server to show it."""
+    base = mlflow_url()
+    return f"{base}/{page}" if base.startswith("http") else None
 
 
 def artifact_address(run_id: str, artifact_uri: str, name: str) -> str:

@@ -11,9 +11,12 @@ from mlflow.entities.model_registry import ModelVersion
 
 from kgeflow.errors import InputError
 from kgeflow.tasks.registry.client import mlflow_client
+from kgeflow.tasks.registry.descriptions import update_descriptions
 from kgeflow.tasks.registry.lock import RegistryLock, registry_lock
 from kgeflow.tasks.registry.versions import (
     CHAMPION,
+    OVERRIDE_TAG,
+    SHORTFALL_TAG,
     ensure_local_model,
     get_champion,
     number_of,
@@ -23,9 +26,7 @@ from kgeflow.tasks.registry.versions import (
 from kgeflow.tasks.store.leases import take_lease
 from kgeflow.tasks.store.paths import has_had_a_champion, remember_champion
 
-SHORTFALL_TAG = "gate_shortfall"  # how far a champion's MRR is below the best one's before it
 HISTORY_TAG = "earlier_champions"
-OVERRIDE_TAG = "gate_override"
 MAX_HISTORY = 200  # a tag's length is limited
 
 
@@ -79,6 +80,7 @@ def set_champion_if_none(uri: str) -> bool:
             if champion := get_champion(client, version.name):
                 return number_of(champion) == number_of(version)
             set_champion(client, lock, version, previous=None, shortfall=0.0)
+        update_descriptions(client, version.name)
     return True
 
 
@@ -108,12 +110,13 @@ def _write_history(client: MlflowClient, version: ModelVersion, history: list[st
 
 
 def _record_override(client: MlflowClient, champion: ModelVersion, action: str) -> None:
-    """Tag the new champion with who chose it and when, and tell the store."""
+    """Tag the new champion with who chose it and when, and tell the pages and the store."""
     user = "a user"
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()
     note = f"{action} by {user} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     client.set_model_version_tag(champion.name, champion.version, OVERRIDE_TAG, note)
+    update_descriptions(client, champion.name)
     # Only a store in which flows run needs the champion's folder, for when MLflow is down.
     if has_had_a_champion(champion.name):
         with suppress(InputError), take_lease() as lease:

@@ -4,14 +4,19 @@ Each promotion may lose a little MRR. A champion's shortfall is how far it has f
 best of those before it. `gate.tolerance` limits that, so small losses cannot add up.
 """
 
+import json
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+from mlflow.entities.model_registry import ModelVersion
 
 from kgeflow.data.removals import ExcessRemoval
 from kgeflow.evaluation.compare import Comparison
 from kgeflow.io.folders import Json
 from kgeflow.settings.schema import GateSettings
+
+DECISION_TAG = "gate"
 
 ENOUGH_TRIPLES = 300  # with fewer, chance moves an MRR by several times the default tolerance
 STANDARD_ERRORS = 2  # a difference within so many may be chance
@@ -47,6 +52,11 @@ class Decision:
     usual_mrr: float | None = None  # The embeddings' latest MRR from 100 triples or more.
     warning: str | None = None  # A reason to doubt the decision, which `reason` has too.
     standard_error: float | None = None  # Of the difference between the two validation MRRs.
+
+
+def read_decision(version: ModelVersion) -> Decision | None:
+    text = version.tags.get(DECISION_TAG)
+    return None if text is None else Decision(**json.loads(text))
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,12 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient
-from pydantic import TypeAdapter
 
 from kgeflow.data.changes import GraphChanges
 from kgeflow.evaluation.drift import Drift
-from kgeflow.tasks.registry.tracking import Point, log_points
+from kgeflow.tasks.registry.tracking import Point, log_points, read_json
 
 ARTIFACT = "changes.json"
 CHANGES_TAG = "changes"
@@ -42,11 +39,7 @@ def log_differences(client: MlflowClient, run_id: str, differences: Differences)
 
 def read_differences(client: MlflowClient, run_id: str) -> Differences | None:
     """Read a version's record back. An imported version, or an earlier release's, has none."""
-    if not any(file.path == ARTIFACT for file in client.list_artifacts(run_id)):
-        return None
-    with TemporaryDirectory() as scratch:
-        stored = Path(client.download_artifacts(run_id, ARTIFACT, scratch)).read_bytes()
-    return TypeAdapter(Differences).validate_json(stored)
+    return read_json(client, run_id, ARTIFACT, Differences)
 
 
 def _points(differences: Differences) -> Iterator[Point]:

@@ -21,14 +21,23 @@ from kgeflow.models.folder import StoredModel, before_refit
 from kgeflow.models.known import has_whole_history
 from kgeflow.settings.schema import GateSettings
 from kgeflow.tasks.registry import decisions
-from kgeflow.tasks.registry.champions import OVERRIDE_TAG, SHORTFALL_TAG, set_champion
+from kgeflow.tasks.registry.champions import set_champion
 from kgeflow.tasks.registry.client import mlflow_client
-from kgeflow.tasks.registry.decisions import Decision, Findings, promote_command
+from kgeflow.tasks.registry.decisions import (
+    DECISION_TAG,
+    Decision,
+    Findings,
+    promote_command,
+    read_decision,
+)
+from kgeflow.tasks.registry.descriptions import update_descriptions
 from kgeflow.tasks.registry.lock import registry_lock
 from kgeflow.tasks.registry.publishing import RegisteredVersion
 from kgeflow.tasks.registry.versions import (
+    OVERRIDE_TAG,
     REQUEST_TAG,
     SETTINGS_TAG,
+    SHORTFALL_TAG,
     ensure_local_model,
     get_champion,
     number_of,
@@ -36,7 +45,6 @@ from kgeflow.tasks.registry.versions import (
 )
 from kgeflow.tasks.store.leases import Lease
 
-DECISION_TAG = "gate"
 OUTCOME_TAG = "gate_outcome"
 LOGGED_KEYS = (
     *("challenger_mrr", "champion_mrr", "triples", "entities", "shortfall", "baseline_mrr"),
@@ -73,7 +81,9 @@ class GateResult:
             sentences = [
                 f"Nothing is new: an earlier run made {uri} from these triples and settings."
             ]
-            sentences += ["The gate held it then, and its report says why."] * self.is_held
+            sentences += [
+                "The gate held it then, and its page in the registry says why."
+            ] * self.is_held
             sentences.append(f"The champion is {champion}.")
         elif self.promoted:
             sentences = [f"{uri} is now the champion.", self.decision.reason]
@@ -97,17 +107,19 @@ def run_gate(
             challenger = client.get_model_version(version.name, str(version.number))
             champion = get_champion(client, version.name)
             if champion and not _needs_decision(challenger, champion, settings):
-                return GateResult(version, _read_decision(challenger), False, int(champion.version))
+                return GateResult(version, read_decision(challenger), False, int(champion.version))
             decision = replace(judge.decide(challenger, champion), settings=settings.model_dump())
 
             with registry_lock(client, version.name) as lock:
-                if number_of(get_champion(client, version.name)) == number_of(champion):
-                    _log_figures(client, challenger, decision)
-                    if decision.promoted:
-                        set_champion(client, lock, challenger, champion, decision.shortfall or 0.0)
-                    _write_decision(client, challenger, decision)
-                    winner = champion if champion and not decision.promoted else challenger
-                    return GateResult(version, decision, True, int(winner.version))
+                if number_of(get_champion(client, version.name)) != number_of(champion):
+                    continue
+                _log_figures(client, challenger, decision)
+                if decision.promoted:
+                    set_champion(client, lock, challenger, champion, decision.shortfall or 0.0)
+                _write_decision(client, challenger, decision)
+            update_descriptions(client, version.name, version.number)
+            winner = champion if champion and not decision.promoted else challenger
+            return GateResult(version, decision, True, int(winner.version))
 
 
 @dataclass(frozen=True)
@@ -212,7 +224,7 @@ class _Judge:
 
 def _needs_decision(version: ModelVersion, champion: ModelVersion, settings: GateSettings) -> bool:
     """A version is judged once. If held, it is again under other settings or another champion."""
-    earlier = _read_decision(version)
+    earlier = read_decision(version)
     if earlier is None:
         return REQUEST_TAG in version.tags  # one that is older than the gate lacks it, and stays
     if earlier.promoted or number_of(version) == number_of(champion):
@@ -225,7 +237,7 @@ def _needs_decision(version: ModelVersion, champion: ModelVersion, settings: Gat
 
 
 def _usual_mrr(version: ModelVersion) -> float | None:
-    decision = _read_decision(version)
+    decision = read_decision(version)
     return decision.usual_mrr if decision else None
 
 
@@ -234,11 +246,6 @@ def _log_figures(client: MlflowClient, version: ModelVersion, decision: Decision
     for key in LOGGED_KEYS:
         if stored[key] is not None:
             client.log_metric(str(version.run_id), f"gate_{key}", stored[key])
-
-
-def _read_decision(version: ModelVersion) -> Decision | None:
-    text = version.tags.get(DECISION_TAG)
-    return None if text is None else Decision(**json.loads(text))
 
 
 def _write_decision(client: MlflowClient, version: ModelVersion, decision: Decision) -> None:

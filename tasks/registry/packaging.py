@@ -2,17 +2,20 @@
 
 import shutil
 import warnings
+from collections.abc import Sequence
 from importlib.metadata import requires
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
 import numpy as np
+import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
 import kgeflow
+from kgeflow.arrays import TRIPLE_COLUMNS
 from kgeflow.io.atomic import link_files
 from kgeflow.models.folder import (
     ATTACHMENTS,
@@ -77,8 +80,14 @@ SIGNATURE = ModelSignature(
 )
 
 
-def package(model: Path, out: Path, known_triples: bool) -> None:
-    """Write the model to `out` in MLflow's format, with or without the graph's triples."""
+def package(
+    model: Path, out: Path, known_triples: bool, example: Sequence[str] | None = None
+) -> None:
+    """Write the model to `out` in MLflow's format, with or without the graph's triples.
+
+    `example` is a triple of its labels, which becomes its input example.
+    """
+    table = pd.DataFrame([example], columns=TRIPLE_COLUMNS) if example else None
     requirements = [line for line in requires("kgeflow") or () if line.startswith(LIBRARIES)]
     with TemporaryDirectory(dir=out.parent) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"mlflow\.")  # advice to add a signature
@@ -91,6 +100,7 @@ def package(model: Path, out: Path, known_triples: bool) -> None:
             python_model=str(ENTRY_POINT),
             artifacts={"engine": str(engine), "model": str(empty)},
             signature=SIGNATURE,
+            input_example=table,
             pip_requirements=requirements,
         )
     link_published_files(model, out / FOLDER_IN_PACKAGE, known_triples)

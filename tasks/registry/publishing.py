@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,11 +21,14 @@ from kgeflow.models.folder import (
     before_refit,
     unrefined_fingerprint,
 )
+from kgeflow.reporting.overview import Overview
 from kgeflow.tasks.registry import tracking
 from kgeflow.tasks.registry.addresses import artifact_address
 from kgeflow.tasks.registry.client import mlflow_client
+from kgeflow.tasks.registry.descriptions import OVERVIEW, update_descriptions
 from kgeflow.tasks.registry.differences import Differences, log_differences
 from kgeflow.tasks.registry.lock import registry_lock
+from kgeflow.tasks.registry.names import run_name
 from kgeflow.tasks.registry.packaging import link_published_files, package
 from kgeflow.tasks.registry.tracking import FINGERPRINT_TAG, REFINED_TAG, REFIT_TAG
 from kgeflow.tasks.registry.versions import (
@@ -64,12 +67,13 @@ def publish(
     run_tags: dict[str, str] | None = None,
     settings: str | None = None,
     differences: Differences | None = None,
+    source: str | None = None,
 ) -> RegisteredVersion:
     """Log one run and register its model. Repeating this makes no second version.
 
     `request` is the fingerprint of the triples and the user's settings, and `settings` that of the
-    settings alone. An imported model has no `dataset`. Without `known_triples`, the version leaves
-    the graph's triples out.
+    settings alone. An imported model has no `dataset`, and no name of its `source`. Without
+    `known_triples`, the version leaves the graph's triples out.
     """
     stored = StoredModel.open(model)
     fingerprint = version_fingerprints(stored)[known_triples]
@@ -79,14 +83,16 @@ def publish(
         version = find_version(client, name, tags)
         if version is None:
             with _open_run(client, name, stored, (run_tags or {}) | tags) as run:
-                _log_model(client, run, stored, dataset, evaluations, known_triples)
+                if dataset:
+                    tracking.log_dataset(client, run, IngestReport.of(dataset), source)
+                _log_model(client, run.info.run_id, stored, evaluations, known_triples)
                 if differences:
                     log_differences(client, run.info.run_id, differences)
-            facts = _describe_version(stored, known_triples, settings, differences)
+            facts = _further_tags(stored, known_triples, settings, differences)
             version = _create_version(client, name, run, tags, facts)
         elif version.tags[FINGERPRINT_TAG] == fingerprint:
-            for evaluation in evaluations:
-                tracking.log_evaluation(client, str(version.run_id), evaluation)
+            _fill_gaps(client, str(version.run_id), stored, evaluations, known_triples)
+        update_descriptions(client, name, int(version.version))
     return RegisteredVersion(name, int(version.version), str(version.run_id))
 
 
@@ -128,22 +134,19 @@ def _open_run(
 
 def _log_model(
     client: MlflowClient,
-    run: Run,
+    run_id: str,
     model: StoredModel,
-    dataset: Path | None,
     evaluations: Sequence[EvaluationReport],
     known_triples: bool,
 ) -> None:
-    """Log the dataset, the training and the evaluation, and upload the packaged model."""
-    run_id = run.info.run_id
-    if not run.data.params:  # if it has them, an earlier attempt has logged these
-        if dataset:
-            tracking.log_dataset(client, run_id, IngestReport.of(dataset))
-        tracking.log_training(client, run_id, model)
+    """Log the training, the evaluation and an overview, and upload the packaged model."""
+    tracking.log_training(client, run_id, model)
     for evaluation in evaluations:
         tracking.log_evaluation(client, run_id, evaluation)
+    overview = Overview.of(model, known_triples)
+    client.log_dict(run_id, asdict(overview), OVERVIEW)
     with TemporaryDirectory(dir=home(), prefix=".publish-") as scratch:
-        package(model.path, Path(scratch, ARTIFACT_PATH), known_triples)
+        package(model.path, Path(scratch, ARTIFACT_PATH), known_triples, overview.example)
         if model.is_refit:  # beside the package, so that its users do not download both
             link_published_files(
                 before_refit(model.path), Path(scratch, BEFORE_REFIT), known_triples
@@ -151,7 +154,22 @@ def _log_model(
         client.log_artifacts(run_id, scratch)
 
 
-def _describe_version(
+def _fill_gaps(
+    client: MlflowClient,
+    run_id: str,
+    model: StoredModel,
+    evaluations: Sequence[EvaluationReport],
+    known_triples: bool,
+) -> None:
+    """Give a version's run a full evaluation or an overview, if it has none. The rest stays."""
+    for evaluation in evaluations:
+        if not evaluation.caveats:
+            tracking.log_evaluation(client, run_id, evaluation)
+    if OVERVIEW not in tracking.list_files(client, run_id):
+        client.log_dict(run_id, asdict(Overview.of(model, known_triples)), OVERVIEW)
+
+
+def _further_tags(
     model: StoredModel, known_triples: bool, settings: str | None, differences: Differences | None
 ) -> dict[str, str]:
     """The version's further tags, by which it is never searched."""
@@ -174,7 +192,9 @@ def _create_version(
             return version
         lock.check_held()
         source = f"{run.info.artifact_uri}/{ARTIFACT_PATH}"
-        return client.create_model_version(name, source, run.info.run_id, tags=tags | facts)
+        version = client.create_model_version(name, source, run.info.run_id, tags=tags | facts)
+    client.update_run(run.info.run_id, name=run_name(name, version.version))
+    return version
 
 
 def _ensure_registered_model(client: MlflowClient, name: str) -> None:

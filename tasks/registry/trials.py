@@ -1,7 +1,7 @@
 """A search in MLflow: one run for the search, and a run nested in it for each trial."""
 
 from mlflow import MlflowClient
-from mlflow.entities import Param, Run
+from mlflow.entities import Run
 
 from kgeflow.io.folders import Json
 from kgeflow.searching.outcome import Outcome
@@ -17,7 +17,9 @@ STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 def open_search(client: MlflowClient, name: str, fingerprint: str, tags: dict[str, str]) -> Run:
     """Create the search's run, or reopen it for a search that goes on."""
-    return tracking.open_run(client, name, fingerprint, tags | {"mlflow.runName": f"{name} search"})
+    return tracking.open_run(
+        client, name, fingerprint, tags | {tracking.NAME_TAG: f"{name} search"}
+    )
 
 
 def log_trial(client: MlflowClient, search_run: str, trial: Trial, curves: Json) -> None:
@@ -26,7 +28,7 @@ def log_trial(client: MlflowClient, search_run: str, trial: Trial, curves: Json)
         tags["note"] = trial.note
     experiment = client.get_run(search_run).info.experiment_id
     run_id = client.create_run(experiment, tags=tags, run_name=f"trial {trial.number}").info.run_id
-    client.log_batch(run_id, params=_as_params(trial.settings))
+    tracking.log_settings(client, run_id, trial.settings)
     points = [*tracking.curve_points(curves), ("trial_seconds", trial.seconds, 0)]
     if trial.validation_mrr is not None:
         points.append(("validation_mrr", trial.validation_mrr, 0))
@@ -51,16 +53,10 @@ def log_outcome(
     for trial in outcome.trials:
         if str(trial.number) not in logged:
             log_trial(client, run_id, trial, study.curves_of(trial.number))
-    # A parameter cannot change, and a search that goes on may be given other hardware.
-    new = {key: value for key, value in given.items() if key not in search_run.data.params}
-    client.log_batch(run_id, params=_as_params(new))
+    tracking.log_settings(client, run_id, given)
     best = ("best_validation_mrr", outcome.best.validation_mrr or 0.0, len(outcome.trials))
     tracking.log_points(client, run_id, [best])
     client.set_tag(run_id, "best_trial", outcome.best.number)
     for file in (outcome.config, outcome.report):
         client.log_artifact(run_id, str(file))
     tracking.end_run(client, search_run)
-
-
-def _as_params(settings: Overrides) -> list[Param]:
-    return [Param(key, str(value)) for key, value in settings.items()]

@@ -16,6 +16,7 @@ from kgeflow.data.ingest.sources.files import Layout
 from kgeflow.data.ingest.stage import Ingestion, locate_with_entities
 from kgeflow.errors import InputError
 from kgeflow.models.folder import MODEL, before_refit
+from kgeflow.tasks.registry.names import source_name
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import dataset_folder, list_datasets
 
@@ -31,6 +32,7 @@ class IngestedSource:
     options: IngestOptions
     dataset: Path
     digest: str  # of that dataset's triples
+    name: str  # for people
 
 
 def ingest_source(source: str, options: IngestOptions, lease: Lease) -> IngestedSource:
@@ -38,7 +40,8 @@ def ingest_source(source: str, options: IngestOptions, lease: Lease) -> Ingested
     previous = Predecessor.open(options.previous) if options.previous else None
     files = locate_with_entities(source, options.entities, lease.create_downloads(), options)
     dataset = _write_dataset(Ingestion(files, options, previous), lease)
-    return IngestedSource(files, options, dataset, DATASET.read_manifest(dataset)["digest"])
+    digest = DATASET.read_manifest(dataset)["digest"]
+    return IngestedSource(files, options, dataset, digest, source_name(source))
 
 
 def follow_champion(source: IngestedSource, champion: Path, lease: Lease) -> Path:

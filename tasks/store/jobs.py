@@ -42,6 +42,7 @@ class TrainingJob:
     is_registered: bool = False  # `model` is a version already, so there is nothing to train
     is_experiment: bool = False  # it has the champion's own triples, and other settings
     refits: bool = False  # the trained model then learns the held-out triples too
+    source: str | None = None  # its name, for people
 
     @property
     def predecessor(self) -> Path | None:
@@ -68,6 +69,7 @@ class TrainingJob:
             "is_registered": self.is_registered,
             **({"is_experiment": True} if self.is_experiment else {}),
             **({"refits": True} if self.refits else {}),
+            **({"source": self.source} if self.source else {}),
         }
 
     @classmethod
@@ -81,6 +83,7 @@ class TrainingJob:
             model=paths.model_folder(name, stored["model"]) if stored.get("model") else None,
             is_experiment=stored.get("is_experiment", False),
             refits=stored.get("refits", False),
+            source=stored.get("source"),
         )
 
     def hold_folders(self, lease: Lease) -> None:
@@ -99,7 +102,7 @@ def new_job(
     """The job of training on a source, whose graph has these `changes` since the champion's."""
     request = request_fingerprint(source.digest, overrides)
     refits = overrides.get("retrain.refit", bool(source.options.time))
-    job = TrainingJob(name, request, source.dataset, refits=refits)
+    job = TrainingJob(name, request, source.dataset, refits=refits, source=source.name)
     if champion is None:
         return job
     model = StoredModel.open(champion.folder)
@@ -140,7 +143,8 @@ def find_earlier_work(
     is_mlflow_down = champion is not None and champion.number is None
     if not is_mlflow_down and (model := _find_registered_model(job, overrides, lease)):
         return replace(job, model=model, is_registered=True)
-    return find_started_job(job.name, job.request, lease) or job
+    started = find_started_job(job.name, job.request, lease)
+    return replace(started, source=job.source) if started else job
 
 
 def start_job(job: TrainingJob, plan: TrainingPlan, lease: Lease) -> Path:

@@ -4,6 +4,7 @@
     models/NAME/FINGERPRINT/             a model, with its checkpoints beside it
     models/NAME/notes/champion.json      the folder of the last champion that was seen
     models/NAME/notes/REQUEST.json       the training that was started for a request
+    models/NAME/notes/stage-seconds.json how long the stages took in the last run that trained
     searches/NAME/FINGERPRINT/           a search's trials, its winner and its report
     running/                             the leases
 

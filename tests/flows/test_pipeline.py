@@ -23,7 +23,7 @@ import kgeflow
 from kgeflow.data.ingest.report import IngestReport
 from kgeflow.evaluation import job as evaluation
 from kgeflow.tasks import stages
-from kgeflow.tasks.callbacks import MlflowRunStatus
+from kgeflow.tasks.callbacks import MlflowTracking
 
 from forking import forking_cli
 from harness import command
@@ -106,6 +106,7 @@ def test_one_mlflow_run_holds_the_settings_the_curves_and_the_model(result, stor
     digest = json.loads(Path(result["dataset_path"], "dataset.json").read_text())["digest"]
     assert run.info.status == "FINISHED"
     assert run.data.params.items() >= {"model.name": "ComplEx", "loss.name": "softmax"}.items()
+    assert (run.info.run_name, run.inputs.dataset_inputs[0].dataset.name) == ("families v1", "demo")
     assert run.data.tags["dataset_digest"] == digest
     assert digest.startswith(run.inputs.dataset_inputs[0].dataset.digest)
     assert all(
@@ -149,8 +150,18 @@ def test_prefect_shows_the_progress_of_training_to_its_end(result, store, home):
     with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
         query = "SELECT data, description FROM artifact WHERE key = 'training' AND flow_run_id = ?"
         [(percent, description)] = database.execute(query, [flow_run_id]).fetchall()
-    assert float(percent) == 100
+        query = "SELECT message FROM log WHERE flow_run_id = ? ORDER BY timestamp"
+        log = "\n".join(line for [line] in database.execute(query, [flow_run_id]))
+        [name] = database.execute(
+            "SELECT name FROM flow_run WHERE id = ?", [flow_run_id]
+        ).fetchone()
+    kept = json.loads(Path(result["model_path"], "model.json").read_text())["report"]["best_step"]
+    assert (float(percent), name) == (100, "families v1")
     assert shows_steps(description)
+    assert (f"kept step {kept:,}" in description, "left" in description) == (True, False)
+    percents = list(map(int, re.findall(r"(\d+) % of the run is done", log)))
+    assert percents == sorted(percents) != []
+    assert re.search(f"clearly beats.*kept step {kept:,}.*The report: ", log, re.S)
 
 
 def test_running_again_changes_nothing_and_says_where_to_look(forked, result, store):
@@ -275,9 +286,10 @@ def test_a_prefect_retry_resumes_in_the_same_mlflow_run(pipeline, store, monkeyp
     earlier_children = set(psutil.Process().children())
     seen = []  # the model's MLflow run, at the start and at the end of each attempt
 
-    class KillTheWorkerOnce(MlflowRunStatus):
+    class KillTheWorkerOnce(MlflowTracking):
         def on_train_start(self, plan):
             super().on_train_start(plan)
+            eventually(lambda: self._run)
             seen.extend(mlflow_runs(store, "retried"))
 
         def next_pause(self, trainer):
@@ -293,7 +305,7 @@ def test_a_prefect_retry_resumes_in_the_same_mlflow_run(pipeline, store, monkeyp
             super().on_train_end(error)
             seen.extend(mlflow_runs(store, "retried"))
 
-    monkeypatch.setattr(stages, "MlflowRunStatus", KillTheWorkerOnce)
+    monkeypatch.setattr(stages, "MlflowTracking", KillTheWorkerOnce)
     monkeypatch.setattr(stages.train, "retry_delay_seconds", 0)
     result = pipeline("demo", "retried", UNREFINED | {"train.steps": 300, "train.recoveries": 0})
     [run] = mlflow_runs(store, "retried")

@@ -10,19 +10,31 @@ import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
 from datetime import datetime
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import pytest
 from mlflow import MlflowClient
 from playwright.sync_api import expect
 
+import kgeflow
 from kgeflow.settings.schema import FIELDS
+from kgeflow.tasks.registry.addresses import registry_page
+from kgeflow.tasks.registry.publishing import publish
 
 from harness import command
 from in_process import cli
-from processes import eventually, with_scripts
+from processes import eventually, is_alive, with_scripts
 from services import Prefect, Service, browser_page
-from support import TINY, demo_triples, examples, step_of, write_triples
+from support import (
+    TINY,
+    demo_triples,
+    examples,
+    step_of,
+    train_in_process,
+    write_source,
+    write_triples,
+)
 
 ENDLESS = TINY | {"train.steps": 10**9}
 YEARLY = '\n[[pipelines]]\nname = "paused"\nsource = "demo"\ncron = "0 {hour} 1 1 *"\n'
@@ -34,11 +46,18 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("serving")
 
 
+def environment(folder):
+    return {
+        "KGEFLOW_HOME": str(folder / "home"),
+        "no_proxy": "127.0.0.1",
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
+    }
+
+
 @pytest.fixture(autouse=True)
 def home(folder, monkeypatch):
-    monkeypatch.setenv("KGEFLOW_HOME", str(folder / "home"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "5")
+    for name, value in environment(folder).items():
+        monkeypatch.setenv(name, value)
     return folder / "home"
 
 
@@ -57,10 +76,14 @@ def serving(folder, *arguments):
         yield served
 
 
-def statuses(served, name):
-    """The status of each MLflow run of a model."""
+def runs_of(served, name):
+    """A model's runs in MLflow."""
     experiment = served.mlflow.get_experiment_by_name(f"kgeflow/{name}").experiment_id
-    return [run.info.status for run in served.mlflow.search_runs([experiment])]
+    return served.mlflow.search_runs([experiment])
+
+
+def statuses(served, name):
+    return [run.info.status for run in runs_of(served, name)]
 
 
 def let_days_pass(home, days):
@@ -101,22 +124,37 @@ def submit(page):
     return created.value.json()["id"]  # the page's own link to it goes away after some seconds
 
 
-def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
-    with serving(folder) as served, browser_page() as (page, foreign):
-        listening = {
-            each.laddr.ip
-            for process in (served.process, *served.descendants())
-            for each in process.net_connections()
-            if each.status == "LISTEN"
-        }
-        assert listening == {"127.0.0.1"}
+def open_form(page, served, deployment):
+    page.goto(f"{served.prefect_url}/v2/deployments")
+    page.get_by_role("link", name=deployment, exact=True).click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Custom run").click()
 
-        page.goto(served.prefect_url)
-        page.get_by_role("link", name="Deployments").first.click()
-        page.get_by_role("link", name="by-hand").click()
-        page.get_by_role("button", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Custom run").click()
-        page.get_by_role("textbox", name="source").fill("demo")
+
+def follow(page, link):
+    page.goto(page.get_by_role("link", name=link).evaluate("link => link.href"))
+
+
+class TestInABrowser:
+    """These share one `kgeflow serve`, which the last of them stops."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def served(cls, folder):
+        with patch.dict(os.environ, environment(folder)), serving(folder) as served:
+            yield served
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def page(cls):
+        with browser_page() as (page, foreign):
+            yield page
+            assert foreign == []
+
+    def test_a_run_from_the_form_leads_to_its_version_and_its_report(self, served, page):
+        open_form(page, served, "by-hand")
+        page.get_by_text("not on your own computer").wait_for()
+        page.get_by_role("textbox", name="source").fill("demo\n")
         page.get_by_role("tab", name="str").first.click()
         page.get_by_role("tabpanel", name="str").get_by_role("textbox").fill("families")
         page.get_by_role("tab", name="Settings").click()
@@ -126,40 +164,89 @@ def test_a_run_is_started_in_a_browser_and_another_is_cancelled(folder, home):
             page.screenshot(path=screenshot)
         page.get_by_role("spinbutton", name="train.epochs").fill("3")
         run = submit(page)
+        page.goto("about:blank")
         ended = served.prefect.ended(run)
-        assert ended["state_type"] == "COMPLETED", served.output
+        assert (ended["state_type"], ended["name"]) == ("COMPLETED", "families v1"), served.output
         assert ended["parameters"]["settings"] == {"model": {"dim": 32}, "train": {"epochs": 3}}
 
         page.goto(f"{served.prefect_url}/v2/runs/flow-run/{run}?tab=Artifacts")
         for key in ("ingestion-report", "training", "metrics", "gate", "mlflow-run"):
             page.get_by_role("heading", name=key).wait_for()
-        page.get_by_role("heading", name="mlflow-run").click()
-        page.goto(page.get_by_role("link", name="The run in MLflow").get_attribute("href"))
+        page.get_by_role("heading", name="summary").click()
+        mlflow_run = page.get_by_role("link", name="The run in MLflow").get_attribute("href")
+        follow(page, "Version 1 in the registry")
+        page.get_by_text("The champion: the version in use.").wait_for()
+        follow(page, "Open the report")
+        report = page.frame_locator("iframe")
+        report.get_by_role("searchbox").fill("town/07")
+        expect(report.locator("#chosen b")).to_have_text("town/07")
+
+        page.goto(mlflow_run)
         back = page.get_by_role("link", name="The run in Prefect").get_attribute("href")
         assert back == f"{served.prefect_url}/runs/flow-run/{run}"
-        page.goto(f"{served.mlflow_url}/#/models/families")
-        page.get_by_role("row", name=re.compile("Version 1 .* champion")).wait_for()
+        page.get_by_role("link", name="Runs", exact=True).first.click()
+        page.get_by_role("link", name="families v1").first.wait_for()
 
+    def test_the_registry_shows_labels_as_text(self, served, page, tmp_path):
+        label = "`<img src=x> [a](//a.b) @ann :smile: *b* </code>"
+        source = write_source(tmp_path / "source", [("a", label, "b")])
+        dataset = kgeflow.ingest(source, tmp_path / "dataset").path
+        model = train_in_process(dataset, tmp_path / "model", TINY | {"train.steps": 1}).path
+        publish("odd", model, "request", dataset, source=label)
+
+        page.goto(f"{served.mlflow_url}/{registry_page('odd')}")
+        description = page.get_by_text("Predicts the missing links").locator("..")
+        expect(description.locator("pre")).to_contain_text(repr(label), timeout=90_000)
+        assert description.locator("p > code").all_text_contents().count(label) == 2
+        assert description.locator("a, img, em").all_text_contents() == ["Version 1"]
+
+    def test_the_search_has_a_form_too(self, served, page):
         assert served.search_deployment == "kgeflow-search/search"
-        page.goto(served.prefect_url)
-        page.get_by_role("link", name="Deployments").first.click()
-        page.get_by_role("link", name="search", exact=True).click()
-        page.get_by_role("button", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Custom run").click()
+        open_form(page, served, "search")
         page.get_by_text("Stop after this many minutes.").wait_for()
-        assert foreign == []
+
+    def test_a_long_run_shows_its_progress_and_holds_up_no_mistake(self, served, page, home):
+        run = served.prefect.trigger("by-hand", source="demo", name="cancelled", settings=ENDLESS)
+        served.until(lambda: served.prefect.progress(run))
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.goto(f"{served.prefect_url}/v2/runs/flow-run/{run}")
+        page.get_by_text(re.compile(r"cancelled: \d+ %, about .* left")).wait_for()
+        [live] = runs_of(served, "cancelled")
+        assert (live.info.status, live.data.params["model.dim"]) == ("RUNNING", "16")
+
+        waiting = served.prefect.trigger("by-hand", source="demo")
+        mistakes = {
+            "The source is empty": {},
+            "ingestion.held_out cannot be 3": {"source": "demo", "ingestion": {"held_out": 3}},
+            "/no/such/file does not exist": {"source": "/no/such/file"},
+        }
+        asked = {words: served.prefect.trigger("by-hand", **own) for words, own in mistakes.items()}
+        for words, mistaken in asked.items():
+            assert served.prefect.ended(mistaken)["state"]["message"].startswith(words)
+        queued = served.prefect.get(f"/flow_runs/{waiting}")
+        assert (queued["state_name"], run in queued["state"]["message"]) == ("Queued", True)
+        served.prefect.patch(
+            f"/flow_runs/{waiting}",
+            parameters={"source": "demo", "ingestion": {"columns": "x,y,z"}},
+        )
         page.goto("about:blank")
 
-        run = served.prefect.trigger("by-hand", source="demo", name="cancelled", settings=ENDLESS)
-        assert "/1,000,000,000 steps" in served.until(lambda: served.prefect.progress(run))
-        assert statuses(served, "cancelled") == ["RUNNING"]
         served.prefect.cancel(run)
         assert served.prefect.ended(run)["state_type"] == "CANCELLED"
-        served.until(lambda: statuses(served, "cancelled") != ["RUNNING"])
+        served.until(lambda: served.prefect.get(f"/flow_runs/{run}")["name"] == "cancelled")
         assert statuses(served, "cancelled") == ["KILLED"]
         [checkpoint] = (home / "models/cancelled").glob("*.checkpoints/*")
         assert step_of(checkpoint) > 0
+        assert "Correct ingestion.columns" in served.prefect.ended(waiting)["state"]["message"]
 
+    def test_it_is_alone_and_on_loopback_until_ctrl_c(self, served):
+        listening = {
+            each.laddr.ip
+            for process in filter(is_alive, [served.process, *served.descendants()])
+            for each in process.net_connections()
+            if each.status == "LISTEN"
+        }
+        assert listening == {"127.0.0.1"}
         second = cli("serve", *FREE_PORTS)
         assert (second.returncode, "Another `kgeflow serve`" in second.stderr) == (1, True)
         assert served.stop(signal.SIGINT) == 0

@@ -84,6 +84,9 @@ def test_the_same_triples_and_settings_give_the_released_version(first, source, 
     assert Dataset.open(again.dataset_path).digest == Dataset.open(first["dataset_path"]).digest
     assert again.metrics.mrr == first["metrics"]["mrr"]
     assert asdict(again.gate).items() >= first["gate"].items()
+    with mlflow_client() as client:
+        assert f"is {again.metrics.mrr:.3f} ± " in version_at(client, again.model_uri).description
+        assert "'head': 'person/" in client.get_registered_model("graph").description
 
 
 def test_the_released_notes_are_read_and_written_alike(first, folder):

@@ -79,9 +79,9 @@ class IngestOptions(BaseModel):
     )
     entity_columns: str | None = Field(
         None,
-        description="the columns of --entities, if they have other names, as in id=sku,name=title",
+        description="the entities file's columns, if named otherwise, as in id=sku,name=title",
     )
-    entity_table: str | None = Field(None, description="as --table, for --entities")
+    entity_table: str | None = Field(None, description="the entities file's table or sheet")
     held_out: float | None = Field(
         None,
         ge=0,

@@ -1,5 +1,7 @@
 """Names and types in a model's answers, however they are asked for."""
 
+import re
+
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import pytest
 
 import kgeflow
 from kgeflow import InputError, load_model
-from kgeflow.reporting.page import write_report
+from kgeflow.reporting.page import VersionRecord, write_report
 from kgeflow.tasks.registry.packaging import package
 
 import shop
@@ -94,9 +96,17 @@ def test_exports_and_the_report_have_them(model, dataset, tmp_path):
     cli_json("export", model, "--format=projector", "--out", tmp_path / "t")
     metadata = pd.read_csv(tmp_path / "t/metadata.tsv", sep="\t").set_index("entity")
     assert metadata.loc["music/0", "description"] == row["description"] != ""
-    page = write_report("t", model, dataset, None, {}).read_text()
+    page = write_report(model, dataset, VersionRecord("t")).read_text()
     assert "<td>bought<td>customer<td>product<td>" in page
     assert ">Item " in page
+    colours = dict(re.findall(r'fill="(#\w+)" data-group="(.*?)"', page))
+    assert sorted(colours.values()) == [
+        "bulky, product",
+        "customer",
+        "department",
+        "no type",
+        "product",
+    ]
 
 
 def test_a_typed_evaluation_ranks_among_the_right_types(model, dataset, demo):

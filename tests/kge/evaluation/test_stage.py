@@ -4,6 +4,7 @@ import multiprocessing
 import time
 import tracemalloc
 import weakref
+from collections import Counter
 from concurrent.futures import CancelledError, ProcessPoolExecutor
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ from kgeflow.settings.schema import EvaluationSettings
 from in_process import cli, cli_json
 from oracles import Oracle
 from support import (
+    TINY,
     deactivate,
     random_splits,
     read_split,
@@ -85,6 +87,24 @@ def test_metrics_match_brute_force_for_any_number_of_shards(
     for relation in RELATIONS:
         own = [triple[1] == relation for triple in SPLITS["test"]]
         assert_summarises(report.by_relation[relation], ranks[own])
+
+
+def test_triples_are_counted_under_the_degree_of_their_rarer_entity(demo, tmp_path):
+    model = train_in_process(demo, tmp_path / "model", TINY | {"train.steps": 50}).path
+    splits = [read_split(demo, split) for split in ("train", "valid", "test")]
+    degrees = Counter(entity for head, _, tail in splits[0] for entity in (head, tail))
+    rarer = np.array([min(degrees[head], degrees[tail]) for head, _, tail in splits[2]])
+    ranks = Oracle(model).ranks(splits[2], [triple for split in splits for triple in split])
+
+    report = kgeflow.evaluate(model, demo, shards=3, baseline=True)
+    assert (
+        list(report.by_degree)[:4]
+        == list(report.baseline.by_degree)[:4]
+        == ["0", "1-2", "3-9", "10-29"]
+    )
+    assert sum(own.queries for own in report.by_degree.values()) == report.queries
+    for name, (least, most) in {"0": (0, 0), "1-2": (1, 2), "3-9": (3, 9)}.items():
+        assert_summarises(report.by_degree[name], ranks[(least <= rarer) & (rarer <= most)])
 
 
 def test_chosen_relations_are_ranked_as_in_the_whole_and_shown_by_side(dataset, tmp_path):

@@ -6,6 +6,7 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import escape
 
 import kgeflow
 from kgeflow import InputError, load_model
@@ -13,7 +14,8 @@ from kgeflow.data.dataset import Dataset
 from kgeflow.evaluation.compare import ModelPair
 from kgeflow.evaluation.reranked import may_be_fitted
 from kgeflow.models.folder import StoredModel
-from kgeflow.reporting.page import write_report
+from kgeflow.reporting.page import VersionRecord, write_report
+from kgeflow.reporting.samples import draw_samples
 from kgeflow.tasks.registry.packaging import package
 
 from in_process import cli, cli_json
@@ -164,9 +166,17 @@ def test_rules_are_listed_with_names_and_are_in_the_report(refined, demo, tmp_pa
     (tmp_path / "names").write_text("child_of\t<is a child of>\n")
     printed = cli("rules", refined, "--relation", "parent_of", "--names", tmp_path / "names").stdout
     assert printed.startswith("parent_of\tx parent_of y, if y <is a child of> x\t0.")
-    page = write_report("t", shutil.copytree(refined, tmp_path / "m"), demo, None, {}).read_text()
+    page = write_report(
+        shutil.copytree(refined, tmp_path / "m"), demo, VersionRecord("t")
+    ).read_text()
     assert best.rule in page
     assert 'id="reliability"' in page
+    samples = draw_samples(StoredModel.open(refined), Dataset.open(demo), shows_triples=True)
+    answers = [answer for sample in samples for answer in sample.answers]
+    assert all(0 <= own.probability <= 1 and escape(own.reason) in page for own in answers)
+    assert {triple for own in answers for triple in own.evidence} & set(read_split(demo, "train"))
+    private = draw_samples(StoredModel.open(refined), Dataset.open(demo), shows_triples=False)
+    assert not any(own.evidence for sample in private for own in sample.answers)
 
 
 def test_false_triples_give_a_plausibility(plain, demo, tmp_path):

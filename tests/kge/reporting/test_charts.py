@@ -2,11 +2,10 @@ import re
 from xml.etree import ElementTree
 
 import matplotlib
-import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kgeflow.reporting.charts import draw_curve, draw_map
+from kgeflow.reporting.charts import draw_curve
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -37,15 +36,3 @@ def test_a_program_that_typesets_its_own_plots_with_tex_gets_the_same_curve():
     expected = draw_curve("loss", "Loss", [1, 2], [3, 4])
     with matplotlib.rc_context({"text.usetex": True}):
         assert draw_curve("loss", "Loss", [1, 2], [3, 4]) == expected
-
-
-def test_each_dot_of_a_map_has_its_own_label_and_colour():
-    points = np.array([[3, 0], [1, 1], [2, 0], [0, 2]])
-    labels = ["$x^$", "<b>", ' id="m0123456789"', "url(#a)"]
-    palette = ["#111111", "#222222", "#333333"]
-    chart = draw_map("map", "Map", points, labels, np.array([0, 2, 0, 2]), palette)
-
-    dots = sorted(ElementTree.fromstring(chart).iter(f"{SVG}use"), key=lambda d: float(d.get("x")))
-    assert [dot.findtext(f"{SVG}title") for dot in dots] == [labels[i] for i in (3, 1, 2, 0)]
-    colours = [re.search(r"fill: (#\w+)", dot.get("style"))[1] for dot in dots]
-    assert colours == ["#333333", "#333333", "#111111", "#111111"]

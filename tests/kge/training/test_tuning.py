@@ -97,6 +97,9 @@ def test_a_wider_model_must_gain_three_percent_and_then_trains_longer(demo, wide
     tuned = tuning.tune(plan, [], run_trial)
     assert (tuned.settings.model.dim, tuned.settings.train.epochs) == (dim, epochs)
     assert tuned.fingerprint == plan.fingerprint
+    settled = tuning.settled_settings(plan)
+    assert settled.items() <= tuned.settings.flat().items()
+    assert ("regularizer.weight" in settled, "model.dim" in settled) == (True, False)
 
 
 @pytest.mark.parametrize(("gain_asked", "dim"), [(0, 512), (9, 256)])

@@ -115,6 +115,15 @@ def test_ctrl_c_during_the_last_checkpoint_loses_no_step(demo, tmp_path, monkeyp
     assert train_in_process(demo, model, resume=True).resumed_from_step == 12
 
 
+def test_a_resumed_runs_time_is_its_whole_time(demo, tmp_path, monkeypatch):
+    settings = TINY | {"train.steps": 20}
+    with monkeypatch.context() as patch:
+        patch.setattr(CheckpointManager, "wall_seconds", 10_000.0)
+        interrupted(demo, tmp_path / "model", settings, when=lambda record: True)
+    report = train_in_process(demo, tmp_path / "model", settings, resume=True)
+    assert (report.resumed_from_step > 0, report.wall_seconds > 10_000) == (True, True)
+
+
 def test_a_finished_run_is_trained_further(demo, tmp_path):
     settings = TINY | {"train.lr_decay_share": 0, "train.validate_every": 0}
     model = train_in_process(demo, tmp_path / "model", settings | {"train.epochs": 1}).path
