@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from prefect import task
+from prefect import get_run_logger, task
 from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 
@@ -177,7 +177,7 @@ def train(job: TrainingJob, plan: Json, lease: Lease) -> Path:
     with wait_for_turn(model):  # a flow run that had to wait finds the model trained
         done = train_from_plan(training_plan, model, resume=True, callbacks=callbacks)
     ending = describe_ending(done.stopped_by, done.best_step, done.validation_mrr)
-    log.info("After %s steps, training %s", f"{done.steps:,}", ending)
+    get_run_logger().info("After %s steps, training %s", f"{done.steps:,}", ending)
     return model
 
 

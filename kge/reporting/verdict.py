@@ -78,6 +78,8 @@ def judge(report: EvaluationReport | None) -> Verdict:
         headline = "Nobody knows how good this model is: it has not been tested on any triple."
         return Verdict("unknown", headline, "", [])
     doubts = [DOUBTS[caveat] for caveat in report.caveats]
+    if report.queries < 2 * ENOUGH_TRIPLES:
+        doubts.append("With so few test questions, these figures are rough.")
     if report.relations:
         doubts.append("These figures are for the target relations only.")
     return Verdict(*_grade(report), _describe_figures(report), doubts)
@@ -85,8 +87,11 @@ def judge(report: EvaluationReport | None) -> Verdict:
 
 def percent(share: float) -> str:
     """Format a share. One that is nearly none or nearly all is not rounded to that."""
-    is_extreme = 0 < min(share, 1 - share) < 0.01
-    return f"{100 * share:.{int(is_extreme)}f}\N{NO-BREAK SPACE}%"
+    text = f"{100 * share:.0f}"
+    if 0 < min(share, 1 - share) < 0.01:
+        text = f"{100 * share:.1f}"
+        text = {"0.0": "<0.1", "100.0": ">99.9"}.get(text, text)
+    return f"{text}\N{NO-BREAK SPACE}%"
 
 
 def _grade(report: EvaluationReport) -> tuple[Grade, str]:

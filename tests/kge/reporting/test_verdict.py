@@ -47,10 +47,5 @@ def test_flattering_figures_are_called_so():
 
 
 def test_nearly_all_is_not_rounded_to_all():
-    assert [percent(share)[:-2] for share in (0, 0.004, 0.5, 0.996, 1)] == [
-        "0",
-        "0.4",
-        "50",
-        "99.6",
-        "100",
-    ]
+    expected = {0: "0", 1e-5: "<0.1", 0.004: "0.4", 0.5: "50", 0.996: "99.6", 1: "100"}
+    assert {share: percent(share).split()[0] for share in expected} == expected
