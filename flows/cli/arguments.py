@@ -10,7 +10,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 from kgeflow.data.ingest.options import ENTITY_OPTIONS, READING_OPTIONS, IngestOptions, flag
 from kgeflow.flows.cli import commands, lookups, operations
@@ -423,8 +423,8 @@ def _add_ingest_options(parser: ArgumentParser, names: Iterable[str] = ()) -> No
         if field.annotation is bool:
             group.add_argument(flag(name), action="store_true", help=field.description)
         else:
-            # The values of a `Literal[...] | None`. Other types have none.
-            choices = [value for kind in get_args(field.annotation) for value in get_args(kind)]
+            literals = [kind for kind in get_args(field.annotation) if get_origin(kind) is Literal]
+            choices = [value for literal in literals for value in get_args(literal)]
             group.add_argument(flag(name), choices=choices or None, help=field.description)
             if prefixes := RELEASED_PREFIXES.get(name):
                 group.add_argument(*prefixes, dest=name, choices=choices or None, help=SUPPRESS)

@@ -13,7 +13,8 @@ import pytest
 
 import released
 from harness import command
-from in_process import cli
+from in_process import cli, cli_json
+from support import read_split
 
 RECORDER = Path(__file__).with_name("flag_recorder.py")
 
@@ -34,6 +35,24 @@ def test_every_released_flag_and_abbreviation_parses_as_it_did(tmp_path):
             if isinstance(now, dict):  # a new flag may add a key
                 now = {key: value for key, value in now.items() if key in before}
             assert now == before, shlex.join([program, *words])
+
+
+def test_a_list_is_given_with_commas(tmp_path):
+    cli_json(
+        "ingest",
+        "demo",
+        "--out",
+        tmp_path / "d",
+        "--target-relations",
+        "lives_in,works_at",
+        "--held-out",
+        0.1,
+    )
+    assert {relation for _, relation, _ in read_split(tmp_path / "d", "test")} == {
+        "lives_in",
+        "works_at",
+    }
+    assert "<class" not in cli("ingest", "--help").stdout
 
 
 def test_help_loads_nothing_heavy():
