@@ -168,9 +168,9 @@ def make_version(
     progress.start(PUBLISHING)
     evaluations = [metrics, target_metrics]
     version = publish(job, model, overrides, evaluations, champion, changes, drift)
-    verdict = gate(version, model, job.dataset, lease, overrides, device)
+    gated = gate(version, model, job.dataset, lease, overrides, device)
     table = tasks.recommend(version, model, job.dataset, overrides, shards, device)
-    page = report(version, model, job.dataset, metrics, verdict.decision, target_metrics)
+    page = report(version, model, job.dataset, metrics, gated.decision, target_metrics)
     if not job.is_registered:
         remember_durations(name, progress)
 
@@ -181,14 +181,14 @@ def make_version(
         model_path=model,
         model_uri=version.uri,
         version=version.number,
-        promoted=verdict.promoted,
+        promoted=gated.promoted,
         run_id=version.run_id,
-        gate=verdict.decision,
+        gate=gated.decision,
         warm_start="lineage" in manifest,
         report_path=page,
-        champion=verdict.champion,
-        held=verdict.is_held,
-        summary=verdict.summary,
+        champion=gated.champion,
+        held=gated.is_held,
+        summary=gated.summary,
         changes=changes,
         drift=drift,
         refit="refit" in manifest,

@@ -5,10 +5,12 @@ from html import escape
 from pathlib import Path
 
 from kgeflow.data.changes import GraphChanges
+from kgeflow.data.ingest.report import IngestReport, leaked_share
 from kgeflow.display import html_facts, html_table
 from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.refining.stage import RefineReport
+from kgeflow.reporting.verdict import Verdict, judge
 from kgeflow.searching.trial import Trial
 from kgeflow.tasks.registry.decisions import Decision
 
@@ -74,6 +76,11 @@ class RunResult:
         }
         tables = [each._repr_html_() for each in (self.metrics, self.target_metrics) if each]
         return "".join([f"<p>{escape(self.summary)}</p>", *tables, html_facts(facts)])
+
+
+def judge_run(result: RunResult) -> Verdict:
+    leaked = leaked_share(IngestReport.of(result.dataset_path))
+    return judge(result.target_metrics or result.metrics, leaked)
 
 
 @dataclass(frozen=True)

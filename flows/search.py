@@ -6,6 +6,7 @@ Stored deployments name this module, the flow and its parameters, so those names
 from typing import Any
 
 from prefect.task_runners import ThreadPoolTaskRunner
+from pydantic import PositiveFloat
 
 from kgeflow import tasks
 from kgeflow.data.ingest.options import IngestOptions
@@ -15,8 +16,7 @@ from kgeflow.flows.deployment.parameters import checked_flow
 from kgeflow.flows.pipeline import FLOW_OPTIONS, make_version, running
 from kgeflow.flows.result import SearchResult
 from kgeflow.flows.run_page.progress import READING, SEARCHING, VERSION_STAGES
-from kgeflow.flows.run_page.summary import show_summary
-from kgeflow.flows.run_page.title import set_title
+from kgeflow.flows.run_page.summary import show_search_summary
 from kgeflow.searching.job import Search
 from kgeflow.searching.options import MAX_PARALLEL, SearchOptions, Strategy
 from kgeflow.searching.space import read_space
@@ -34,7 +34,7 @@ def search(
     name: str | None = None,
     space: str | dict[str, Any] | None = None,
     trials: Count | None = None,
-    minutes: float | None = None,
+    minutes: PositiveFloat | None = None,
     register_winner: bool = False,
     settings: FormSettings | None = None,
     recipe: RecipeName | None = None,
@@ -80,10 +80,8 @@ def search(
         outcome = run_search(Search.plan(ingested.dataset, overrides, searched, options), name)
         if register_winner:
             run = make_version(name, ingested, outcome.settings, None, lease, progress)
-    if run:
-        show_summary(name, run)
-    else:
-        set_title(name, f"{name} search")
-    return SearchResult(
+    result = SearchResult(
         outcome.trials, outcome.best, outcome.config, outcome.report, outcome.seconds, run
     )
+    show_search_summary(name, result)
+    return result

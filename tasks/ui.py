@@ -22,7 +22,13 @@ from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.models.folder import REPORT
 from kgeflow.runtime.progress import log
 from kgeflow.tasks.markdown import code_block, signed
-from kgeflow.tasks.registry.addresses import page_url, registry_page, run_page, without_credentials
+from kgeflow.tasks.registry.addresses import (
+    download_page,
+    page_url,
+    registry_page,
+    run_page,
+    without_credentials,
+)
 from kgeflow.tasks.registry.client import mlflow_client, suppress_outage
 from kgeflow.tasks.registry.gate import GateResult
 from kgeflow.tasks.registry.tracking import FLOW_RUN_TAG, METRIC_NAMES, NOTE_TAG
@@ -76,6 +82,7 @@ def list_links(name: str, version: int, run_id: str) -> dict[str, str]:
         experiment = client.get_run(run_id).info.experiment_id
         pages = {
             "The report": run_page(experiment, run_id, REPORT),
+            "The report as a file": download_page(run_id, REPORT),
             f"Version {version} in the registry": registry_page(name, version),
             "The run in MLflow": run_page(experiment, run_id),
         }

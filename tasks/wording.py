@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prefect.context import FlowRunContext
+from prefect.runtime import deployment, flow_run
 
 from kgeflow.data.ingest.options import IngestOptions, flag
 from kgeflow.errors import KgeflowError
 from kgeflow.runtime.progress import log
 
+FLOWS_WITH_FORMS = ("kgeflow", "kgeflow-search")
 FIELDS_BY_FLAG = {
     **{flag(option): f"ingestion.{option}" for option in IngestOptions.model_fields},
     "--name": "name",
@@ -62,9 +64,7 @@ def _reword_record(record: logging.LogRecord) -> bool:
 
 
 def _has_form() -> bool:
-    """Whether a deployment of one of kgeflow's own flows has started this run."""
-    context = FlowRunContext.get()
-    if not (context and context.flow and context.flow_run):
-        return False
-    is_own = context.flow.fn.__module__.startswith("kgeflow.")
-    return is_own and context.flow_run.deployment_id is not None
+    """Whether a deployment of the pipeline or of the search has started this run."""
+    context = FlowRunContext.get()  # there is none yet while the parameters are checked
+    is_deployed = context.flow_run.deployment_id if context and context.flow_run else deployment.id
+    return bool(is_deployed) and flow_run.flow_name in FLOWS_WITH_FORMS

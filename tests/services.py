@@ -199,6 +199,10 @@ class Prefect:
     def artifacts(self, run):
         return self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
 
+    def log(self, run):
+        lines = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})
+        return "\n".join(line["message"] for line in lines)
+
     def progress(self, run):
         shown = [a["description"] for a in self.artifacts(run) if a["type"] == "progress"]
         return next((text for text in shown if shows_steps(text)), None)

@@ -126,7 +126,9 @@ def test_its_checkpoint_is_trained_further(stored):
 
 def test_its_checkpoint_is_written_again_with_the_same_keys(stored):
     content = json.loads((stored / "model.checkpoints/1-step-20/run.json").read_text())
-    assert RunRecord.from_json(content).to_json() == {"lineage": None} | content
+    seconds = content["standing"]["training_seconds"] + content["standing"]["validation_seconds"]
+    added = {"lineage": None, "wall_seconds": seconds}
+    assert RunRecord.from_json(content).to_json() == added | content
 
 
 def test_a_successor_keeps_its_ids_and_its_history(stored, tmp_path):

@@ -151,16 +151,19 @@ def describe_evaluation(report: EvaluationReport, by_relation: bool = False) -> 
 
 
 def describe_run(result: RunResult) -> str:
-    from kgeflow.reporting.verdict import judge
+    from kgeflow.flows.result import judge_run
     from kgeflow.tasks.registry.addresses import page_url, registry_page
 
-    verdict = judge(result.target_metrics or result.metrics)
+    verdict = judge_run(result)
     metrics = result.metrics
     target = result.target_metrics
     if metrics and target and metrics.queries == target.queries:  # only the targets were held out
         metrics = None
     tables = [describe_evaluation(each) for each in (metrics, target) if each]
-    lines = ["\n\n".join([*tables, verdict.headline, result.summary]), ""]
+    lines = [
+        "\n\n".join([*tables, "\n".join([verdict.headline, *verdict.doubts]), result.summary]),
+        "",
+    ]
     if result.changes and result.changes.before:
         lines.append(f"Changes:    {result.changes.summary}")
     if result.drift:

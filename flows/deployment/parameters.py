@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,11 +17,12 @@ from kgeflow.settings.overrides import merge_overrides
 from kgeflow.settings.recipes import recipe_settings
 from kgeflow.settings.schema import FIELDS
 from kgeflow.tasks.registry.names import model_name
-from kgeflow.tasks.wording import for_form
+from kgeflow.tasks.wording import for_form, reword_logs
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+QUOTED = re.compile(r"""^(["'])(.*)\1$""")
 NO_SOURCE = (
     'The source is empty. Give a path on the machine that runs the flow, a URL, or "demo" to try '
     "it out."
@@ -31,6 +33,7 @@ class CheckedFlow(Flow[Parameters, Result]):
     """A flow that starts from a `source`, and explains a mistake in its parameters."""
 
     def validate_parameters(self, parameters: Json) -> Json:
+        reword_logs()  # or a mistake would be logged with Prefect's traceback
         declared = inspect.signature(self.fn).parameters
         for key in parameters:
             if key in FIELDS or key in IngestOptions.model_fields:
@@ -61,9 +64,9 @@ def checked_flow(
 
 
 def _tidy(value: object) -> object:
-    """Drop the spaces and line breaks that come with pasted text. An empty box is None."""
+    """Drop the spaces, line breaks and quotes that come with pasted text. An empty box is None."""
     if isinstance(value, str):
-        return value if os.path.lexists(value) else value.strip() or None
+        return value if os.path.lexists(value) else QUOTED.sub(r"\2", value.strip()) or None
     return _without_line_breaks(value)
 
 

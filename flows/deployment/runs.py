@@ -26,7 +26,6 @@ from kgeflow.tasks import ui
 from kgeflow.tasks.store.jobs import TrainingJob, find_started_job
 from kgeflow.tasks.store.leases import Lease
 from kgeflow.tasks.store.paths import DeploymentContext
-from kgeflow.tasks.wording import reword_logs
 
 WORKER_TIMEOUT_SECONDS = 12 * 3600
 SECONDS_BETWEEN_POLLS = 2
@@ -36,7 +35,6 @@ RUNS_PER_PAGE = 200
 def set_up_process() -> None:
     """Forward this process's log, tie it to its parent, and check its worker."""
     ui.forward_logs()
-    reword_logs()
     stop_with_parent()
     if context := DeploymentContext.from_environment():
         context.check_worker()

@@ -35,7 +35,7 @@ PUBLISHING = Stage("publishing", 10)
 VERSION_STAGES = (TRAINING, REFINING, EVALUATING, PUBLISHING)
 
 
-class Estimate(NamedTuple):
+class Position(NamedTuple):
     """Where a run stands."""
 
     percent: int
@@ -80,7 +80,7 @@ class RunProgress:
     def follow(self, step: Progress) -> None:
         self._step = step
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> Position:
         stage, step = self._stage, self._step
         index = self._stages.index(stage)
         share, seconds = self._estimate_stage(stage, step)
@@ -97,7 +97,7 @@ class RunProgress:
                 left = f"about {format_duration(max(1, seconds + sum(filter(None, later))))} left"
         place = f"Stage {index + 1} of {len(self._stages)} is {stage.title}"
         detail = f" ({step.summary})" if step and not step.is_closed else ""
-        return Estimate(round(100 * self._share), left, stage.title, place + detail)
+        return Position(round(100 * self._share), left, stage.title, place + detail)
 
     def _estimate_stage(self, stage: Stage, step: Progress | None) -> tuple[float, float | None]:
         """The share of a stage that is done, and the seconds that are left if anything tells."""
@@ -120,12 +120,12 @@ def show_progress(model: str, stages: Sequence[Stage]) -> Iterator[RunProgress]:
 
     def show() -> None:
         nonlocal next_line_at
-        estimate = progress.estimate()
+        position = progress.estimate()
         if (now := time.monotonic()) >= next_line_at:
-            logger.info("%s", estimate.line)
+            logger.info("%s", position.line)
             pause = max(MIN_SECONDS_BETWEEN_LINES, (now - started_at) / 10)
             next_line_at = now + min(pause, MAX_SECONDS_BETWEEN_LINES)
-        set_title(model, f"{model}: {estimate.brief}")
+        set_title(model, f"{model}: {position.brief}")
 
     set_title(model, model)
     ticker = Ticker(show, SECONDS_BETWEEN_TITLES)

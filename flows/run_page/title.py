@@ -1,10 +1,13 @@
 """Naming a flow run for its model. A page that is left open shows a new name within seconds."""
 
 import re
+from contextlib import suppress
 
+import httpx
 from prefect import get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
 
 GENERATED = re.compile(r"[a-z]+(-[a-z]+){1,3}", re.IGNORECASE)  # by Prefect, as in funny-gull
 SEPARATOR = " · "
@@ -16,7 +19,7 @@ def set_title(model: str, title: str, run: FlowRun | None = None) -> None:
     typed = run.name.partition(SEPARATOR)[0]
     is_title = re.match(rf"{re.escape(model)}($|: | v\d| search)", typed)  # of an earlier attempt
     name = title if is_title or GENERATED.fullmatch(typed) else f"{typed}{SEPARATOR}{title}"
-    with get_client(sync_client=True) as client:
+    with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
         client.set_flow_run_name(run.id, name)
 
 

@@ -17,6 +17,7 @@ from kgeflow.data.ingest.sources.locating import check_exists
 from kgeflow.errors import InputError
 from kgeflow.flows.deployment import runs
 from kgeflow.flows.run_page.title import set_title
+from kgeflow.searching.space import read_space
 from kgeflow.tasks.registry.names import model_name
 from kgeflow.tasks.ui import prefect_url
 from kgeflow.tasks.wording import for_form
@@ -35,6 +36,9 @@ def check_waiting_runs(flow: Flow[..., Any], deployment: UUID) -> None:
             name = _check(flow, run)
         except InputError as error:
             _tell(run, Failed(message=for_form(str(error))), logging.ERROR)
+            continue
+        except Exception as error:  # one run's parameters must not keep the others unchecked
+            _tell(run, Failed(message=f"Its parameters cannot be used: {error}"), logging.ERROR)
             continue
         link = f": {base}/runs/flow-run/{running.id}" if (base := prefect_url()) else "."
         message = f"A deployment runs one at a time. This run waits for one that is under way{link}"
@@ -57,6 +61,8 @@ def _check(flow: Flow[..., Any], run: FlowRun) -> str:
     ingestion = parameters.get("ingestion")
     for source in filter(None, [parameters["source"], ingestion and ingestion.entities]):
         check_exists(source)
+    if space := parameters.get("space"):
+        read_space(space)
     return model_name(parameters["source"], parameters.get("name"))
 
 
@@ -70,5 +76,6 @@ def _tell(run: FlowRun, state: State[Any], level: int = logging.INFO) -> None:
         flow_run_id=run.id,
     )
     with get_client(sync_client=True) as client:
-        client.create_logs([line])
-    runs.set_state(run.id, state)
+        if _is_newly_waiting(client.read_flow_run(run.id)):  # and not cancelled or started since
+            client.set_flow_run_state(run.id, state, force=True)
+            client.create_logs([line])

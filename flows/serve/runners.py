@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 from uuid import UUID
 
-import httpx
 from prefect import Flow, State
 from prefect.client.schemas.objects import StateType
 from prefect.deployments.runner import RunnerDeployment
@@ -69,7 +68,7 @@ class DeploymentRunner:
 
     def check_queue(self) -> None:
         if self._runner.started and not self._runner.has_slots_available():
-            with suppress(httpx.HTTPError):  # `check_alive` tells if Prefect stays away
+            with suppress(Exception):  # a run checks itself too, and serving must go on
                 check_waiting_runs(self._flow, self.deployment_id)
 
     def request_stop(self) -> None:

@@ -18,7 +18,9 @@ function element(tag, text) {
 }
 
 function buttonFor(dot) {
-  return Object.assign(element("button", nameOf(dot)), { onclick: () => choose(dot) });
+  const hasNamesake = dots.some((other) => other !== dot && nameOf(other) === nameOf(dot));
+  const label = hasNamesake && dot.dataset.label ? ` (${dot.dataset.label})` : "";
+  return Object.assign(element("button", nameOf(dot) + label), { onclick: () => choose(dot) });
 }
 
 // Give these dots the class, and draw them above the others.

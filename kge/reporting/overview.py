@@ -57,23 +57,27 @@ class Overview:
         )
 
 
+def describe_size(entities: int, relations: int) -> str:
+    return f"{entities:,} entities and {relations:,} relation{'s' * (relations != 1)}"
+
+
 def example_triple(model: StoredModel, may_be_known: bool = True) -> Triple:
     """A training triple of the main relation: the commonest target, or else the commonest of all.
 
-    If the model's triples are unknown or must stay so, its entities are merely of fitting types.
+    Unless it `may_be_known`, it gets another triple's tail. A model that carries no triples gives
+    any two of its entities.
     """
     entities, relations = model.entities, model.relations
     degrees = relations.train_degree * relations.active
     targets = [relations.id_of(label) for label in model.targets or ()]
     relation = max(targets or range(len(relations)), key=degrees.__getitem__)
 
-    for triples in stream_known(model, "train") if may_be_known else ():
+    for triples in stream_known(model, "train"):
         own = triples[triples[:, RELATION] == relation][:EXAMPLES_CONSIDERED]
-        if labelled := [(entities[h], relations[r], entities[t]) for h, r, t in own.tolist()]:
-            return min(labelled, key=lambda triple: max(SHORT_ENOUGH, len("".join(triple))))
-
-    def best_connected(end: int) -> str:
-        fits = model.schema.types.fitting(model.schema.types_of(relation, end)) & entities.active
-        return entities[int(np.argmax(fits * (1 + entities.train_degree)))]
-
-    return best_connected(HEAD), relations[relation], best_connected(TAIL)
+        if known := [(entities[h], relations[r], entities[t]) for h, r, t in own.tolist()]:
+            head, label, tail = min(known, key=lambda each: max(SHORT_ENOUGH, len("".join(each))))
+            if not may_be_known:
+                others = (other for _, _, other in known if (head, label, other) not in known)
+                tail = next(others, head)
+            return head, label, tail
+    return entities[0], relations[relation], entities[len(entities) - 1]

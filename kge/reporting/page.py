@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from kgeflow.data.changes import GraphChanges
-from kgeflow.data.dataset import Dataset
-from kgeflow.data.ingest.report import IngestReport, describe_role, list_warnings
+from kgeflow.data.dataset import DATASET, Dataset
+from kgeflow.data.ingest.report import IngestReport, describe_role, leaked_share, list_warnings
 from kgeflow.evaluation import describing
 from kgeflow.evaluation.drift import Drift
 from kgeflow.evaluation.metrics import EvaluationReport
@@ -16,6 +16,7 @@ from kgeflow.models.folder import REPORT, SECOND_STAGE, StoredModel, before_refi
 from kgeflow.reporting import weak_spots
 from kgeflow.reporting.champion import compare_with_champion
 from kgeflow.reporting.entity_map import draw_map
+from kgeflow.reporting.overview import describe_size
 from kgeflow.reporting.samples import LAST_RANK, draw_samples
 from kgeflow.reporting.templates import write_page
 from kgeflow.reporting.verdict import Estimates, judge, percent
@@ -55,6 +56,7 @@ def write_report(
     model = StoredModel.open(before_refit(model_folder))
     dataset = Dataset.open(dataset_folder)
     judged = target_metrics or metrics
+    ingestion = IngestReport.of(dataset_folder)
     beside_champion = None
     if version.champion_folder:
         beside_champion = compare_with_champion(model, version.champion_folder, dataset)
@@ -64,10 +66,11 @@ def write_report(
         script="map.js",
         title=version.title,
         version=version,
-        verdict=judge(judged),
+        verdict=judge(judged, leaked_share(ingestion)),
         judged=judged,
         beside_champion=beside_champion,
-        warnings=_group_warnings(dataset_folder, version.shows_triples),
+        warnings=_group_warnings(ingestion, version.shows_triples),
+        has_inverse_leaks=bool(ingestion.inverse_leaks),
         by_relation=weak_spots.by_relation(metrics, model.relations) if metrics else [],
         by_degree=weak_spots.by_degree(judged) if judged else [],
         samples=draw_samples(model, dataset, version.shows_triples),
@@ -87,16 +90,15 @@ def write_report(
     return model_folder / REPORT
 
 
-def _group_warnings(dataset: Path, shows_triples: bool) -> dict[str, list[str]]:
+def _group_warnings(report: IngestReport, shows_triples: bool) -> dict[str, list[str]]:
     """Ingestion's warnings, each with the lines that are indented under it."""
-    report = IngestReport.of(dataset)
     if not shows_triples:
         report = replace(report, skipped=[], exceptions=[])
     warnings: dict[str, list[str]] = {}
     details: list[str] = []
     for line in list_warnings(report):
         if line.startswith(" "):
-            details.append(line.strip())
+            details.append(line.strip().removesuffix(f", in {DATASET.manifest}"))
         else:
             details = warnings[line] = []
     return warnings
@@ -112,7 +114,7 @@ def _facts(model: StoredModel, dataset: Dataset) -> dict[str, str]:
     return {
         "Model": f"{model.scorer.definition.name}. It describes each entity by "
         f"{model.scorer.dim} numbers, its embedding.",
-        "Graph": f"{entities:,} entities and {relations:,} relations. Of its triples, "
+        "Graph": f"{describe_size(int(entities), int(relations))}. Of its triples, "
         f"{sizes['train']:,} are for training, {sizes['valid']:,} for choosing the best step "
         f"(validation) and {sizes['test']:,} for the test.",
         "Training": f"{report['steps']:,} steps in {format_duration(report['wall_seconds'])}, "

@@ -9,6 +9,7 @@ from kgeflow.evaluation.metrics import EvaluationReport, Metrics
 Z_SCORE = 1.96  # for intervals that hold the true figure 95 times in 100
 ENOUGH_TRIPLES = 100  # with fewer, a lead that chance could explain may still be real
 USUALLY = 0.5
+NOTABLE_LEAK = 0.05
 
 Grade = Literal["good", "fair", "poor", "unknown"]
 
@@ -73,11 +74,17 @@ class Verdict:
         return " ".join(filter(None, [self.headline, self.figures, *self.doubts]))
 
 
-def judge(report: EvaluationReport | None) -> Verdict:
+def judge(report: EvaluationReport | None, leaked_share: float = 0.0) -> Verdict:
+    """`leaked_share` is that of the held-out triples which the training triples give away."""
     if report is None:
-        headline = "Nobody knows how good this model is: it has not been tested on any triple."
+        headline = "This model has not been tested, so there is no measure of how good it is."
         return Verdict("unknown", headline, "", [])
     doubts = [DOUBTS[caveat] for caveat in report.caveats]
+    if leaked_share >= NOTABLE_LEAK:
+        doubts.append(
+            f"About {percent(leaked_share)} of the test triples are easy, since the model learned "
+            "them, or their reverse. Expect less on other links."
+        )
     if report.queries < 2 * ENOUGH_TRIPLES:
         doubts.append("With so few test questions, these figures are rough.")
     if report.relations:
@@ -96,15 +103,21 @@ def percent(share: float) -> str:
 
 def _grade(report: EvaluationReport) -> tuple[Grade, str]:
     own = Estimates.of(report)
-    has_enough = report.queries >= 2 * ENOUGH_TRIPLES
-    beats = "This model was not compared with guessing by popularity."
-    if report.baseline:
-        beats = "This model clearly beats guessing by popularity."
-        if own.mrr.low <= Estimates.of(report.baseline).mrr.high:
-            return _grade_without_clear_lead(report.mrr > report.baseline.mrr, has_enough)
+    baseline = Estimates.of(report.baseline) if report.baseline else None
+    if baseline and own.mrr.low <= baseline.mrr.high:
+        is_ahead = own.mrr.value > baseline.mrr.value
+        return _grade_without_clear_lead(is_ahead, report.queries >= 2 * ENOUGH_TRIPLES)
+    if report.contaminated:
+        return "unknown", "The test of this model may be unfair, so its figures prove little."
+
+    lead = "clearly beats" if baseline else "was not compared with"
+    beats = f"This model {lead} guessing by popularity."
+    if report.candidates or report.listed_candidates:
+        return "fair", f"{beats} Its test was an easy one, with few wrong answers to choose from."
     if own.first.low >= USUALLY:
         return "good", f"{beats} Its first answer is usually right."
-    if own.top_ten.low >= USUALLY:
+    is_top_ten_easy = baseline and own.top_ten.low <= baseline.top_ten.high  # as with 14 entities
+    if own.top_ten.low >= USUALLY and not is_top_ten_easy:
         return "good", f"{beats} The right answer is usually in its top ten."
     return "fair", f"{beats} It often misses, so use its answers as leads to check."
 

@@ -188,7 +188,8 @@ class Progress:
         """One line, as in "train: 50/200 steps (25%), 10.0 steps/s, 00:15 left, loss 0.7"."""
         speed = f"{self._rate:,.1f} {self._unit}/s"
         if self._total:
-            parts = [f"{self._done:,}/{self._total:,} {self._unit} ({self.share:.0%})", speed]
+            count = f"{self._done:,}/{self._total:,} {self._unit} ({self._done / self._total:.0%})"
+            parts = [count, speed]
         else:
             parts = [f"{self._done:,} {self._unit}", speed]
         if self.share < 1 and (left := self.seconds_left) is not None:

@@ -82,6 +82,10 @@ def run_page(experiment_id: str, run_id: str, artifact: str | None = None) -> st
     return f"#/experiments/{experiment_id}/runs/{run_id}{file}?{WORKFLOW}"
 
 
+def download_page(run_id: str, artifact: str) -> str:
+    return f"get-artifact?run_id={run_id}&path={artifact}"
+
+
 def page_url(page: str) -> str | None:
     """The whole address of such a place, or None if MLflow has no server to show it."""
     base = mlflow_url()
@@ -91,7 +95,7 @@ def page_url(page: str) -> str | None:
 def artifact_address(run_id: str, artifact_uri: str, name: str) -> str:
     """Where pandas or DuckDB can read one of a run's artifacts, without MLflow's client."""
     if artifact_uri.startswith("mlflow-artifacts:"):  # only the server can reach them
-        return f"{mlflow_url()}/get-artifact?run_id={run_id}&path={name}"
+        return f"{mlflow_url()}/{download_page(run_id, name)}"
     if artifact_uri.startswith("file:"):
         artifact_uri = unquote(urlparse(artifact_uri).path)
     return without_credentials(f"{artifact_uri}/{name}")

@@ -16,6 +16,7 @@ from kgeflow.tasks.registry.lock import RegistryLock, registry_lock
 from kgeflow.tasks.registry.versions import (
     CHAMPION,
     OVERRIDE_TAG,
+    ROLLBACK_TAG,
     SHORTFALL_TAG,
     ensure_local_model,
     get_champion,
@@ -59,7 +60,7 @@ def rollback(name: str) -> ChampionChange:
         with registry_lock(client, name) as lock:
             previous = get_champion(client, name)
             history = _read_history(previous) if previous else []
-            if not history:
+            if not (previous and history):
                 raise InputError(
                     f"{name} has no earlier champion on record. Choose a version with "
                     f"`kgeflow promote models:/{name}/VERSION`."
@@ -68,6 +69,7 @@ def rollback(name: str) -> ChampionChange:
             _write_history(client, version, history[:-1])
             lock.check_held()
             client.set_registered_model_alias(name, CHAMPION, version.version)
+        client.set_model_version_tag(name, previous.version, ROLLBACK_TAG, _by_whom_and_when())
         _record_override(client, version, "restored")
     return ChampionChange(uri_of(version), int(version.version), number_of(previous))
 
@@ -109,12 +111,16 @@ def _write_history(client: MlflowClient, version: ModelVersion, history: list[st
     client.set_model_version_tag(version.name, version.version, HISTORY_TAG, text)
 
 
-def _record_override(client: MlflowClient, champion: ModelVersion, action: str) -> None:
-    """Tag the new champion with who chose it and when, and tell the pages and the store."""
+def _by_whom_and_when() -> str:
     user = "a user"
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()
-    note = f"{action} by {user} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"by {user} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _record_override(client: MlflowClient, champion: ModelVersion, action: str) -> None:
+    """Tag the new champion with who chose it and when, and tell the pages and the store."""
+    note = f"{action} {_by_whom_and_when()}"
     client.set_model_version_tag(champion.name, champion.version, OVERRIDE_TAG, note)
     update_descriptions(client, champion.name)
     # Only a store in which flows run needs the champion's folder, for when MLflow is down.

@@ -150,7 +150,7 @@ def decide(
         standard_error=now.standard_error,
     )
     if has_too_few:
-        warning = f"That is too few triples to be sure: a difference of {chance:.3f} may be chance."
+        warning = f"That is too few triples for a close call: a gap of {chance:.3f} may be chance."
         return _with_warning(decision, warning)
     return decision
 

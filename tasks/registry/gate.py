@@ -81,9 +81,8 @@ class GateResult:
             sentences = [
                 f"Nothing is new: an earlier run made {uri} from these triples and settings."
             ]
-            sentences += [
-                "The gate held it then, and its page in the registry says why."
-            ] * self.is_held
+            if self.is_held:
+                sentences.append("The gate held it then, and its page in the registry says why.")
             sentences.append(f"The champion is {champion}.")
         elif self.promoted:
             sentences = [f"{uri} is now the champion.", self.decision.reason]

@@ -6,7 +6,7 @@ from itertools import accumulate
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
-from kgeflow.reporting.overview import Overview, RelationOverview
+from kgeflow.reporting.overview import Overview, RelationOverview, describe_size
 from kgeflow.tasks.markdown import code, code_block
 from kgeflow.tasks.registry.addresses import registry_page
 from kgeflow.tasks.registry.tracking import source_of
@@ -37,7 +37,7 @@ def describe_model(
     graph = f"the graph in {code(source)}" if (source := source_of(run)) else "a graph"
     size = ""
     if overview:
-        size = f", which has {overview.entities:,} entities and {overview.relations:,} relations"
+        size = f", which has {describe_size(overview.entities, overview.relations)}"
     link = f"[Version {version.version}]({registry_page(version.name, version.version)})"
     standing = "is the champion, the one to use" if is_champion else "is not the champion yet"
     yield (
@@ -56,13 +56,13 @@ def describe_model(
         relations = map(_describe_relation, overview.commonest_relations)
         lines = _first(relations, overview.relations, MAX_RELATIONS_LENGTH)
         listed = "".join(f"\n- {line}" for line in lines) if overview.types else ", ".join(lines)
-        yield f"**Relations**, the commonest in training first:\n{listed}"
+        yield f"**Relations:**\n{listed}"
 
 
 def _describe_relation(relation: RelationOverview) -> str:
     text = code(relation.label)
     if relation.triples is not None:
-        text += f" ({relation.triples:,} triples)"
+        text += f" ({relation.triples:,} in training)"
     if relation.heads and relation.tails:
         text += f" links {code(relation.heads)} to {code(relation.tails)}"
     return text

@@ -20,7 +20,7 @@ from mlflow.entities import DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from pydantic import TypeAdapter
 
-from kgeflow.data.ingest.report import IngestReport
+from kgeflow.data.ingest.report import IngestReport, leaked_share
 from kgeflow.errors import InputError
 from kgeflow.evaluation.metrics import EvaluationReport, Metrics
 from kgeflow.io.folders import Json, fingerprint_of
@@ -39,6 +39,7 @@ REFIT_TAG = "refit_fingerprint"  # if the model went on to learn the held-out tr
 REFINED_TAG = "refined_fingerprint"  # if it then got a second stage
 FOLDER_TAGS = (REFINED_TAG, REFIT_TAG, TRAINING_TAG)  # each names a folder; the version's is first
 DATASET_TAG = "dataset_digest"
+LEAKED_TAG = "leaked_share"
 START_TAG = "start"
 FLOW_RUN_TAG = "prefect_flow_run_id"
 NAME_TAG = "mlflow.runName"
@@ -105,6 +106,7 @@ def log_dataset(client: MlflowClient, run: Run, dataset: IngestReport, source: s
     )
     context = InputTag("mlflow.data.context", "training")
     client.set_tag(run.info.run_id, DATASET_TAG, dataset.digest)
+    client.set_tag(run.info.run_id, LEAKED_TAG, leaked_share(dataset))
     client.log_inputs(run.info.run_id, [DatasetInput(record, [context])])
 
 
@@ -153,7 +155,7 @@ def read_evaluation(client: MlflowClient, run_id: str) -> EvaluationReport | Non
     files = [file for file in list_files(client, run_id) if file.startswith(EVALUATION_PREFIX)]
     if not files:
         return None
-    best = min(files, key=lambda file: ("_target" not in file, len(file)))
+    best = min(files, key=lambda file: ("_target" not in file, file.count("_")))
     return read_json(client, run_id, best, EvaluationReport)
 
 

@@ -9,18 +9,18 @@ from kgeflow.evaluation.metrics import EvaluationReport
 from kgeflow.models.folder import REPORT
 from kgeflow.reporting.verdict import judge
 from kgeflow.tasks.markdown import code, plain
-from kgeflow.tasks.registry.addresses import run_page
+from kgeflow.tasks.registry.addresses import download_page, run_page
 from kgeflow.tasks.registry.decisions import Decision, promote_command, read_decision
 from kgeflow.tasks.registry.differences import CHANGES_TAG
-from kgeflow.tasks.registry.tracking import REFINED_TAG, REFIT_TAG, START_TAG, source_of
-from kgeflow.tasks.registry.versions import OVERRIDE_TAG, SHORTFALL_TAG, uri_of
+from kgeflow.tasks.registry.tracking import LEAKED_TAG, REFINED_TAG, REFIT_TAG, START_TAG, source_of
+from kgeflow.tasks.registry.versions import OVERRIDE_TAG, ROLLBACK_TAG, SHORTFALL_TAG, uri_of
 
 CHAMPION_LEAD = "The champion: the version in use."
 STARTS = {
     "cold": "It was trained from scratch.",
     "warm": "Its training began from an earlier version's embeddings.",
     "imported": "Another program trained it, and it was imported.",
-    "extended": "It is an earlier model, with new entities added.",
+    "extended": "It is an earlier model with new entities added, and the old embeddings unchanged.",
 }
 
 
@@ -32,19 +32,21 @@ def describe_version(
     has_report: bool,
 ) -> Iterator[str]:
     """Yield paragraphs of Markdown. The first has no markup, as MLflow's lists show it raw."""
-    decision = read_decision(version)
-    lead, why = _standing(version, decision, is_champion)
-    verdict = judge(evaluation)
+    lead, why = _standing(version, is_champion)
+    verdict = judge(evaluation, float(run.data.tags.get(LEAKED_TAG, 0)))
     yield f"{lead} {verdict.headline}"
     if has_report:
-        report = run_page(run.info.experiment_id, run.info.run_id, REPORT)
-        yield f"[Open the report]({report}), for its weak spots and sample predictions."
+        page = run_page(run.info.experiment_id, run.info.run_id, REPORT)
+        yield (
+            f"[Open the report]({page}) for its weak spots and sample predictions, or "
+            f"[download it]({download_page(run.info.run_id, REPORT)}) to send it on."
+        )
     yield f"**What it is.** {' '.join(_describe_making(run))}"
     if evaluation:
         yield f"**How good it is.** {' '.join([verdict.figures, *verdict.doubts])}"
     if changes := version.tags.get(CHANGES_TAG):
         yield f"**What changed in the data.** {_describe_changes(changes, run)}"
-    yield f"**Why it is {'' if is_champion else 'not '}the champion.** {plain(why)}"
+    yield f"**Why it is {'' if is_champion else 'not '}the champion.** {plain(' '.join(why))}"
 
 
 def _describe_making(run: Run) -> Iterator[str]:
@@ -64,28 +66,28 @@ def _describe_changes(summary: str, run: Run) -> str:
     metrics = run.data.metrics
     if metrics.get("triples_kept") or metrics.get("triples_removed"):
         return f"Against the champion at the time: {plain(summary)}."
-    return f"It is the first: all {metrics.get('triples_added', 0):,.0f} triples are new."
+    return "Nothing came before it, so the whole graph is new."
 
 
-def _standing(
-    version: ModelVersion, decision: Decision | None, is_champion: bool
-) -> tuple[str, str]:
-    """A few words for where the version stands, and the sentences that say why."""
+def _standing(version: ModelVersion, is_champion: bool) -> tuple[str, list[str]]:
+    """A few words for where the version stands, and sentences that say why, the latest first."""
+    decision = read_decision(version)
     has_passed = decision is not None and decision.promoted
     story = [_describe_decision(decision)]
     if override := version.tags.get(OVERRIDE_TAG):
-        story.append(f"It was {override}.")
+        story = [f"It was {override}.", f"Before that: {story[0]}"]
     if is_champion:
-        story += ["It was made the champion without the gate."] * (not has_passed and not override)
-        return CHAMPION_LEAD, " ".join(story)
+        if not (has_passed or override):
+            story.insert(0, "It was made the champion without the gate.")
+        return CHAMPION_LEAD, story
 
-    promote = promote_command(uri_of(version))
+    if rollback := version.tags.get(ROLLBACK_TAG):
+        return "An earlier champion.", [f"It was rolled back {rollback}.", *story]
     if has_passed or SHORTFALL_TAG in version.tags:
-        replaced = "Another version has taken its place."
-        return "An earlier champion.", " ".join([replaced, *story, f"{promote} brings it back."])
-    if promote not in story[0]:
-        story.append(f"{promote} makes it the champion.")
-    return "Held back by the gate." if decision else "Not the champion.", " ".join(story)
+        return "An earlier champion.", ["Another version has taken its place.", *story]
+    if (promote := promote_command(uri_of(version))) not in story[0]:
+        story.append(f"{promote} would make it the champion.")
+    return "Held back by the gate." if decision else "Not the champion.", story
 
 
 def _describe_decision(decision: Decision | None) -> str:

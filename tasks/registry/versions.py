@@ -30,6 +30,7 @@ RECOMMENDATIONS_TAG = "recommendations"  # where the table is
 RECOMMENDED_TAG = "recommendations_request"  # the fingerprint of what it was made for
 SHORTFALL_TAG = "gate_shortfall"  # how far a champion's MRR is below the best one's before it
 OVERRIDE_TAG = "gate_override"  # who made it the champion by hand, and when
+ROLLBACK_TAG = "rolled_back"  # who took that back, and when
 ARTIFACT_PATH = "model"
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<number>\d+)|/latest|@(?P<alias>[\w-]+))")
 

@@ -27,6 +27,7 @@ DEMO = {"source": "demo"}
         (DEMO | {"recipe": "best-fb15"}, "Did you mean 'best-fb15k'"),
         (DEMO | {"settings": {"model": {"dim": 7}}}, "model.dim cannot be 7"),
         (DEMO | {"settings": "model.dim=8"}, "settings cannot be"),
+        (DEMO | {"ingestion": {"cls": 3}}, "Unknown option 'cls'"),
         (DEMO | {"ingestion": {"held_out": 3}}, "^ingestion.held_out cannot be 3"),
     ],
 )
@@ -44,7 +45,7 @@ def test_a_count_starts_at_one(flow, key):
 
 def test_pasted_text_is_what_was_meant(tmp_path):
     pasted = {
-        "source": " demo\r\n",
+        "source": ' "demo"\r\n',
         "name": "",
         "settings": {"model": {"name": "RotatE\n"}},
         "ingestion": {"delimiter": "\t", "entities": "names.csv\n", "columns": ""},

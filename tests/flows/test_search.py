@@ -79,7 +79,7 @@ def test_trials_share_a_worker_are_pruned_and_logged_and_go_on(search, monkeypat
         page.set_viewport_size({"width": 390, "height": 800})
         page.goto(result.report_path.as_uri())
         assert f"Trial {result.best.number} did best" in page.inner_text("body")
-        assert (page.locator("meter").count(), page.locator(".long tr").count()) == (1, 11)
+        assert (page.locator("meter").count(), page.locator(".wide tr").count()) == (1, 11)
         assert (page.evaluate("document.documentElement.scrollWidth"), foreign) == (390, [])
 
 

@@ -214,10 +214,11 @@ class TestInABrowser:
         [live] = runs_of(served, "cancelled")
         assert (live.info.status, live.data.params["model.dim"]) == ("RUNNING", "16")
 
-        waiting = served.prefect.trigger("by-hand", source="demo")
+        waiting = served.prefect.trigger("by-hand", source="demo", ingestion={"columns": "x,y,z"})
         mistakes = {
             "The source is empty": {},
             "ingestion.held_out cannot be 3": {"source": "demo", "ingestion": {"held_out": 3}},
+            "Its parameters cannot be used": {"source": "no\0file"},
             "/no/such/file does not exist": {"source": "/no/such/file"},
         }
         asked = {words: served.prefect.trigger("by-hand", **own) for words, own in mistakes.items()}
@@ -225,10 +226,6 @@ class TestInABrowser:
             assert served.prefect.ended(mistaken)["state"]["message"].startswith(words)
         queued = served.prefect.get(f"/flow_runs/{waiting}")
         assert (queued["state_name"], run in queued["state"]["message"]) == ("Queued", True)
-        served.prefect.patch(
-            f"/flow_runs/{waiting}",
-            parameters={"source": "demo", "ingestion": {"columns": "x,y,z"}},
-        )
         page.goto("about:blank")
 
         served.prefect.cancel(run)
@@ -238,6 +235,10 @@ class TestInABrowser:
         [checkpoint] = (home / "models/cancelled").glob("*.checkpoints/*")
         assert step_of(checkpoint) > 0
         assert "Correct ingestion.columns" in served.prefect.ended(waiting)["state"]["message"]
+        log = served.until(
+            lambda: "ingestion.columns" in (own := served.prefect.log(waiting)) and own
+        )
+        assert ("Traceback" in log, "--columns" in log) == (False, False)
 
     def test_it_is_alone_and_on_loopback_until_ctrl_c(self, served):
         listening = {

@@ -102,7 +102,7 @@ class IngestOptions(BaseModel):
     )
 
     @classmethod
-    def parse(cls, **options: Any) -> Self:
+    def parse(cls, /, **options: Any) -> Self:
         """Build the options, or raise an InputError that names the flag."""
         for name in options:
             check_known("option", name, cls.model_fields)

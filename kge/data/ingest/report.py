@@ -121,6 +121,13 @@ def list_warnings(report: IngestReport) -> Iterator[str]:
         yield from _list_first([_describe_leak(leak) for leak in report.inverse_leaks])
 
 
+def leaked_share(report: IngestReport) -> float:
+    """About what share of the held-out triples train gives away, as they are or reversed."""
+    reversed_ = sum(leak["share"] * leak["triples"] for leak in report.inverse_leaks)
+    held_out = report.triples["valid"] + report.triples["test"]
+    return float(min(1, (sum(report.also_in_train.values()) + reversed_) / max(1, held_out)))
+
+
 def describe_role(types: Sequence[str]) -> str:
     """Name the types of a relation's heads, or of its tails."""
     further = f" and {len(types) - MAX_TYPES_LISTED:,} more" * (len(types) > MAX_TYPES_LISTED)

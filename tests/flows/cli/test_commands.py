@@ -146,7 +146,7 @@ def training(demo, tmp_path, steps):
 
 def test_without_a_terminal_progress_is_plain_lines(demo, tmp_path):
     printed = subprocess.run(training(demo, tmp_path, 2000), capture_output=True).stderr.decode()
-    assert re.search(r"^train: [\d,]+/2,000 steps .* steps/s, [\d:]+ left", printed, re.M)
+    assert re.search(r"^train: 2,000/2,000 steps .* steps/s, ran its full length", printed, re.M)
     assert not {"\r", "\x1b"} & set(printed)
 
 

@@ -86,7 +86,7 @@ def test_it_opens_with_a_verdict_beside_popularity_and_the_champion(browser, goo
     metrics = show(browser, good, demo, version)
     verdict = browser.locator("#verdict")
     expect(verdict).to_be_in_viewport()
-    for words in ("clearly beats", "is better than the previous champion", "give or take"):
+    for words in ("clearly beats", "better than the previous", "give or take", "are easy"):
         expect(verdict).to_contain_text(words)
     for own in (metrics, metrics.baseline):
         expect(verdict).to_contain_text(percent(own.hits_at_10))

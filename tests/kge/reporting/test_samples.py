@@ -39,5 +39,5 @@ def test_a_version_without_its_triples_shows_none(model, demo, known):
     for head, relation, answers, right, _ in draw_samples(model, Dataset.open(demo), False):
         assert (right, len(answers)) == (None, 3)
         assert known.isdisjoint((head, relation, answer.name) for answer in answers)
-    assert Overview.of(model, shows_triples=True).example in known
-    assert Overview.of(model, shows_triples=False).example not in known
+    shown, private = (Overview.of(model, shows).example for shows in (True, False))
+    assert (shown in known, private in known, private[:2]) == (True, False, shown[:2])

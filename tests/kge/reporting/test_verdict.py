@@ -28,6 +28,7 @@ def test_an_interval_is_wilsons_with_a_trial_for_each_triple(counts):
         (report(0.7, 0.9, 0.8), "good", "first answer is usually right"),
         (report(0.3, 0.7, 0.45), "good", "usually in its top ten"),
         (report(0.2, 0.4, 0.25), "fair", "often misses"),
+        (report(0.45, 0.99, 0.7, popularity=0.49), "fair", "often misses"),
         (report(0.05, 0.2, 0.11), "poor", "hardly better"),
         (report(0, 0.01, 0.005), "poor", "no better"),
         (report(0.8, 0.99, 0.85, popularity=0.86 / 2, queries=10), "unknown", "too few"),
@@ -41,7 +42,13 @@ def test_the_words_follow_the_figures(metrics, grade, words):
 
 def test_flattering_figures_are_called_so():
     honest = report(0.7, 0.9, 0.8)
-    assert "flatters" not in judge(honest).text
+    assert not judge(honest, leaked_share=0.01).doubts
+    assert "About 40" in judge(honest, leaked_share=0.4).text
+    for flattered in (replace(honest, candidates=10), replace(honest, contaminated=True)):
+        assert (judge(flattered).grade == "good", "usually" in judge(flattered).text) == (
+            False,
+            False,
+        )
     assert "sample of the entities" in judge(replace(honest, candidates=10)).text
     assert "trained on some test" in judge(replace(honest, contaminated=True)).text
 

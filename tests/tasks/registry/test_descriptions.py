@@ -87,7 +87,7 @@ def test_a_version_says_how_good_it_is_and_where_it_stands_now(good, bad, datase
 
     champions.promote("models:/shop/2")
     assert description(1).startswith("An earlier champion.")
-    assert re.match(r"The champion: .*It was promoted by ", description(2), re.S)
+    assert re.match(r"The champion: .*champion.\*\* It was promoted by ", description(2), re.S)
     assert "[Version 2]" in description()
 
     with mlflow_client() as client:
@@ -96,7 +96,7 @@ def test_a_version_says_how_good_it_is_and_where_it_stands_now(good, bad, datase
         client.update_registered_model("shop", "Ours.")
     champions.rollback("shop")
     assert (description(1), description()) == (edited, "Ours.")
-    assert description(2).startswith("An earlier champion.")
+    assert re.match(r"An earlier champion.*champion.\*\* It was rolled back", description(2), re.S)
 
 
 def test_a_repeat_with_sampled_figures_leaves_the_record_as_it_is(good, dataset, home):
@@ -123,4 +123,4 @@ def test_many_long_labels_fit_in_a_description(tmp_path):
     publish("shop", model, "request", dataset)
     assert len(description()) <= 5000
     assert re.search(r"load_model\('models:/shop/1'\).*, and \d\d more", description(), re.S)
-    assert description(1).startswith("Not the champion. Nobody knows how good")
+    assert description(1).startswith("Not the champion. This model has not been tested")
