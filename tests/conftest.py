@@ -2,7 +2,9 @@ import gc
 import hashlib
 import os
 import shutil
+import tempfile
 import threading
+from importlib import import_module
 from pathlib import Path
 
 
@@ -31,6 +33,7 @@ for _name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "PREFECT_API_URL"):
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
+from hypothesis.internal.conjecture import providers  # noqa: E402
 
 import kgeflow  # noqa: E402
 import kgeflow.runtime.processes  # noqa: E402
@@ -43,10 +46,7 @@ from hosts import Hosts, can_make_hosts  # noqa: E402
 from support import CITATIONS, TINY, Ingested, read_split, train_in_process, write_source  # noqa: E402
 from web_server import Web  # noqa: E402
 
-SLOW_FILES = (
-    *("pipeline", "pools", "serving", "upgrade", "failures", "hosts", "docs", "python"),
-    *("search", "plugins"),
-)
+SLOW_FILES = ("pipeline", "pools", "serving", "failures", "hosts", "docs", "plugins")
 HAS_GPU = discovery.gpu_count() > 0
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
@@ -55,12 +55,35 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
 hypothesis.settings.load_profile("seeded")
+# Or its examples would depend on the literals of whichever modules the process has imported so far.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The slow files come first, or one of them would run on alone at the end."""
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+    """The slow files come early, or one of them would run on alone at the end.
+
+    The flows' tests stay together, so that their Prefect server can stop after them.
+    """
+
+    def order(item):
+        is_slow = item.path.stem.removeprefix("test_") in SLOW_FILES
+        return not item.nodeid.startswith("tests/flows/"), not is_slow
+
+    items.sort(key=order)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Compile the usual kernels and imports once, or every process would at the same time."""
+    if any(Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.nbc")):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = kgeflow.ingest("demo", Path(scratch, "dataset")).path
+        model = train_in_process(dataset, Path(scratch, "model"), TINY | {"train.steps": 20}).path
+        kgeflow.refine(model, dataset, Path(scratch, "refined"))
+    for module in ("kgeflow.flows.pipeline", "prefect.server.api.server", "torch"):
+        import_module(module)
 
 
 def pytest_collection_finish():

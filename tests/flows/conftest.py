@@ -20,7 +20,7 @@ class SharedPrefect(NamedTuple):
     environment: dict[str, str]  # points another process at it
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_prefect(tmp_path_factory):
     from kgeflow.flows.serve.servers import prefect_server, start_servers
 

@@ -14,6 +14,7 @@ from in_process import cli
 from support import TINY, UNREFINED, demo_triples, write_triples
 
 GOOD = TINY | {"train.epochs": 15}
+BRIEF = UNREFINED | {"train.steps": 20}  # for a night that is held for its data alone
 GRAPH = demo_triples()
 YESTERDAY = GRAPH[200:]
 SWAPPED = [(tail, relation, head) for head, relation, tail in GRAPH]
@@ -52,7 +53,7 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
     bad = {"cut short": GRAPH[:1000], "reversed": SWAPPED, "relabelled": renamed}
     for cause, triples in bad.items():
         caplog.clear()
-        held, state = night(triples)
+        held, state = night(triples, BRIEF)
         assert (held.promoted, held.held, held.champion) == (False, True, 1)
         assert f"looks {cause}" in held.gate.reason
         assert f"`kgeflow promote {held.model_uri}`" in held.gate.reason
@@ -96,7 +97,7 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
     assert (again.changes.added, "promote" in again.summary) == (0, False)
     assert "200 triples added" in again.report_path.read_text()
     for is_news in (True, False):  # the first is judged against the new champion
-        still_bad, state = night(GRAPH[:1000])
+        still_bad, state = night(GRAPH[:1000], BRIEF)
         assert (still_bad.version, still_bad.held, state.name) == (2, True, "Held")
         assert ("Nothing is new" not in still_bad.summary) == is_news
     outcomes = [
@@ -106,7 +107,7 @@ def test_bad_nights_are_held_and_the_good_one_after_them_passes(night, events, c
     assert outcomes == [("promoted", 1), *[("held", 1)] * 4, ("promoted", 6), ("held", 6)]
 
     assert cli("promote", "models:/graph/2").returncode == 0
-    assert not night(GRAPH[:1000], GOOD | {"gate.floor": 0.01})[0].held
+    assert not night(GRAPH[:1000], BRIEF | {"gate.floor": 0.01})[0].held
 
 
 def test_a_sliding_window_passes_with_the_limit_that_its_reason_gives(night):
@@ -120,14 +121,14 @@ def test_a_sliding_window_passes_with_the_limit_that_its_reason_gives(night):
 
 
 def test_an_experiment_starts_cold_unless_a_warm_start_is_asked_for(night):
-    useless = TINY | {"train.epochs": 1, "train.lr": 1e-6}
-    champion, _ = night(GRAPH)
+    useless = UNREFINED | {"train.epochs": 1, "train.lr": 1e-6}
+    champion, _ = night(GRAPH, GOOD | UNREFINED)
     cold, _ = night(GRAPH, useless)
     assert (cold.warm_start, cold.held, cold.dataset_path) == (False, True, champion.dataset_path)
-    assert cold.metrics.embeddings.mrr < champion.metrics.embeddings.mrr / 10
+    assert cold.metrics.mrr < champion.metrics.mrr / 10
     warm, _ = night(GRAPH, useless | {"retrain.warm_start": True})
     assert warm.warm_start
-    assert warm.metrics.embeddings.mrr == pytest.approx(champion.metrics.embeddings.mrr, abs=0.01)
+    assert warm.metrics.mrr == pytest.approx(champion.metrics.mrr, abs=0.01)
 
 
 def test_a_first_version_that_has_learned_nothing_gets_a_warning(night):

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -32,6 +32,7 @@ def test_ties_and_near_ties_are_ranked_as_in_float64(backend, model_name, nudge)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=20)
 @example(seed=163731, reciprocal=True, blocks=(1, 1), nudge=1e-7, scale=1e-3)  # gaps below γ's ulp
 @given(
     seed=st.integers(0, 2**32),

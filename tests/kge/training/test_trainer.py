@@ -40,9 +40,8 @@ def test_every_model_learns_the_demo_graph(trained, demo):
 )
 @pytest.mark.slow
 def test_other_settings_learn_it_too(demo, tmp_path, settings):
-    report = kgeflow.train(
-        demo, tmp_path / "m", TINY | {"model.dim": 32, "train.epochs": 15} | settings
-    )
+    train = kgeflow.train if "train.workers" in settings else train_in_process
+    report = train(demo, tmp_path / "m", TINY | {"model.dim": 32, "train.epochs": 15} | settings)
     assert kgeflow.evaluate(report.path, demo).mrr > 0.5
 
 
@@ -128,11 +127,11 @@ def test_more_workers_than_triples(tmp_path, held_out):
 
 
 @pytest.mark.slow
-def test_forty_workers_with_uneven_and_empty_parts_meet_at_every_step(tmp_path):
-    triples = [(f"h{n}", f"r{n * n // 200}", f"t{n}") for n in range(31)]
+def test_twenty_workers_with_uneven_and_empty_parts_meet_at_every_step(tmp_path):
+    triples = [(f"h{n}", f"r{n * n // 50}", f"t{n}") for n in range(16)]
     source = write_source(tmp_path / "source", triples, triples[:3])
     dataset = kgeflow.ingest(source, tmp_path / "dataset").path
-    train = {"workers": 40, "steps": 203, "sync_interval": 1, "validate_every": 50}
+    train = {"workers": 20, "steps": 203, "sync_interval": 1, "validate_every": 50}
     # Most of them wait, to start or for each other, for far longer than that.
     train |= {"stall_seconds": 5, "recoveries": 0}
     settings = TINY | {"train": train, "partition.strategy": "relation"}

@@ -40,7 +40,10 @@ def test_any_labels_survive_and_ids_ignore_the_order_of_rows(train, test, shuffl
     with tempfile.TemporaryDirectory() as scratch:
         reports = [
             kgeflow.ingest(
-                write_source(Path(scratch, name), rows, test=test), Path(scratch, name * 2)
+                write_source(Path(scratch, name), rows, test=test),
+                Path(scratch, name * 2),
+                header=0,  # a row such as 0 1 2 could be one
+                columns="1,2,3",
             )
             for name, rows in {"a": train, "b": shuffler.sample(train * 2, 2 * len(train))}.items()
         ]

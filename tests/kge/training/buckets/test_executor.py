@@ -113,8 +113,9 @@ def test_a_bucket_has_as_large_a_share_of_the_negatives_as_of_the_answers(tmp_pa
     ],
 )
 def test_it_learns_about_as_well_as_in_memory(demo, tmp_path, more):
+    train = kgeflow.train if more.keys() & {"train.workers", "train.device"} else train_in_process
     memory, disk = (
-        kgeflow.evaluate(kgeflow.train(demo, tmp_path / name, LEARNING | more | own).path, demo).mrr
+        kgeflow.evaluate(train(demo, tmp_path / name, LEARNING | more | own).path, demo).mrr
         for name, own in {"memory": {}, "disk": BUCKETS}.items()
     )
     assert disk > max(0.2, memory - 0.06)

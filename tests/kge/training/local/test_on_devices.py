@@ -25,7 +25,7 @@ ENDLESS = {"train.steps": 10**9, "train.validate_every": 0, "train.sync_interval
 @pytest.mark.slow
 def test_it_learns_what_the_numba_back_end_does(demo, tmp_path, device, placement):
     overrides = TINY | {"train.epochs": 40, "train.validate_every": 200}
-    fused = kgeflow.train(demo, tmp_path / "fused", overrides | {"train.device": "cpu"})
+    fused = train_in_process(demo, tmp_path / "fused", overrides | {"train.device": "cpu"})
     overrides |= TORCH | placement | {"train.device": device}
     report = kgeflow.train(demo, tmp_path / "model", overrides)
     luck = 0.06 if placement is SHARED else 0  # two workers never repeat, and can do better

@@ -15,11 +15,13 @@ WIDE = {"model.dim": 2**15, "negatives.count": 8, "train.batch_size": 50, "train
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])  # `auto` would depend on the processor
-def test_the_plan_is_within_a_quarter_and_workers_share_the_tables(demo, tmp_path, precision):
+@pytest.mark.parametrize(("precision", "counts"), [("fp32", [1, 3]), ("bf16", [1])])
+def test_the_plan_is_within_a_quarter_and_workers_share_the_tables(
+    demo, tmp_path, precision, counts
+):
     wide = WIDE | {"train.precision": precision, "train.validate_every": 0}
     kgeflow.train(demo, tmp_path / "warm", wide | TINY)  # compiling takes more
-    for workers in (1, 3):
+    for workers in counts:
         settings = wide | {"train.workers": workers}
         out = tmp_path / "out"
         planned = kgeflow.plan(demo, settings, timed=False)

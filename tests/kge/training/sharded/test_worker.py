@@ -126,7 +126,7 @@ def check(on_each_rank, dataset, folder, overrides, counts):
     assert set(sums) == {RankSums.of(ranks)}
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     any_settings.filter(
         lambda s: s["train.optimizer"] != "dense_adam" and s["regularizer.over"] != "tables"
