@@ -150,9 +150,9 @@ def make_version(
 
     progress.start(TRAINING)
     model, device = _partition_and_train(job, overrides, lease)
-    progress.start(REFINING)
     if job.refits and not job.is_registered:
         model = tasks.refit(job, model, lease, overrides)
+    progress.start(REFINING)
     if not job.is_registered:
         model = tasks.refine(job, model, lease, overrides)
         tasks.index(model, overrides)

@@ -29,7 +29,7 @@ from kgeflow.training.trainer import Trainer
 from kgeflow.training.tuning import settled_settings
 
 SECONDS_BETWEEN_UPDATES = 2
-SECONDS_BETWEEN_POINTS = 3
+SECONDS_BETWEEN_POINTS = 5
 SECONDS_AFTER_FAILURE = 15  # before MLflow is tried again
 SECONDS_TO_END_RUN = 10
 
@@ -90,8 +90,9 @@ class MlflowTracking(TrainerCallback):
 
     def _keep_sending(self) -> None:
         while not self._has_ended.is_set():
-            has_worked = self._try_to_send()
-            self._has_ended.wait(SECONDS_BETWEEN_POINTS if has_worked else SECONDS_AFTER_FAILURE)
+            has_news = self._run is None or self._settings or self._unsent_points()
+            has_failed = has_news and not self._try_to_send()
+            self._has_ended.wait(SECONDS_AFTER_FAILURE if has_failed else SECONDS_BETWEEN_POINTS)
         if self._error is not None:
             self._try_to_send()
 
@@ -114,12 +115,14 @@ class MlflowTracking(TrainerCallback):
         if settings := self._settings:
             tracking.log_settings(client, run.info.run_id, settings)
             self._settings = {}
-        points = {*self._trial_points, *tracking.curve_points(self._curves)} - self._sent
-        if points and not self._has_succeeded:
+        if (points := self._unsent_points()) and not self._has_succeeded:
             tracking.log_new_points(client, run.info.run_id, points)
             self._sent |= points
         if error is not None:
             tracking.end_run(client, run, error)
+
+    def _unsent_points(self) -> set[Point]:
+        return {*self._trial_points, *tracking.curve_points(self._curves)} - self._sent
 
     def _open_run(self, client: MlflowClient) -> Run | None:
         job, plan = self._job, self._plan

@@ -12,6 +12,7 @@ from kgeflow.runtime.progress import Progress, Ticker, format_duration, watch_pr
 from kgeflow.tasks.store.paths import read_note, write_note
 
 NOTE = "stage-seconds"
+MIN_SHARE_TO_EXTRAPOLATE = 0.1
 SECONDS_BETWEEN_TITLES = 4
 # Lines come less often as a run goes on, or those of a long run would bury the rest of its log.
 MIN_SECONDS_BETWEEN_LINES = 4
@@ -24,12 +25,13 @@ class Stage(NamedTuple):
     title: str
     weight: float  # its usual part of the run's time
     is_counted: bool = False  # whether a `Progress` in it tells how much of it is done
+    steps: tuple[str, ...] = ()  # or else the titles of those that it has, of about equal length
 
 
 READING = Stage("reading", 5)
 SEARCHING = Stage("searching", 200, is_counted=True)
-TRAINING = Stage("training", 60, is_counted=True)
-REFINING = Stage("refining", 15)
+TRAINING = Stage("training", 55, is_counted=True)
+REFINING = Stage("refining", 20, steps=("mine rules", "propose", "fit trees", "judge the trees"))
 EVALUATING = Stage("evaluating", 10, is_counted=True)
 PUBLISHING = Stage("publishing", 10)
 VERSION_STAGES = (TRAINING, REFINING, EVALUATING, PUBLISHING)
@@ -104,6 +106,10 @@ class RunProgress:
         if stage.is_counted and step and (left := step.seconds_left_of_stage) is not None:
             return step.share_of_stage, left
         spent = time.monotonic() - self._stage_started_at
+        if step and step.title in stage.steps:
+            share = (stage.steps.index(step.title) + step.share) / len(stage.steps)
+            if share >= MIN_SHARE_TO_EXTRAPOLATE:
+                return share, spent * (1 - share) / share
         usual = self._usual_seconds.get(stage.title, 0)
         if spent >= usual:
             return 0, None

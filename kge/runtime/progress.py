@@ -99,7 +99,7 @@ class Progress:
         self._max_seconds = max_seconds
         self._span = span
         self._has_ended = False
-        self._title = title
+        self.title = title
         self._total = total
         self._unit = unit
         self._is_shown = is_shown
@@ -196,7 +196,7 @@ class Progress:
             parts.append(f"{tqdm.format_interval(left)} left")
         if self._status:
             parts.append(self._status)
-        return f"{self._title}: {', '.join(parts)}"
+        return f"{self.title}: {', '.join(parts)}"
 
     def __enter__(self) -> Self:
         return self

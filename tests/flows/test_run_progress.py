@@ -2,10 +2,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from kgeflow.flows.run_page.progress import PUBLISHING, READING, TRAINING, RunProgress, Stage
+import kgeflow
+from kgeflow.flows.run_page.progress import (
+    PUBLISHING,
+    READING,
+    REFINING,
+    TRAINING,
+    VERSION_STAGES,
+    RunProgress,
+)
 from kgeflow.runtime.progress import Progress, watch_progress
 
-STAGES = [READING, TRAINING, Stage("refining", 25), PUBLISHING]
+from support import TINY, train_in_process
+
+STAGES = [READING, *VERSION_STAGES]
 
 
 @pytest.fixture
@@ -19,8 +29,12 @@ def clock(monkeypatch):
 @pytest.mark.parametrize(
     ("usual", "in_training", "at_the_end"),
     [
-        ({}, "20 %, about 90 s of training left", "90 %, publishing"),
-        ({"refining": 140, "publishing": 10}, "20 %, about 4 minutes left", "94 %, about 6 s left"),
+        ({}, "19 %, about 90 s of training left", "90 %, publishing"),
+        (
+            {"refining": 130, "evaluating": 10, "publishing": 10},
+            "19 %, about 4 minutes left",
+            "94 %, about 6 s left",
+        ),
     ],
 )
 def test_the_estimate_covers_the_trials_and_the_later_stages(clock, usual, in_training, at_the_end):
@@ -31,9 +45,27 @@ def test_the_estimate_covers_the_trials_and_the_later_stages(clock, usual, in_tr
         clock.now += 30
         trial.reach(50)
         assert run.estimate().brief == in_training
-        assert "Stage 2 of 4 is training (trial 1: 50/100 steps" in run.estimate().line
+        assert "Stage 2 of 5 is training (trial 1: 50/100 steps" in run.estimate().line
         with Progress("trial 1", 100, "steps", max_seconds=90):  # as after a worker has failed
-            assert run.estimate().percent == 20
+            assert run.estimate().percent == 19
     run.start(PUBLISHING)
     clock.now += 4
     assert (run.estimate().brief, run.seconds) == (at_the_end, {"reading": 0, "training": 30})
+
+
+def test_refining_is_followed_through_its_steps(clock, demo, tmp_path):
+    model = train_in_process(demo, tmp_path / "model", TINY | {"train.steps": 50}).path
+    run = RunProgress([REFINING], {})
+    seen = []
+
+    def look(step):
+        run.follow(step)
+        seen.append(run.estimate().brief)
+        clock.now += 10
+
+    with watch_progress(look):
+        kgeflow.refine(model, demo, tmp_path / "refined")
+    later = [
+        f"{percent} %, about {left} s left" for percent, left in ((25, 30), (50, 20), (75, 10))
+    ]
+    assert seen == ["0 %, refining", *later]
