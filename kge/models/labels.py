@@ -41,7 +41,7 @@ class Labels:
         with folder_format.reading(path):
             table = pq.ParquetFile(path, pre_buffer=False).read(use_threads=False)
             if not _counts_from_zero(table["id"]):
-                table = pa.table(list(map(_join, table.columns)), table.column_names).sort_by("id")
+                table = join_columns(table).sort_by("id")
             if not _counts_from_zero(table["id"]):
                 raise ValueError("its ids do not count from 0 without gaps")
             labels = cls.of(table)
@@ -53,11 +53,11 @@ class Labels:
     def of(cls, table: pa.Table) -> "Labels":
         """Take a table that is in the order of the ids."""
         return cls(
-            texts=_join(table["label"].cast(pa.large_string())),
+            texts=join_chunks(table["label"].cast(pa.large_string())),
             active=np.array(table["active"]),
             train_degree=np.array(table["train_degree"]),
             attributes={
-                name: _join(table[name]) for name in table.column_names if name not in COLUMNS
+                name: join_chunks(table[name]) for name in table.column_names if name not in COLUMNS
             },
         )
 
@@ -197,8 +197,13 @@ def _counts_from_zero(ids: pa.ChunkedArray) -> bool:
     return np.array_equal(ids, np.arange(len(ids), dtype=np.int32))
 
 
-def _join(column: pa.ChunkedArray) -> pa.Array:
+def join_chunks(column: pa.ChunkedArray) -> pa.Array:
     """Make a column one array, of a type that holds it."""
     if column.type == pa.string() and column.nbytes > MAX_STRING_BYTES:
         column = column.cast(pa.large_string())
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def join_columns(table: pa.Table) -> pa.Table:
+    """Ready a table for taking or sorting rows, which fails on over 2 GiB of `string`."""
+    return pa.table(list(map(join_chunks, table.columns)), table.column_names)

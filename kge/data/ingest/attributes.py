@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from kgeflow.arrays import HEAD, TAIL, Bools, Ints
 from kgeflow.data.dataset import SPLIT_FILES, read_triples
-from kgeflow.data.ingest.entities import EntitiesFile
+from kgeflow.data.ingest.entities import EntitiesFile, attributes_of
 from kgeflow.data.ingest.schema import learn_schema
 from kgeflow.data.ingest.writing import LabelTables, as_labels
 from kgeflow.errors import excerpt
 from kgeflow.io.folders import Json
-from kgeflow.models.labels import DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels
+from kgeflow.models.labels import DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels, join_chunks
 from kgeflow.models.types import EntityTypes
 
 
@@ -33,10 +33,10 @@ class Attributes:
         # The labels that are entities even if no triple has them.
         self.listed = file.table["label"] if file and is_whole else pa.array([], pa.string())
         if earlier and (names := [n for n in (NAME, TYPE, DESCRIPTION) if n in earlier.attributes]):
-            columns = {"label": earlier.texts.cast(pa.string())}
-            self._earlier = pa.table(columns | {name: earlier.attributes[name] for name in names})
+            columns = {name: earlier.attributes[name] for name in names}
+            self._earlier = pa.table({"label": earlier.texts} | columns)
             if not file:
-                self.listed = columns["label"].filter(earlier.is_only_described)
+                self.listed = earlier.texts.filter(earlier.is_only_described)
 
     def respell(self, spellings: pa.Table) -> None:
         """Give the file's ids the spelling that --join-labels has `joined` each `label` to."""
@@ -56,9 +56,9 @@ class Attributes:
         known = self._join(entities)
         if known is None:
             return tables, {}
-        rows = known.take(pc.index_in(entities.texts, known["label"]))
+        rows = attributes_of(entities.texts, known)
         entities = entities.with_attributes(
-            {name: rows[name].combine_chunks() for name in rows.column_names if name != "label"}
+            {name: join_chunks(rows[name]) for name in rows.column_names}
         )
         facts = self._compare_with_triples(entities, folder)
         if EntityTypes(entities):
@@ -75,7 +75,7 @@ class Attributes:
             return self._file.table
         gone = self._earlier.filter(~entities.active[: len(self._earlier)])
         tables = [self._file.table, gone] if len(gone) else [self._file.table]
-        return pa.concat_tables(tables, promote_options="default")
+        return pa.concat_tables(tables, promote_options="permissive")
 
     def _compare_with_triples(self, entities: Labels, folder: Path) -> Json:
         if not self._file:
@@ -85,7 +85,7 @@ class Attributes:
             for triples in _stream(folder, split):
                 is_linked[triples[:, [HEAD, TAIL]]] = True
         ids = self._file.table["label"]
-        has_row: Bools = np.asarray(pc.is_in(entities.texts, ids))
+        has_row: Bools = np.asarray(pc.is_in(entities.texts.cast(pa.large_string()), ids))
         if self._is_whole and not (has_row & is_linked).any():
             listed, linked = ids[0].as_py(), entities[int(is_linked.argmax())]
             raise self._file.context.error(

@@ -21,7 +21,7 @@ from kgeflow.data.ingest.sources.locating import Selection, Source, locate
 from kgeflow.data.ingest.sources.unpacking import Unpacker
 from kgeflow.errors import InputError, excerpt
 from kgeflow.io.folders import Json
-from kgeflow.models.labels import TYPE
+from kgeflow.models.labels import TYPE, join_chunks, join_columns
 from kgeflow.models.types import TYPE_LIST, split_types
 
 LINE = "line"
@@ -71,12 +71,13 @@ class EntitiesFile:
         if other is None:
             return self
         both = (self.table, other.table)
-        labels = pc.unique(pa.concat_arrays([own["label"].combine_chunks() for own in both]))
-        rows = [own.take(pc.index_in(labels, own["label"])) for own in both]
+        listed = pa.concat_tables(own.select(["label"]) for own in both)
+        labels = pc.unique(join_chunks(listed["label"]))
+        rows = [attributes_of(labels, own) for own in both]
         columns = {
-            name: pc.coalesce(*(own[name] for own in rows if name in own.column_names))
+            name: pc.coalesce(*found)
             for name in ATTRIBUTES
-            if any(name in own.column_names for own in both)
+            if (found := [own[name] for own in rows if name in own.column_names])
         }
         return replace(self, table=pa.table({"label": labels} | columns))
 
@@ -89,6 +90,12 @@ class EntitiesFile:
             "details": context.details,
             "columns": context.column_names,
         }
+
+
+def attributes_of(labels: pa.Array, table: pa.Table) -> pa.Table:
+    """Look labels up in a table like an `EntitiesFile`'s. Those that it lacks get nulls."""
+    rows = pc.index_in(labels.cast(pa.large_string()), table["label"])
+    return join_columns(table.drop_columns("label")).take(rows)
 
 
 def read_node_file(context: ReadContext) -> ReadContext:
@@ -158,7 +165,7 @@ def _parse_types(cells: pa.ChunkedArray) -> pa.Array:
 
 def _merge_repeats(table: pa.Table, context: ReadContext) -> pa.Table:
     """Give each id one row. Its rows may fill each other's gaps, and must otherwise agree."""
-    counts = table[ID].value_counts()
+    counts = join_chunks(table[ID]).value_counts()
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     is_repeated = pc.is_in(table[ID], repeated)
     merged: dict[str, Json] = {}

@@ -12,7 +12,16 @@ from kgeflow.arrays import HEAD, RELATION, TAIL, blocks
 from kgeflow.data.dataset import SPLIT_FILES, WEIGHT, read_triples
 from kgeflow.data.ingest.numbering import query_count
 from kgeflow.io.folders import Json, fingerprint_of
-from kgeflow.models.labels import COLUMNS, DESCRIPTION, ENTITIES, NAME, RELATIONS, TYPE, Labels
+from kgeflow.models.labels import (
+    COLUMNS,
+    DESCRIPTION,
+    ENTITIES,
+    NAME,
+    RELATIONS,
+    TYPE,
+    Labels,
+    join_chunks,
+)
 
 LABELS_PER_HASH = 2**16  # changing it would change the digests of large graphs
 
@@ -92,7 +101,7 @@ def as_labels(table: pa.Table) -> Labels:
     if "active" in table.column_names:  # only a predecessor leaves inactive labels
         active = np.array(table["active"])
     further = [name for name in table.column_names if name not in COLUMNS]
-    attributes = {name: table[name].combine_chunks() for name in further}
+    attributes = {name: join_chunks(table[name]) for name in further}
     return Labels(table["label"], active, np.zeros(len(table), np.int64), attributes)
 
 

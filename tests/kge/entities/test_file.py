@@ -140,6 +140,20 @@ def test_a_later_dataset_keeps_them_unless_it_has_a_file(ingest):
     assert pq.read_table(replaced.path / "entities.parquet")["name"][0].as_py() == "James"
 
 
+def test_text_too_large_for_arrows_string_gives_the_same_datasets(ingest, monkeypatch):
+    def ingest_in_turn(prefix):
+        first = ingest(TEXTS["rows that fill gaps"], out=f"{prefix}-first")
+        later = [
+            ingest(own, TRIPLES[1:], f"{prefix}-{index}", previous=first.path)
+            for index, own in enumerate([None, "id,description\nc,Cee\n"])
+        ]
+        return [(report.digest, attributes(report)) for report in (first, *later)]
+
+    usual = ingest_in_turn("usual")
+    monkeypatch.setattr("kgeflow.models.labels.MAX_STRING_BYTES", 30)  # in place of 2 GiB
+    assert ingest_in_turn("large") == usual
+
+
 def test_the_report_shows_the_schema_and_what_breaks_it(dataset, tmp_path):
     words = "ingest", dataset.with_name("shop.csv"), "--out", tmp_path / "d", "--held-out", "0"
     words += "--entities", dataset.with_name("entities.csv")
